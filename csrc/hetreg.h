@@ -1,0 +1,206 @@
+/* Weighted least squares with sandwich errors, over rows that are read in place.
+ *
+ * Nothing here allocates, starts a thread or keeps state: the caller owns every buffer.
+ * Compile target.c once per instruction set and dispatch.c once; see docs/embedding.md. */
+#ifndef HETREG_H
+#define HETREG_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Columns ---- */
+
+typedef enum {
+    HR_FLOAT64, HR_FLOAT32, HR_INT64, HR_INT32, HR_INT16, HR_INT8,
+    HR_UINT64, HR_UINT32, HR_UINT16, HR_UINT8,
+    HR_CODE /* int32 label codes; negative is missing */
+} hr_type;
+
+/* Consecutive rows of a stored column. `validity` is an Arrow bitmap, or NULL. */
+typedef struct {
+    int64_t first_row;
+    const char *data;
+    const uint8_t *validity;
+    int64_t validity_offset;
+} hr_segment;
+
+typedef enum {
+    HR_READ,     /* stored values */
+    HR_LINEAR,   /* value + sum of numbers[i] * (operand i - numbers[count + i]) */
+    HR_MULTIPLY,
+    HR_DIVIDE,
+    HR_LOOKUP,   /* numbers[operand] */
+    HR_EQUALS,   /* 1 where operand == value, else 0 */
+    HR_POSITIVE, /* 1 where operand > 0, else 0 */
+    HR_SQRT,
+    HR_LOG,
+    HR_EXP
+} hr_op;
+
+/* A stored column, or a function of earlier nodes. Every operation propagates NaN. */
+typedef struct {
+    hr_op op;
+    int slot; /* the tile column that holds it */
+    hr_type type;
+    ptrdiff_t stride; /* bytes */
+    const hr_segment *segments;
+    int count; /* of segments, or of operands */
+    const int *operands; /* slots */
+    const double *numbers;
+    double value;
+} hr_node;
+
+/* BLAS and LAPACK routines, in Fortran's convention, that take over very wide tiles. */
+typedef struct {
+    void (*dsyrk)(char *, char *, int *, int *, double *, double *, int *, double *, double *,
+                  int *);
+    void (*dtrmm)(char *, char *, char *, char *, int *, int *, double *, double *, int *,
+                  double *, int *);
+    void (*dtpqrt)(int *, int *, int *, int *, double *, int *, double *, int *, double *, int *,
+                   double *, int *);
+} hr_blas;
+
+/* What a pass reads. Slot 0 is the constant, slots 1..n_columns are X and then y. */
+typedef struct {
+    const hr_node *nodes;
+    int n_nodes;
+    int n_slots;
+    int n_columns;
+    int weight;    /* slot, or 0 for unit weights */
+    int witness;   /* slot of a column that is summed over the kept rows, or 0 */
+    int frequency; /* whether weights count repeated rows */
+    const hr_blas *blas; /* or NULL */
+} hr_rows;
+
+/* ---- States: flat arrays of doubles that start with a tally ---- */
+
+/* A row is missing if a stored value is NaN, and bad if a value is infinite or its weight is
+ * not allowed. A row of weight zero is left out, and is never bad. A pass stops at a bad row. */
+typedef struct {
+    double n; /* kept rows, or their total frequency */
+    double n_missing;
+    double first_missing; /* row, or -1 */
+    double first_bad;     /* row, or -1 */
+    double sum_log_weight;
+    double witness;
+} hr_tally;
+
+enum { HR_TALLY_SIZE = sizeof(hr_tally) / sizeof(double) };
+
+/* Factor of m = n_columns + 1 columns: tally, shift[m], then R[m * m], column-major and upper
+ * triangular, with R'R = A'WA for A = [1, X, y] - shift. */
+static inline size_t hr_factor_size(size_t n_columns) {
+    return HR_TALLY_SIZE + (n_columns + 1) * (n_columns + 2);
+}
+
+/* Meat of k coefficients: tally (its witness is the residual sum of squares), the largest
+ * leverage, meat[k * k], then blind[k * k], the sum of zz' over rows of leverage one. */
+static inline size_t hr_meat_size(size_t k) { return HR_TALLY_SIZE + 1 + 2 * k * k; }
+
+/* Gradient: tally (witness as in the meat), then X'We as high[k] and low[k] parts. */
+static inline size_t hr_gradient_size(size_t k) { return HR_TALLY_SIZE + 2 * k; }
+
+/* ---- Solutions ---- */
+
+typedef struct {
+    double k, intercept; /* k counts an implicit intercept */
+    double n, rank;
+    double rss, tss;     /* tss is about the mean if has_constant, else about zero */
+    double has_constant; /* a constant lies in the span of X */
+    double level;        /* value of a constant first column, which allows centring; else 0 */
+    double noise;        /* residual norms up to this are rounding error */
+    double condition;    /* square root of the largest variance inflation */
+    double inexact;      /* the coefficients need a step of refinement */
+    double last_step;
+} hr_summary;
+
+/* The parts of a solution buffer. Collinear columns have NaN in coef and zeros elsewhere. */
+typedef struct {
+    hr_summary *summary;
+    double *coef;     /* [k] */
+    double *shift;    /* [k + 1], subtracted from [X, y] */
+    double *effects;  /* [k], y in the orthonormal basis z */
+    double *constant; /* [k], the column of ones in that basis */
+    double *basis;    /* [(k + 1)^2] column-major, upper: sqrt(w) ([x, y] - shift) -> [z, e] */
+    double *bread;    /* [k * k] row-major: vcov = bread meat bread' */
+} hr_solution;
+
+enum { HR_SUMMARY_SIZE = sizeof(hr_summary) / sizeof(double) };
+
+static inline size_t hr_solution_size(size_t k) {
+    return HR_SUMMARY_SIZE + 4 * k + 1 + (k + 1) * (k + 1) + k * k;
+}
+
+static inline hr_solution hr_solution_at(double *buffer, size_t k) {
+    hr_solution s;
+    s.summary = (hr_summary *)buffer;
+    s.coef = buffer + HR_SUMMARY_SIZE;
+    s.shift = s.coef + k;
+    s.effects = s.shift + k + 1;
+    s.constant = s.effects + k;
+    s.basis = s.constant + k;
+    s.bread = s.basis + (k + 1) * (k + 1);
+    return s;
+}
+
+typedef enum {
+    HR_NONE, HR_CLASSICAL, HR_HC0, HR_HC1, HR_HC2, HR_HC3, HR_HC4, HR_HC4M, HR_HC5
+} hr_cov;
+
+typedef enum {
+    HR_OK,
+    HR_COLLINEAR,    /* some coefficients are NaN; the rest are right */
+    HR_LEVERAGE_ONE, /* some standard errors are NaN */
+    HR_PERFECT_FIT,  /* coefficients only */
+    HR_TOO_FEW_ROWS,
+    HR_BAD_VALUE,    /* an infinite value, or a weight that is not allowed */
+    HR_OUT_OF_RANGE  /* a weighted column's norm is outside 1e-125 to 1e150 */
+} hr_status;
+
+/* ---- Kernels ---- */
+
+/* Passes read rows [start, stop) and overwrite their state. `work` holds work_size doubles. */
+typedef struct {
+    const char *name;
+    size_t (*work_size)(const hr_rows *rows);
+
+    void (*factor)(const hr_rows *rows, int64_t start, int64_t stop, double *factor, double *work);
+    /* `top_leverage` is the largest leverage of all rows, which only HC5 uses. */
+    void (*meat)(const hr_rows *rows, int64_t start, int64_t stop, const double *solution,
+                 hr_cov cov, double top_leverage, double *meat, double *work);
+    void (*gradient)(const hr_rows *rows, int64_t start, int64_t stop, const double *solution,
+                     double *gradient, double *work);
+    /* out[j * out_stride + row] = column j, unweighted; NaN in missing rows. */
+    void (*evaluate)(const hr_rows *rows, int64_t start, int64_t stop, double *out,
+                     ptrdiff_t out_stride, hr_tally *tally, double *work);
+    /* out[row] = w |(x - shift) upper|^2, where x starts with 1 if `intercept`. */
+    void (*squared_norms)(const hr_rows *rows, int64_t start, int64_t stop, int intercept,
+                          const double *shift, const double *upper, double *out, hr_tally *tally,
+                          double *work);
+
+    void (*merge_tallies)(hr_tally *into, const hr_tally *other);
+    /* `work` holds small_work_size(n_columns) doubles, here and in solve. */
+    size_t (*small_work_size)(int n_columns);
+    void (*merge_factors)(int n_columns, double *into, const double *other, double *work);
+    void (*merge_gradients)(int k, double *into, const double *other);
+    hr_status (*solve)(int n_columns, int intercept, const double *factor, double *solution,
+                       double *work);
+    void (*refine)(double *solution, const double *gradient, double *work);
+    /* Errors of the q linear functions `loadings` (q by k, row-major) of z, NaN where the data
+     * say nothing. `blind` and `vcov` may be NULL. `work` holds (q + 1) * k + q doubles. */
+    void (*sandwich)(int q, int k, const double *loadings, const double *meat,
+                     const double *blind, double noise, double *se, double *vcov, double *work);
+} hr_kernels;
+
+/* The kernels for "baseline", "avx2" or "avx512", or the fastest for NULL.
+ * NULL if this build or this processor lacks them. */
+const hr_kernels *hr_find_kernels(const char *name);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,98 @@
+/* The second pass: residuals, leverage and the sandwich meat, in the orthonormal basis z. */
+#ifndef HR_MEAT_H
+#define HR_MEAT_H
+
+#include "tile.h"
+
+INLINE hr_solution open_solution(const double *solution) {
+    return hr_solution_at((double *)solution, (size_t)((const hr_summary *)solution)->k);
+}
+
+/* 1 - h below this is rounding error: the row fits itself. */
+INLINE vec leverage_tolerance(vec condition) {
+    return vmax(splat(1e-10), condition * (64 * DBL_EPSILON));
+}
+
+/* The square root of the factor that a covariance puts on a squared residual.
+ * `ratio` is leverage over mean leverage, and `cap` is HC5's bound on its exponent. */
+INLINE vec row_multiplier(hr_cov cov, vec room, vec ratio, vec cap) {
+    vec power;
+    switch (cov) {
+    case HR_HC2: return 1 / vsqrt(room);
+    case HR_HC3: return 1 / room;
+    case HR_HC4: power = vmin(splat(4), ratio); break;
+    case HR_HC4M: power = vmin(splat(1), ratio) + vmin(splat(1.5), ratio); break;
+    case HR_HC5: power = 0.5 * vmin(ratio, cap); break;
+    default: return splat(1);
+    }
+    return vexp(-0.5 * power * vlog(room));
+}
+
+INLINE vec hc5_cap(vec top_ratio) { return vmax(splat(4), 0.7 * top_ratio); }
+
+static void add_blind_rows(const double *z, ptrdiff_t stride, int k, mask rows, double *blind) {
+    for (int lane = 0; lane < LANES; lane++)
+        for (ptrdiff_t j = 0; rows[lane] && j < k; j++)
+            for (ptrdiff_t i = 0; i <= j; i++)
+                blind[i + j * k] += z[i * stride + lane] * z[j * stride + lane];
+}
+
+static void mirror_upper(double *a, int k) {
+    for (ptrdiff_t j = 0; j < k; j++)
+        for (ptrdiff_t i = 0; i < j; i++) a[j + i * k] = a[i + j * k];
+}
+
+/* Turns a screened tile into [z, e], whitened, and returns its first column. */
+static double *project_tile(tile *t, hr_solution s) {
+    int intercept = (int)s.summary->intercept;
+    weigh_tile(t, s.shift + intercept);
+    multiply_upper(&t->shape, slot(t, !intercept), (int)s.summary->k + 1, s.basis);
+    return slot(t, !intercept);
+}
+
+static void meat_pass(const hr_rows *source, int64_t start, int64_t stop, const double *solution,
+                      hr_cov cov, double top_leverage, double *state, double *work) {
+    const hr_solution s = open_solution(solution);
+    const int k = (int)s.summary->k;
+    const double per_mean = s.summary->n / s.summary->rank;
+    const vec tolerance = leverage_tolerance(splat(s.summary->condition));
+    const vec cap = hc5_cap(splat(top_leverage * per_mean));
+    const double hc1 = cov == HR_HC1 ? sqrt(s.summary->n / (s.summary->n - s.summary->rank)) : 1;
+    double *meat = state + HR_TALLY_SIZE + 1, *blind = meat + (ptrdiff_t)k * k;
+    vec top = {0}, rss = {0};
+    tile t;
+    memset(state, 0, sizeof(double) * hr_meat_size(k));
+    open_tiles(&t, source, start, stop, (hr_tally *)state, work);
+    const ptrdiff_t stride = t.shape.stride;
+    while (next_tile(&t)) {
+        double *z = project_tile(&t, s), *scale = t.spare;
+        for (int row = 0; row < t.shape.rows; row += LANES) {
+            vec e = load(z + k * stride + row), h = row_norms(z + row, stride, k);
+            rss = vfma(e, e, rss);
+            if (source->frequency) { /* a row stands for w rows, each of leverage h / w */
+                vec share = 1 / vmax(load(t.root + row), splat(1));
+                h *= share * share;
+                e *= share;
+            }
+            top = vmax(top, h);
+            mask alone = (mask)(1 - h < tolerance);
+            if (cov >= HR_HC2 && __builtin_expect(any(alone), 0))
+                add_blind_rows(z + row, stride, k, alone, blind);
+            store(scale + row, keep(~alone, e * hc1 * row_multiplier(cov, 1 - h, h * per_mean, cap)));
+        }
+        for (ptrdiff_t j = 0; j < k; j++) {
+            if (j % 2 == 0) prefetch_step(&t.ahead);
+            for (int row = 0; row < t.shape.rows; row += STRIP)
+                UNROLL for (int d = row; d < row + STRIP; d += LANES)
+                    store(z + j * stride + d, load(z + j * stride + d) * load(scale + d));
+        }
+        add_gram(&t.shape, z, k, meat);
+    }
+    t.tally->witness = sum_lanes(rss);
+    for (int lane = 0; lane < LANES; lane++)
+        state[HR_TALLY_SIZE] = MAX(state[HR_TALLY_SIZE], top[lane]);
+    mirror_upper(meat, k);
+    mirror_upper(blind, k);
+}
+
+#endif

@@ -1,0 +1,46 @@
+/* Fetches the next tile's memory a little at a time while the current tile is computed.
+ * Hardware prefetchers rest during that work, so reading and arithmetic would not overlap. */
+#ifndef HR_PREFETCH_H
+#define HR_PREFETCH_H
+
+#include "vector.h"
+
+enum { CACHE_LINE = 64, MAX_SPANS = 64 };
+
+typedef struct {
+    const char *next[MAX_SPANS], *end[MAX_SPANS];
+    int n_spans, span;
+    ptrdiff_t lines, steps;
+    ptrdiff_t quota; /* lines a step: what would have spread the last tile's evenly */
+} prefetcher;
+
+INLINE void prefetch_start(prefetcher *p) {
+    p->n_spans = p->span = 0;
+    p->lines = p->steps = p->quota = 0;
+}
+
+INLINE void prefetch_next_tile(prefetcher *p) {
+    p->quota = p->steps ? p->lines / p->steps + 1 : 0;
+    p->n_spans = p->span = 0;
+    p->lines = p->steps = 0;
+}
+
+INLINE void prefetch_add(prefetcher *p, const char *start, ptrdiff_t bytes) {
+    if (p->n_spans == MAX_SPANS || bytes <= 0) return;
+    p->next[p->n_spans] = start;
+    p->end[p->n_spans++] = start + bytes;
+    p->lines += bytes / CACHE_LINE + 1;
+}
+
+INLINE void prefetch_step(prefetcher *p) {
+    if (p == NULL) return;
+    p->steps++;
+    for (ptrdiff_t left = p->quota; left > 0 && p->span < p->n_spans;) {
+        const char *line = p->next[p->span], *end = p->end[p->span];
+        for (; left > 0 && line < end; left--, line += CACHE_LINE) __builtin_prefetch(line, 0, 2);
+        p->next[p->span] = line;
+        p->span += line >= end;
+    }
+}
+
+#endif

@@ -1,0 +1,157 @@
+/* Register-blocked matrix products on column-major tiles. */
+#ifndef HR_PRODUCTS_H
+#define HR_PRODUCTS_H
+
+#include "../hetreg.h"
+#include "prefetch.h"
+
+/* Columns are taken PANEL at a time; tiles are padded with zeros to a multiple of STRIP rows. */
+enum { PANEL = 4, DEPTH = REGISTERS / 8, STRIP = DEPTH * LANES };
+
+typedef struct {
+    int rows;
+    ptrdiff_t stride; /* doubles between columns */
+    prefetcher *ahead;
+    const hr_blas *blas;
+} tile_shape;
+
+/* Calls f(count, ...) with a constant count, so that its loops unroll into registers. */
+#define WITH_COUNT(count, f, ...)                                                                  \
+    switch (count) {                                                                               \
+    case 1: f(1, __VA_ARGS__); break;                                                              \
+    case 2: f(2, __VA_ARGS__); break;                                                              \
+    case 3: f(3, __VA_ARGS__); break;                                                              \
+    default: f(4, __VA_ARGS__);                                                                    \
+    }
+
+/* out[i + j * out_stride] += a_i . b_j; with `diagonal`, a is b and only i <= j is made. */
+INLINE void cross_block(int n_a, int n_b, int diagonal, const tile_shape *shape, const double *a,
+                        const double *b, double *out, ptrdiff_t out_stride) {
+    const ptrdiff_t stride = shape->stride, rows = shape->rows;
+    vec sum[PANEL][PANEL] = {{{0}}};
+    prefetch_step(shape->ahead);
+    for (ptrdiff_t row = 0; row < rows; row += LANES) {
+        vec left[PANEL];
+        UNROLL for (int i = 0; i < n_a; i++) left[i] = load(a + i * stride + row);
+        UNROLL for (int j = 0; j < n_b; j++) {
+            vec right = diagonal ? left[j] : load(b + j * stride + row);
+            UNROLL for (int i = 0; i < n_a; i++)
+                if (!diagonal || i <= j) sum[j][i] = vfma(left[i], right, sum[j][i]);
+        }
+    }
+    UNROLL for (int j = 0; j < n_b; j++)
+        add_sums(out + j * out_stride, sum[j], diagonal ? j + 1 : n_a);
+}
+
+INLINE void cross_edge(int n_b, int n_a, const tile_shape *shape, const double *a, const double *b,
+                       double *out, ptrdiff_t out_stride) {
+    if (n_b <= DEPTH) cross_block(n_a, n_b, 0, shape, a, b, out, out_stride);
+}
+
+INLINE void cross_panel(int n_a, const tile_shape *shape, const double *a, const double *b,
+                        int n_b, double *out, ptrdiff_t out_stride) {
+    for (int j = 0; j < n_b; j += DEPTH)
+        WITH_COUNT(MIN(DEPTH, n_b - j), cross_edge, n_a, shape, a, b + j * shape->stride,
+                   out + j * out_stride, out_stride)
+}
+
+/* out += A'B, column-major. */
+static void add_cross(const tile_shape *shape, const double *a, int n_a, const double *b, int n_b,
+                      double *out, ptrdiff_t out_stride) {
+    for (int i = 0; i < n_a; i += PANEL)
+        WITH_COUNT(n_a - i, cross_panel, shape, a + i * shape->stride, b, n_b, out + i, out_stride)
+}
+
+INLINE void gram_block(int n, const tile_shape *shape, const double *a, double *out,
+                       ptrdiff_t out_stride) {
+    cross_block(n, n, 1, shape, a, a, out, out_stride);
+}
+
+/* The upper triangle of out (n by n, column-major) += A'A. */
+static void add_gram(const tile_shape *shape, const double *a, int n, double *out) {
+    if (shape->blas) {
+        int rows = shape->rows, stride = (int)shape->stride;
+        double one = 1;
+        shape->blas->dsyrk("U", "T", &n, &rows, &one, (double *)a, &stride, &one, out, &n);
+        return;
+    }
+    for (ptrdiff_t i = 0; i < n; i += PANEL) {
+        const double *panel = a + i * shape->stride;
+        WITH_COUNT(n - i, gram_block, shape, panel, out + i * n + i, n)
+        if (i + PANEL < n)
+            add_cross(shape, panel, PANEL, panel + PANEL * shape->stride, n - (int)i - PANEL,
+                      out + (i + PANEL) * n + i, n);
+    }
+}
+
+/* out = out U + A C for n_out columns. C[i + j * c_stride] has n_a rows; with `triangular`,
+ * U is the upper triangle that lies below them, otherwise the identity. */
+INLINE void combine_block(int n_out, int triangular, const tile_shape *shape, double *out,
+                          const double *a, int n_a, const double *c, ptrdiff_t c_stride) {
+    const ptrdiff_t stride = shape->stride, rows = shape->rows;
+    for (ptrdiff_t row = 0; row < rows; row += STRIP) {
+        vec sum[PANEL][DEPTH];
+        if (row % (4 * STRIP) == 0) prefetch_step(shape->ahead);
+        UNROLL for (int j = 0; j < n_out; j++)
+            UNROLL for (int d = 0; d < DEPTH; d++)
+                sum[j][d] = load(out + j * stride + row + d * LANES);
+        if (triangular) {
+            UNROLL for (int j = n_out - 1; j >= 0; j--) {
+                const double *u = c + n_a + j * c_stride;
+                UNROLL for (int d = 0; d < DEPTH; d++) sum[j][d] *= u[j];
+                UNROLL for (int i = 0; i < j; i++)
+                    UNROLL for (int d = 0; d < DEPTH; d++)
+                        sum[j][d] = vfma(sum[i][d], splat(u[i]), sum[j][d]);
+            }
+        }
+        for (ptrdiff_t i = 0; i < n_a; i++) {
+            vec in[DEPTH];
+            UNROLL for (int d = 0; d < DEPTH; d++) in[d] = load(a + i * stride + row + d * LANES);
+            UNROLL for (int j = 0; j < n_out; j++) {
+                vec factor = splat(c[i + j * c_stride]);
+                UNROLL for (int d = 0; d < DEPTH; d++) sum[j][d] = vfma(in[d], factor, sum[j][d]);
+            }
+        }
+        UNROLL for (int j = 0; j < n_out; j++)
+            UNROLL for (int d = 0; d < DEPTH; d++)
+                store(out + j * stride + row + d * LANES, sum[j][d]);
+    }
+}
+
+/* B += A C, with C column-major. */
+static void add_product(const tile_shape *shape, const double *a, int n_a, const double *c,
+                        ptrdiff_t c_stride, double *b, int n_b) {
+    for (int j = 0; j < n_b; j += PANEL)
+        WITH_COUNT(n_b - j, combine_block, 0, shape, b + j * shape->stride, a, n_a,
+                   c + j * c_stride, c_stride)
+}
+
+/* A = A U in place, for U upper triangular, n by n and column-major. */
+static void multiply_upper(const tile_shape *shape, double *a, int n, const double *upper) {
+    if (shape->blas) {
+        int rows = shape->rows, stride = (int)shape->stride;
+        double one = 1;
+        shape->blas->dtrmm("R", "U", "N", "N", &rows, &n, &one, (double *)upper, &n, a, &stride);
+        return;
+    }
+    for (int end = n; end > 0; end -= PANEL) {
+        int first = MAX(0, end - PANEL);
+        WITH_COUNT(end - first, combine_block, 1, shape, a + first * shape->stride, a, first,
+                   upper + (ptrdiff_t)first * n, n)
+    }
+}
+
+/* Per row, the sum of squares of n columns. */
+INLINE vec row_norms(const double *a, ptrdiff_t stride, int n) {
+    vec even = {0}, odd = {0};
+    int j = 0;
+    for (; j + 1 < n; j += 2) {
+        vec first = load(a + j * stride), second = load(a + (j + 1) * stride);
+        even = vfma(first, first, even);
+        odd = vfma(second, second, odd);
+    }
+    if (j < n) even = vfma(load(a + j * stride), load(a + j * stride), even);
+    return even + odd;
+}
+
+#endif

@@ -1,0 +1,141 @@
+/* Stored columns of any type and layout, converted to contiguous doubles. */
+#ifndef HR_READ_H
+#define HR_READ_H
+
+#include "../hetreg.h"
+#include "vector.h"
+
+INLINE int segment_of(const hr_node *node, int64_t row) {
+    int low = 0, high = node->count;
+    while (high - low > 1) {
+        int middle = low + (high - low) / 2;
+        if (node->segments[middle].first_row <= row) low = middle;
+        else high = middle;
+    }
+    return low;
+}
+
+INLINE const char *address_of(const hr_node *node, int segment, int64_t row) {
+    const hr_segment *s = node->segments + segment;
+    return s->data + (row - s->first_row) * node->stride;
+}
+
+/* How many of the n rows from `row` lie in this segment. */
+INLINE int rows_within(const hr_node *node, int segment, int64_t row, int n) {
+    if (segment + 1 == node->count) return n;
+    return (int)MIN(n, node->segments[segment + 1].first_row - row);
+}
+
+/* The contiguous case is apart so that the compiler vectorises it. */
+#define CONVERT(type, expression)                                                                  \
+    do {                                                                                           \
+        type x;                                                                                    \
+        if (stride == sizeof x)                                                                    \
+            for (ptrdiff_t i = 0; i < n; i++) memcpy(&x, p + i * sizeof x, sizeof x), out[i] = expression; \
+        else                                                                                       \
+            for (ptrdiff_t i = 0; i < n; i++) memcpy(&x, p + i * stride, sizeof x), out[i] = expression; \
+    } while (0)
+
+static void convert(hr_type type, const char *p, ptrdiff_t stride, int n, double *restrict out) {
+    switch (type) {
+    case HR_FLOAT64: CONVERT(double, x); break;
+    case HR_FLOAT32: CONVERT(float, x); break;
+    case HR_INT64: CONVERT(int64_t, (double)x); break;
+    case HR_INT32: CONVERT(int32_t, x); break;
+    case HR_INT16: CONVERT(int16_t, x); break;
+    case HR_INT8: CONVERT(int8_t, x); break;
+    case HR_UINT64: CONVERT(uint64_t, (double)x); break;
+    case HR_UINT32: CONVERT(uint32_t, x); break;
+    case HR_UINT16: CONVERT(uint16_t, x); break;
+    case HR_UINT8: CONVERT(uint8_t, x); break;
+    case HR_CODE:
+        CONVERT(int32_t, x);
+        for (int i = 0; i < n; i++) out[i] = out[i] < 0 ? NAN : out[i];
+        break;
+    }
+}
+
+static void mark_nulls(const uint8_t *validity, int64_t first_bit, int n, double *out) {
+    int64_t end = first_bit + n;
+    for (int64_t word = first_bit / 8 * 8; word < end; word += 64) {
+        uint64_t valid = UINT64_MAX;
+        if (end - word > 56) memcpy(&valid, validity + word / 8, 8);
+        else memcpy(&valid, validity + word / 8, (size_t)(end - word + 7) / 8);
+        for (uint64_t nulls = ~valid; nulls; nulls &= nulls - 1) {
+            int64_t bit = word + __builtin_ctzll(nulls);
+            if (bit >= first_bit && bit < end) out[bit - first_bit] = NAN;
+        }
+    }
+}
+
+/* Returns the column's values: in the caller's memory if they can be used as they lie there,
+ * up to row `padded`; otherwise in `out`. */
+static const double *read_column(const hr_node *node, int64_t row, int n, int padded,
+                                 double *out) {
+    int segment = segment_of(node, row);
+    const char *start = address_of(node, segment, row);
+    if (node->type == HR_FLOAT64 && node->stride == sizeof(double) && n == padded &&
+        (uintptr_t)start % sizeof(double) == 0 && !node->segments[segment].validity &&
+        rows_within(node, segment, row, n) == n)
+        return (const double *)start;
+    for (int done = 0; done < n; segment++) {
+        const hr_segment *s = node->segments + segment;
+        int count = rows_within(node, segment, row + done, n - done);
+        convert(node->type, address_of(node, segment, row + done), node->stride, count, out + done);
+        if (s->validity)
+            mark_nulls(s->validity, s->validity_offset + row + done - s->first_row, count,
+                       out + done);
+        done += count;
+    }
+    return out;
+}
+
+/* How many nodes from `node` on are neighbouring columns of one row-major matrix, in
+ * neighbouring slots. */
+static int row_major_run(const hr_node *node, int n_nodes) {
+    ptrdiff_t size = node->type == HR_FLOAT64 ? 8 : node->type == HR_FLOAT32 ? 4 : 0;
+    int run = 0;
+    for (const hr_node *next = node; size && run < n_nodes; run++, next++)
+        if (next->op != HR_READ || next->type != node->type || next->stride != node->stride ||
+            next->count != 1 || next->segments->validity || next->slot != node->slot + run ||
+            (uintptr_t)next->segments->data != (uintptr_t)node->segments->data + run * size)
+            break;
+    return MAX(run, 1);
+}
+
+/* Transposes n rows of such a run, two doubles or four floats at a time. The last step of a
+ * row overlaps the one before it, so nothing outside the run is read. */
+INLINE void transpose(int step, const hr_node *node, int run, int64_t row, int n, double *out,
+                      ptrdiff_t out_stride) {
+    const char *p = address_of(node, 0, row);
+    const ptrdiff_t stride = node->stride, size = 16 / step;
+    ptrdiff_t offset[LANES];
+    UNROLL for (int lane = 0; lane < LANES; lane++) offset[lane] = lane * stride;
+    int i = 0;
+    for (; i + LANES <= n; i += LANES, p += LANES * stride) {
+        for (ptrdiff_t next = 0; next < run; next += step) {
+            ptrdiff_t j = MIN(next, run - step);
+            vec x[4];
+            load_pairs(p + j * size, offset, x, x + 1);
+            if (step == 4) {
+                widen_float_pairs(x[1], x + 2, x + 3);
+                widen_float_pairs(x[0], x, x + 1);
+            }
+            UNROLL for (int s = 0; s < step; s++) store(out + (j + s) * out_stride + i, x[s]);
+        }
+    }
+    for (ptrdiff_t j = 0; i < n && j < run; j++)
+        convert(node->type, p + j * size, stride, n - i, out + j * out_stride + i);
+}
+
+static void read_run(const hr_node *node, int run, int64_t row, int n, double *out,
+                     ptrdiff_t out_stride) {
+    if (node->type == HR_FLOAT64) transpose(2, node, run, row, n, out, out_stride);
+    else if (run >= 4) transpose(4, node, run, row, n, out, out_stride);
+    else
+        for (int j = 0; j < run; j++)
+            convert(node->type, address_of(node + j, 0, row), node->stride, n,
+                    out + j * out_stride);
+}
+
+#endif

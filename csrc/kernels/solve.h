@@ -1,0 +1,187 @@
+/* From a factor to a solution: the one rank decision, the coefficients and the bread. */
+#ifndef HR_SOLVE_H
+#define HR_SOLVE_H
+
+#include "factor.h"
+
+/* Squares of norms outside this range would overflow, or lose digits to underflow. */
+#define SMALLEST_NORM 1e-125
+#define LARGEST_NORM 1e150
+/* Refine if errors are amplified this much, and may reach a coefficient's 14th digit. */
+#define BENIGN_AMPLIFICATION 64.0
+#define COEFFICIENT_TOLERANCE 5e-14
+
+/* The rounding error to expect in a column's norm: from storing its values, which scales with
+ * the norm before shifting, and from factoring n rows. */
+#define ROUNDING_NOISE(raw_norm, shifted_norm, root_n)                                             \
+    (DBL_EPSILON * (32 * (raw_norm) + (8 + 0.25 * (root_n)) * (shifted_norm)))
+
+static double largest_magnitude(const double *x, ptrdiff_t n) {
+    double largest = 0;
+    for (ptrdiff_t i = 0; i < n; i++) largest = fabs(x[i]) <= largest ? largest : fabs(x[i]);
+    return largest;
+}
+
+/* The norm of the elementwise product. */
+static double weighted_norm(const double *x, const double *weights, ptrdiff_t n) {
+    double sum = 0;
+    for (ptrdiff_t i = 0; i < n; i++) sum += (x[i] * weights[i]) * (x[i] * weights[i]);
+    return sqrt(sum);
+}
+
+static int factor_in_range(const double *factor, int m) {
+    const double *r = triangle_of(factor, m), *shift = shift_of(factor);
+    for (ptrdiff_t j = 0; j < m; j++) {
+        double level = fabs(shift[j] * r[0]), size = MAX(level, largest_magnitude(r + j * m, j + 1));
+        if (!(size < LARGEST_NORM) || (size < SMALLEST_NORM && (size > 0 || j == 0))) return 0;
+    }
+    return 1;
+}
+
+/* Lays out the model's [X, y, 1] as the columns of `a`, m rows each, with their norms.
+ * The shift stays only if the first column is a constant, which can absorb it. */
+static void arrange_model(const double *factor, int m, hr_solution s, double *a, double *norm,
+                          double *noise) {
+    const double *r = triangle_of(factor, m), *shift = shift_of(factor);
+    const int k = (int)s.summary->k, skip = !s.summary->intercept;
+    const double level = !skip ? 1 : k > 0 && r[m] == 0 && r[m + 1] == 0 ? shift[1] : 0;
+    s.summary->level = level;
+    memset(a, 0, sizeof(double) * m * (k + 2));
+    for (ptrdiff_t j = 0; j <= k; j++) {
+        double *column = a + j * m;
+        memcpy(column, r + (j + skip) * m, sizeof(double) * (j + skip + 1));
+        double raw_first = column[0] + shift[j + skip] * r[0];
+        double rest = sum_squares(column + 1, (int)j + skip);
+        s.shift[j] = level != 0 && j > 0 ? shift[j + skip] : 0;
+        if (s.shift[j] == 0) column[0] = raw_first;
+        norm[j] = sqrt(column[0] * column[0] + rest);
+        noise[j] = ROUNDING_NOISE(sqrt(raw_first * raw_first + rest), norm[j], sqrt(s.summary->n));
+    }
+    a[(ptrdiff_t)(k + 1) * m] = r[0];
+}
+
+/* Givens rotations that zero the first column below row `pivot`, down to row `last`. */
+static void clear_below(double *a, ptrdiff_t m, int n_columns, int pivot, int last) {
+    for (int i = last; i > pivot; i--) {
+        if (a[i] == 0) continue;
+        double length = hypot(a[i - 1], a[i]), c = a[i - 1] / length, s = a[i] / length;
+        for (double *pair = a + i - 1; pair < a + n_columns * m; pair += m) {
+            double upper = pair[0], lower = pair[1];
+            pair[0] = c * upper + s * lower;
+            pair[1] = c * lower - s * upper;
+        }
+        a[i] = 0;
+    }
+}
+
+/* minus_coef = minus the coefficients of `column` on the independent columns before `count`. */
+static void regress(const double *column, hr_solution s, int count, double *restrict minus_coef) {
+    const ptrdiff_t stride = (ptrdiff_t)s.summary->k + 1;
+    for (ptrdiff_t j = 0, row = 0; j < count; j++) {
+        const double *inverse = s.basis + j * stride;
+        if (inverse[j] == 0) continue;
+        double entry = column[row++];
+        for (ptrdiff_t i = 0; i <= j; i++) minus_coef[i] -= inverse[i] * entry;
+    }
+}
+
+/* Undoes the shift. `low` holds the parts of the coefficients below their last bit, or is NULL. */
+static void set_coefficients(hr_solution s, const double *low) {
+    const ptrdiff_t k = (ptrdiff_t)s.summary->k;
+    const double *minus_coef = s.basis + k * (k + 1), level = s.summary->level;
+    extended offset = extend(s.shift[k], 0);
+    for (ptrdiff_t j = 0; j < k; j++) {
+        extended coef = extend(-minus_coef[j], low ? low[j] : 0);
+        offset = extended_add(offset, extended_multiply(coef, extend(j ? -s.shift[j] : level, 0)));
+        s.coef[j] = s.basis[j * (k + 1) + j] == 0 ? NAN : 0 - minus_coef[j];
+    }
+    if (level != 0) s.coef[0] = (offset.high[0] + offset.low[0]) / level;
+}
+
+static void set_bread(hr_solution s) {
+    const ptrdiff_t k = (ptrdiff_t)s.summary->k;
+    for (ptrdiff_t j = 0; j < k; j++) {
+        const double *column = s.basis + j * (k + 1);
+        double moved = 0;
+        for (ptrdiff_t i = 0; i <= j; i++) {
+            s.bread[i * k + j] = column[i];
+            moved += s.shift[i] * column[i];
+        }
+        if (s.summary->level != 0) s.bread[j] -= moved / s.summary->level;
+    }
+}
+
+/* Coefficient j errs by about eps |bread row j| (|terms of y - Xb| + condition |e|). */
+static void estimate_errors(hr_solution s, const double *norm, double residual, double *inflation) {
+    const ptrdiff_t k = (ptrdiff_t)s.summary->k;
+    memset(inflation, 0, sizeof(double) * k);
+    for (ptrdiff_t j = 0; j < k; j++)
+        for (ptrdiff_t i = 0; i <= j; i++) {
+            double scaled = s.basis[i + j * (k + 1)] * norm[i];
+            inflation[i] += scaled * scaled;
+        }
+    s.summary->condition = sqrt(largest_magnitude(inflation, k));
+    s.summary->last_step = INFINITY;
+    double error = weighted_norm(s.basis + k * (k + 1), norm, k + 1) + s.summary->condition * residual;
+    for (ptrdiff_t j = 0; j < k && error > BENIGN_AMPLIFICATION * residual; j++)
+        if (DBL_EPSILON * error * sqrt(sum_squares(s.bread + j * k, (int)k)) >
+            COEFFICIENT_TOLERANCE * fabs(s.coef[j]))
+            s.summary->inexact = 1;
+}
+
+/* A column is collinear if what the earlier ones leave of it is within the rounding noise of
+ * that combination. No unit or offset enters. The same rule finds a perfect fit, and a constant
+ * in the span of X. */
+static hr_status solve(int n_columns, int intercept, const double *factor, double *solution,
+                       double *work) {
+    const int m = n_columns + 1, k = n_columns - 1 + intercept;
+    const hr_tally *tally = (const hr_tally *)factor;
+    const hr_solution s = hr_solution_at(solution, k);
+    memset(solution, 0, sizeof(double) * hr_solution_size(k));
+    *s.summary = (hr_summary){.k = k, .intercept = intercept, .n = tally->n};
+    if (tally->first_bad >= 0) return HR_BAD_VALUE;
+    if (tally->n == 0) return HR_TOO_FEW_ROWS;
+    if (!factor_in_range(factor, m)) return HR_OUT_OF_RANGE;
+
+    double *a = work, *norm = a + (ptrdiff_t)m * (k + 2), *noise = norm + m, *spare = noise + m;
+    const double *y = a + (ptrdiff_t)k * m, *ones = y + m;
+    int rank = 0;
+    arrange_model(factor, m, s, a, norm, noise);
+    for (int j = 0; j < k; j++) {
+        double *column = a + (ptrdiff_t)j * m, *inverse = s.basis + (ptrdiff_t)j * (k + 1);
+        clear_below(column, m, k + 2 - j, rank, j + !intercept);
+        regress(column, s, j, inverse);
+        inverse[j] = 1;
+        int independent = rank < tally->n && fabs(column[rank]) > weighted_norm(inverse, noise, j + 1);
+        double scale = independent ? 1 / column[rank] : 0;
+        for (int i = 0; i <= j; i++) inverse[i] *= scale;
+        if (!independent) continue;
+        s.effects[j] = y[rank];
+        s.constant[j] = ones[rank++];
+    }
+    s.summary->rank = rank;
+    if (rank == tally->n && rank < k) return HR_TOO_FEW_ROWS;
+
+    double *minus_coef = s.basis + (ptrdiff_t)k * (k + 1);
+    regress(y, s, k, minus_coef);
+    minus_coef[k] = 1;
+    double residual = sqrt(sum_squares(y + rank, m - rank));
+    s.summary->noise = weighted_norm(minus_coef, noise, k + 1);
+    int perfect = rank == tally->n || residual <= s.summary->noise;
+    s.summary->rss = perfect ? 0 : residual * residual;
+
+    memset(spare, 0, sizeof(double) * k);
+    if (s.summary->level == 0) regress(ones, s, k, spare);
+    s.summary->has_constant = s.summary->level != 0 ||
+        sqrt(sum_squares(ones + rank, m - rank)) <= weighted_norm(spare, noise, k);
+    const double *factored_y = triangle_of(factor, m) + (ptrdiff_t)(m - 1) * m;
+    double total = s.summary->has_constant ? sum_squares(factored_y + 1, m - 1) : norm[k] * norm[k];
+    s.summary->tss = sqrt(total) <= noise[k] ? 0 : total;
+
+    set_coefficients(s, NULL);
+    set_bread(s);
+    estimate_errors(s, norm, residual, spare);
+    return perfect ? HR_PERFECT_FIT : rank < k ? HR_COLLINEAR : HR_OK;
+}
+
+#endif

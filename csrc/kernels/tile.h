@@ -1,0 +1,221 @@
+/* Walks over rows in cache-sized, column-major tiles: reads, screens and weighs them. */
+#ifndef HR_TILE_H
+#define HR_TILE_H
+
+#include "derive.h"
+#include "householder.h"
+#include "read.h"
+
+/* Scratch columns after the slots, for the pass to use. */
+enum { SPARE_COLUMNS = 2 };
+
+typedef struct {
+    const hr_rows *source;
+    hr_tally *tally;
+    int64_t row, stop;     /* the tile's first row, and the end of the pass */
+    int n;                 /* rows in this tile; shape.rows adds the padding */
+    int capacity;
+    tile_shape shape;
+    double *slots;
+    const double **values; /* by slot; may point into the caller's memory */
+    double *root;          /* sqrt(weight); 0 where a row is left out */
+    double *missing;       /* NaN in missing rows, else 0; set only if has_missing */
+    int has_missing;
+    double *spare, *work;
+    prefetcher ahead;
+} tile;
+
+/* Narrow tiles fit the L1 cache. Wide ones are long enough to repay each product's set-up. */
+static int tile_capacity(const hr_rows *source) {
+    if (source->blas) return 1024;
+    return source->n_slots <= 7 ? 512 : source->n_slots <= 16 ? 256 : source->n_slots <= 40 ? 128 : 256;
+}
+
+/* A cache line more than the capacity, so that columns do not share cache sets. */
+static ptrdiff_t tile_stride(const hr_rows *source) { return tile_capacity(source) + 8; }
+
+static size_t work_size(const hr_rows *source) {
+    size_t n_slots = (size_t)source->n_slots;
+    return 8 + (n_slots + 2 + SPARE_COLUMNS) * tile_stride(source) + n_slots +
+           householder_work_size(source->n_columns + 1);
+}
+
+INLINE double *align_to_line(double *p) { return p + (-(uintptr_t)p % CACHE_LINE) / sizeof *p; }
+INLINE int round_up(int n, int step) { return (n + step - 1) / step * step; }
+INLINE double *slot(const tile *t, int index) { return t->slots + index * t->shape.stride; }
+
+INLINE void clear_tally(hr_tally *tally) {
+    *tally = (hr_tally){.first_missing = -1, .first_bad = -1};
+}
+
+static void merge_tallies(hr_tally *into, const hr_tally *other) {
+    into->n += other->n;
+    into->n_missing += other->n_missing;
+    into->sum_log_weight += other->sum_log_weight;
+    into->witness += other->witness;
+    if (into->first_missing < 0) into->first_missing = other->first_missing;
+    if (into->first_bad < 0) into->first_bad = other->first_bad;
+}
+
+static void open_tiles(tile *t, const hr_rows *source, int64_t start, int64_t stop,
+                       hr_tally *tally, double *work) {
+    t->source = source;
+    t->tally = tally;
+    t->row = start;
+    t->stop = stop;
+    t->n = 0;
+    t->capacity = tile_capacity(source);
+    t->shape = (tile_shape){0, tile_stride(source), &t->ahead, source->blas};
+    t->slots = align_to_line(work);
+    t->root = slot(t, source->n_slots);
+    t->missing = slot(t, source->n_slots + 1);
+    t->spare = slot(t, source->n_slots + 2);
+    t->values = (const double **)slot(t, source->n_slots + 2 + SPARE_COLUMNS);
+    t->work = (double *)t->values + source->n_slots;
+    prefetch_start(&t->ahead);
+    clear_tally(tally);
+}
+
+static void plan_prefetch(tile *t, const hr_node *node, int run) {
+    int64_t row = t->row + t->n;
+    if (row == t->stop || node->stride > 8 * run + 2 * CACHE_LINE) return;
+    int segment = segment_of(node, row);
+    int n = rows_within(node, segment, row, (int)MIN(t->capacity, t->stop - row));
+    prefetch_add(&t->ahead, address_of(node, segment, row), n * node->stride);
+}
+
+/* Computes every node for n rows from t->row. */
+static void fill_tile(tile *t, int n) {
+    const hr_rows *source = t->source;
+    int padded = round_up(n, STRIP);
+    t->n = n;
+    t->shape.rows = padded;
+    prefetch_next_tile(&t->ahead);
+    for (int i = 0, run; i < source->n_nodes; i += run) {
+        const hr_node *node = source->nodes + i;
+        double *out = slot(t, node->slot);
+        run = node->op == HR_READ ? row_major_run(node, source->n_nodes - i) : 1;
+        for (int j = 0; j < run; j++) {
+            t->values[node->slot + j] = slot(t, node->slot + j);
+            if (n < padded)
+                UNROLL for (int d = 1; d <= DEPTH; d++)
+                    store(slot(t, node->slot + j) + padded - d * LANES, splat(0));
+        }
+        if (node->op != HR_READ) {
+            derive(node, t->values, padded, out);
+            continue;
+        }
+        if (run > 1) read_run(node, run, t->row, n, out, t->shape.stride);
+        else t->values[node->slot] = read_column(node, t->row, n, padded, out);
+        plan_prefetch(t, node, run);
+    }
+}
+
+INLINE mask weight_allowed(vec w, int frequency) {
+    mask allowed = (mask)(w >= 0) & (mask)(w < INFINITY);
+    if (frequency) allowed &= (mask)((w + 0x1p52) - 0x1p52 == w) & (mask)(w < 0x1p52);
+    return allowed;
+}
+
+INLINE vec weights_at(const tile *t, int row) {
+    vec w = t->source->weight ? load(t->values[t->source->weight] + row) : splat(1);
+    return row + LANES <= t->n ? w : keep((mask)(lane_numbers() < (double)(t->n - row)), w);
+}
+
+/* Zero in rows whose columns and witness are all finite, else NaN. */
+INLINE void probe_strip(const tile *t, int row, vec *probe) {
+    const hr_rows *source = t->source;
+    UNROLL for (int d = 0; d < DEPTH; d++)
+        probe[d] = source->witness ? load(t->values[source->witness] + row + d * LANES) * 0.0
+                                   : splat(0);
+    for (int j = 1; j <= source->n_columns; j++)
+        UNROLL for (int d = 0; d < DEPTH; d++)
+            probe[d] = vfma(load(t->values[j] + row + d * LANES), splat(0), probe[d]);
+}
+
+INLINE double first_lane(mask m) {
+    int lane = 0;
+    while (!m[lane]) lane++;
+    return lane;
+}
+
+/* Sorts suspect rows into missing and bad. Returns the mask of missing rows. */
+static mask sort_suspects(tile *t, int row, vec w, mask suspect) {
+    const hr_rows *source = t->source;
+    hr_tally *tally = t->tally;
+    mask missing = {0};
+    for (const hr_node *node = source->nodes; node < source->nodes + source->n_nodes; node++)
+        if (node->op == HR_READ) missing |= is_nan(load(t->values[node->slot] + row));
+    mask bad = (suspect & ~missing & (mask)(w != 0)) | (~weight_allowed(w, source->frequency) & ~is_nan(w));
+    if (any(bad) && tally->first_bad < 0)
+        tally->first_bad = (double)(t->row + row) + first_lane(bad);
+    if (tally->first_missing < 0 && any(missing))
+        tally->first_missing = (double)(t->row + row) + first_lane(missing);
+    if (!t->has_missing) memset(t->missing, 0, sizeof(double) * t->shape.rows);
+    t->has_missing = 1;
+    store(t->missing + row, keep(missing, splat(NAN)));
+    return missing;
+}
+
+/* Sets the root weights and updates the tally. */
+static void screen_tile(tile *t) {
+    const int frequency = t->source->frequency, witness = t->source->witness;
+    const int weighted = t->source->weight;
+    vec n = {0}, n_missing = {0}, witnessed = {0};
+    t->has_missing = 0;
+    for (int strip = 0; strip < t->shape.rows; strip += STRIP) {
+        vec probe[DEPTH];
+        probe_strip(t, strip, probe);
+        UNROLL for (int d = 0; d < DEPTH; d++) {
+            int row = strip + d * LANES;
+            vec w = weights_at(t, row);
+            mask suspect = is_nan(probe[d]) | ~weight_allowed(w, frequency);
+            if (__builtin_expect(any(suspect), 0)) {
+                vec count = frequency ? choose(is_nan(w), splat(1), w) : splat(1);
+                n_missing += keep(sort_suspects(t, row, w, suspect), count);
+                w = keep(~suspect, w);
+            }
+            mask kept = (mask)(w > 0);
+            store(t->root + row, weighted ? vsqrt(w) : w);
+            n += frequency ? w : keep(kept, splat(1));
+            if (witness) witnessed += keep(kept, load(t->values[witness] + row));
+        }
+    }
+    t->tally->n += sum_lanes(n);
+    t->tally->n_missing += sum_lanes(n_missing);
+    t->tally->witness += sum_lanes(witnessed);
+}
+
+/* Moves to the next tile. Returns 0 at the end, or after a bad row. */
+static int next_tile(tile *t) {
+    t->row += t->n;
+    if (t->row >= t->stop) return 0;
+    fill_tile(t, (int)MIN(t->capacity, t->stop - t->row));
+    screen_tile(t);
+    return t->tally->first_bad < 0;
+}
+
+/* Slot j becomes root * (column j - shift[j - 1]), and slot 0 the root; zero in rows left out. */
+static void weigh_tile(tile *t, const double *shift) {
+    const int n_columns = t->source->n_columns;
+    const ptrdiff_t stride = t->shape.stride;
+    const double **values = t->values;
+    for (int strip = 0; strip < t->shape.rows; strip += STRIP) {
+        double *out = t->slots + strip;
+        vec root[DEPTH];
+        if (strip % (2 * STRIP) == 0) prefetch_step(&t->ahead);
+        UNROLL for (int d = 0; d < DEPTH; d++) {
+            root[d] = load(t->root + strip + d * LANES);
+            store(out + d * LANES, root[d]);
+        }
+        for (int j = 1; j <= n_columns; j++) {
+            const double *x = values[j] + strip;
+            vec centre = splat(shift[j - 1]);
+            UNROLL for (int d = 0; d < DEPTH; d++)
+                store(out + j * stride + d * LANES,
+                      keep((mask)(root[d] > 0), (load(x + d * LANES) - centre) * root[d]));
+        }
+    }
+}
+
+#endif

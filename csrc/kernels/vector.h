@@ -1,0 +1,149 @@
+/* The only file that knows instruction sets: a vector of LANES doubles and its operations. */
+#ifndef HR_VECTOR_H
+#define HR_VECTOR_H
+
+#include <float.h>
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__AVX512DQ__)
+#define LANES 8
+#elif defined(__AVX2__) && defined(__FMA__)
+#define LANES 4
+#else
+#define LANES 2
+#endif
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#if LANES == 8 || defined(__aarch64__)
+#define REGISTERS 32
+#else
+#define REGISTERS 16
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+
+typedef double vec __attribute__((vector_size(8 * LANES)));
+typedef int64_t mask __attribute__((vector_size(8 * LANES)));
+typedef uint64_t bits __attribute__((vector_size(8 * LANES)));
+
+INLINE vec load(const void *p) {
+    vec v;
+    memcpy(&v, p, sizeof v);
+    return v;
+}
+
+INLINE void store(void *p, vec v) { memcpy(p, &v, sizeof v); }
+INLINE vec splat(double x) { return x - (vec){0}; }
+INLINE vec keep(mask m, vec v) { return (vec)(m & (mask)v); }
+INLINE vec choose(mask m, vec a, vec b) { return (vec)((m & (mask)a) | (~m & (mask)b)); }
+INLINE mask is_nan(vec v) { return (mask)(v != v); }
+INLINE vec vabs(vec v) { return (vec)((mask)v & INT64_MAX); }
+
+INLINE vec lane_numbers(void) {
+    static const double numbers[8] = {0, 1, 2, 3, 4, 5, 6, 7};
+    return load(numbers);
+}
+
+#if LANES == 8
+
+INLINE vec vfma(vec a, vec b, vec c) { return _mm512_fmadd_pd(a, b, c); }
+INLINE vec vsqrt(vec v) { return _mm512_sqrt_pd(v); }
+INLINE vec vmax(vec a, vec b) { return _mm512_max_pd(a, b); }
+INLINE vec vmin(vec a, vec b) { return _mm512_min_pd(a, b); }
+INLINE int any(mask m) { return _mm512_movepi64_mask((__m512i)m) != 0; }
+INLINE __m256d fold(vec v) { return _mm512_castpd512_pd256(v) + _mm512_extractf64x4_pd(v, 1); }
+
+#elif LANES == 4
+
+INLINE vec vfma(vec a, vec b, vec c) { return _mm256_fmadd_pd(a, b, c); }
+INLINE vec vsqrt(vec v) { return _mm256_sqrt_pd(v); }
+INLINE vec vmax(vec a, vec b) { return _mm256_max_pd(a, b); }
+INLINE vec vmin(vec a, vec b) { return _mm256_min_pd(a, b); }
+INLINE int any(mask m) { return _mm256_movemask_pd((vec)m) != 0; }
+INLINE __m256d fold(vec v) { return v; }
+
+#else
+
+#if defined(__aarch64__)
+INLINE vec vfma(vec a, vec b, vec c) {
+    return (vec)vfmaq_f64((float64x2_t)c, (float64x2_t)a, (float64x2_t)b);
+}
+#else
+#define NO_FUSED_MULTIPLY_ADD
+INLINE vec vfma(vec a, vec b, vec c) { return a * b + c; }
+#endif
+INLINE vec vsqrt(vec v) { return (vec){sqrt(v[0]), sqrt(v[1])}; }
+INLINE vec vmax(vec a, vec b) { return choose((mask)(a > b), a, b); }
+INLINE vec vmin(vec a, vec b) { return choose((mask)(a < b), a, b); }
+INLINE int any(mask m) { return (m[0] | m[1]) != 0; }
+
+#endif
+
+/* out[i] += the sum of the lanes of v[i], for i < count <= 4. */
+INLINE void add_sums(double *out, const vec *v, int count) {
+#if LANES > 2
+    __m256d f[4] = {{0}};
+    UNROLL for (int i = 0; i < count; i++) f[i] = fold(v[i]);
+    __m256d low = _mm256_unpacklo_pd(f[0], f[1]) + _mm256_unpackhi_pd(f[0], f[1]);
+    __m256d high = _mm256_unpacklo_pd(f[2], f[3]) + _mm256_unpackhi_pd(f[2], f[3]);
+    __m256d sums = _mm256_permute2f128_pd(low, high, 0x21) + _mm256_blend_pd(low, high, 12);
+    if (count == 4) {
+        _mm256_storeu_pd(out, _mm256_loadu_pd(out) + sums);
+        return;
+    }
+    UNROLL for (int i = 0; i < count; i++) out[i] += sums[i];
+#else
+    UNROLL for (int i = 0; i < count; i++) out[i] += v[i][0] + v[i][1];
+#endif
+}
+
+INLINE double sum_lanes(vec v) {
+    double sum = 0;
+    add_sums(&sum, &v, 1);
+    return sum;
+}
+
+/* Transposes pairs: lane i of `first` and `second` are the two doubles at base + offset[i]. */
+INLINE void load_pairs(const char *base, const ptrdiff_t *offset, vec *first, vec *second) {
+#if LANES > 2
+#define PAIR(i) _mm_loadu_pd((const double *)(base + offset[i]))
+#define PAIRS(i, j) _mm256_insertf128_pd(_mm256_castpd128_pd256(PAIR(i)), PAIR(j), 1)
+#endif
+#if LANES == 8
+    vec even = _mm512_insertf64x4(_mm512_castpd256_pd512(PAIRS(0, 2)), PAIRS(4, 6), 1);
+    vec odd = _mm512_insertf64x4(_mm512_castpd256_pd512(PAIRS(1, 3)), PAIRS(5, 7), 1);
+    *first = _mm512_unpacklo_pd(even, odd);
+    *second = _mm512_unpackhi_pd(even, odd);
+#elif LANES == 4
+    vec even = PAIRS(0, 2), odd = PAIRS(1, 3);
+    *first = _mm256_unpacklo_pd(even, odd);
+    *second = _mm256_unpackhi_pd(even, odd);
+#else
+    vec even = load(base + offset[0]), odd = load(base + offset[1]);
+    *first = (vec){even[0], odd[0]};
+    *second = (vec){even[1], odd[1]};
+#endif
+}
+
+/* Splits LANES pairs of floats, each held in the bits of a double. */
+INLINE void widen_float_pairs(vec pairs, vec *first, vec *second) {
+    typedef uint32_t half_bits __attribute__((vector_size(4 * LANES)));
+    typedef float floats __attribute__((vector_size(4 * LANES)));
+    half_bits low = __builtin_convertvector((bits)pairs, half_bits);
+    half_bits high = __builtin_convertvector((bits)pairs >> 32, half_bits);
+    *first = __builtin_convertvector((floats)low, vec);
+    *second = __builtin_convertvector((floats)high, vec);
+}
+
+#endif

@@ -1,0 +1,34 @@
+# No contraction: the extended-precision sums rely on each rounding happening where it is written.
+kernel_args = ['-ffp-contract=off', '-fno-math-errno', '-Wall', '-Wextra']
+
+targets = {'baseline': []}
+if host_machine.cpu_family() == 'x86_64'
+  targets += {
+    'avx2': ['-mavx2', '-mfma'],
+    'avx512': ['-mavx512f', '-mavx512dq', '-mavx512vl', '-mfma'],
+  }
+endif
+
+target_libraries = []
+dispatch_args = []
+foreach name, flags : targets
+  target_libraries += static_library(
+    'hetreg_' + name,
+    'target.c',
+    c_args: kernel_args + flags + ['-DHR_TARGET=' + name],
+    gnu_symbol_visibility: 'hidden',
+  )
+  dispatch_args += '-DHR_HAVE_' + name.to_upper()
+endforeach
+
+kernel_headers = include_directories('.')
+kernels = declare_dependency(
+  link_with: static_library(
+    'hetreg',
+    'dispatch.c',
+    c_args: kernel_args + dispatch_args,
+    link_with: target_libraries,
+    gnu_symbol_visibility: 'hidden',
+  ),
+  dependencies: meson.get_compiler('c').find_library('m', required: false),
+)

@@ -1,0 +1,32 @@
+/* All kernels, for the instruction set that the compiler flags allow. */
+#include "kernels/factor.h"
+#include "kernels/gradient.h"
+#include "kernels/meat.h"
+#include "kernels/per_row.h"
+#include "kernels/sandwich.h"
+#include "kernels/solve.h"
+
+#ifndef HR_TARGET
+#define HR_TARGET baseline
+#endif
+#define JOIN_(a, b) a##b
+#define JOIN(a, b) JOIN_(a, b)
+#define QUOTE_(a) #a
+#define QUOTE(a) QUOTE_(a)
+
+const hr_kernels JOIN(hr_kernels_, HR_TARGET) = {
+    .name = QUOTE(HR_TARGET),
+    .work_size = work_size,
+    .factor = factor_pass,
+    .meat = meat_pass,
+    .gradient = gradient_pass,
+    .evaluate = evaluate_pass,
+    .squared_norms = squared_norms_pass,
+    .merge_tallies = merge_tallies,
+    .small_work_size = small_work_size,
+    .merge_factors = merge_factors,
+    .merge_gradients = merge_gradients,
+    .solve = solve,
+    .refine = refine,
+    .sandwich = sandwich,
+};

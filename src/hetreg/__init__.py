@@ -1,0 +1,32 @@
+"""Regression under unequal error variances: detect it, correct for it, model it.
+
+Each name is imported on first use, so that importing the package costs almost nothing.
+Type checkers read __init__.pyi.
+"""
+
+import importlib
+
+_EXPORTS = {
+    "_config": ["__version__", "show_config"],
+    "_errors": ["ConvergenceError", "DataError", "HetregWarning"],
+    "_results": ["TestResult"],
+    "models.gls": ["gls", "whiten"],
+    "models.linear_fit": ["LinearFit"],
+    "models.wls": ["ols", "wls"],
+}
+_SUBMODULES = ["datasets"]
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(name for name in _HOMES if name[0] != "_")
+
+
+def __getattr__(name: str) -> object:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"hetreg.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hetreg' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"hetreg.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted([*_HOMES, *_SUBMODULES])

@@ -1,0 +1,12 @@
+from hetreg import datasets as datasets
+from hetreg._config import __version__ as __version__
+from hetreg._config import show_config as show_config
+from hetreg._errors import ConvergenceError as ConvergenceError
+from hetreg._errors import DataError as DataError
+from hetreg._errors import HetregWarning as HetregWarning
+from hetreg._results import TestResult as TestResult
+from hetreg.models.gls import gls as gls
+from hetreg.models.gls import whiten as whiten
+from hetreg.models.linear_fit import LinearFit as LinearFit
+from hetreg.models.wls import ols as ols
+from hetreg.models.wls import wls as wls

@@ -1,0 +1,16 @@
+"""Facts about this installation."""
+
+from importlib import metadata
+
+from hetreg._kernels import target
+from hetreg._passes.threads import default_threads
+
+__version__ = metadata.version("hetreg")
+
+
+def show_config() -> None:
+    """Print the versions, instruction set and threads in use."""
+    packages = ("hetreg", "numpy", "scipy", "formulaic", "narwhals")
+    print(", ".join(f"{name} {metadata.version(name)}" for name in packages))
+    print(f"kernels: {target.current()} (available: {', '.join(target.available())})")
+    print(f"threads: {default_threads()}")

@@ -1,0 +1,1 @@
+"""Arrays, frames and formulas, turned into columns that the kernels read."""

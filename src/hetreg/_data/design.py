@@ -1,0 +1,107 @@
+"""One regression problem on one table: what every pass is given."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from hetreg._data.table import Table
+from hetreg._errors import DataError
+from hetreg._kernels.column import Column, constant, linear
+from hetreg._kernels.rows import Rows
+from hetreg._types import Floats
+
+MAX_COEFFICIENTS = 5000
+
+
+def check_width(k: int, advice: str = "") -> None:
+    """Refuse a model whose k by k matrices would take minutes and gigabytes."""
+    if k > MAX_COEFFICIENTS:
+        raise DataError(f"the model has {k:,} terms, and the limit is {MAX_COEFFICIENTS:,}{advice}")
+
+
+def requiring(column: Column, others: Sequence[Column]) -> Column:
+    """Make a column missing wherever one of the others is."""
+    return linear([column, *others], [1] + [0] * len(others)) if others else column
+
+
+@dataclass(slots=True, eq=False)
+class Design:
+    """Lazy columns of a table, with the settings that passes over them share."""
+
+    table: Table
+    x: Sequence[Column]
+    y: Column
+    weights: Column | None = None
+    frequency: bool = False
+    intercept: bool = True  # implicit, and not among x
+    threads: int | None = None
+    refuse_missing: bool = False
+    witness: Column | None = None  # summed by every pass; its missing rows are left out
+    _rows: Rows | None = field(default=None, init=False)
+
+    @property
+    def rows(self) -> Rows:
+        """Compile [X, y] for the kernels."""
+        if self._rows is None:
+            self._rows = self.rows_of([*self.x, self.y])
+        return self._rows
+
+    def rows_of(self, columns: Sequence[Column]) -> Rows:
+        """Compile other columns, under the same weights."""
+        return Rows(self.table.n_rows, columns, self.weights, self.frequency, self.witness)
+
+    def counts(self) -> Column | None:
+        """Give the number of observations that each row stands for; None if always one."""
+        return self.weights if self.frequency or self.weights is None else self.weights.positive()
+
+    def kept_counts(self) -> Floats:
+        """Compute `counts`, with zero in the rows that are left out."""
+        counts = requiring(self.counts() or constant(1), [*self.x, self.y])
+        out = np.empty(self.table.n_rows)
+        rows = self.rows_of([counts])
+        self.check(rows, rows.evaluate(0, len(out), out))
+        return np.fmax(out, 0, out=out)
+
+    def unweighted(self) -> Design:
+        """Give the same rows, each observation with equal weight."""
+        return replace(self, weights=self.counts())
+
+    def check(self, rows: Rows, tally: Floats) -> None:
+        """Raise if a pass met a bad row, or a missing value that is not allowed."""
+        if tally[3] >= 0:
+            raise DataError(self._explain_bad(rows, int(tally[3])))
+        if self.refuse_missing and tally[2] >= 0:
+            row = int(tally[2])
+            column = next(c for c in rows.stored_columns if math.isnan(self._value(c, row)))
+            raise DataError(
+                f"{column.label} is missing in {self.table.locate(row)}; "
+                "missing='drop' leaves such rows out"
+            )
+
+    def _value(self, column: Column, row: int) -> float:
+        out = np.empty(self.table.n_rows)  # only one page of it is touched
+        Rows(len(out), [column], constant(0)).evaluate(row, row + 1, out)
+        return float(out[row])
+
+    def _explain_bad(self, rows: Rows, row: int) -> str:
+        where = self.table.locate(row)
+        if self.weights is not None:
+            weight, given = self._value(self.weights, row), _labelled(self.weights)
+            if weight < 0 or math.isinf(weight) or (self.frequency and weight % 1 > 0):
+                rule = "a whole number, not negative" if self.frequency else "positive and finite"
+                return f"{given.label} is {self._value(given, row):g} in {where}; it must be {rule}"
+        for column in rows.stored_columns:
+            if math.isinf(self._value(column, row)):
+                return f"{column.label} is infinite or undefined in {where}"
+        return f"a value computed from {where} is too large or undefined; rescale the data"
+
+
+def _labelled(column: Column) -> Column:
+    """Find the caller's own column behind a derived one."""
+    while column.label is None and column.operands:
+        column = column.operands[0]
+    return column

@@ -1,0 +1,200 @@
+"""One factor of a formula, such as `x`, `log(x)` or `C(g, contr.sum)`, and its values."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hetreg._data.labels import Labels, factorize
+from hetreg._data.numbers import real_array, stored_values
+from hetreg._data.table import Table
+from hetreg._data.transforms import CONTRASTS, ROWWISE, STATEFUL, is_rowwise_numpy
+from hetreg._errors import DataError
+from hetreg._kernels.column import Column, from_array
+from hetreg._types import Floats, Mergeable
+
+QUOTED = r"""`[^`]*`|"[^"]*"|'[^']*'"""
+Learnt = Mapping[str, Any]  # summaries of stateful calls, by the call's text
+
+
+@dataclass(frozen=True)
+class _StatefulCall:
+    text: str
+    learn: CodeType
+    needs: tuple[str, ...]  # the stateful calls inside its arguments
+
+
+def _compile(node: ast.expr) -> CodeType:
+    return compile(ast.fix_missing_locations(ast.Expression(node)), "<formula>", "eval")
+
+
+def _entry(mapping: str, key: str) -> ast.expr:
+    return ast.Subscript(ast.Name(mapping, ast.Load()), ast.Constant(key), ast.Load())
+
+
+class _Rewriter(ast.NodeTransformer):
+    """Makes every variable a lookup in the data, and hands stateful calls their summaries."""
+
+    def __init__(self) -> None:
+        self.variables: dict[str, None] = {}
+        self.calls: list[_StatefulCall] = []
+
+    def _variable(self, name: str) -> ast.expr:
+        self.variables[name] = None
+        return _entry("data", name)
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return self._variable(node.id)
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        dotted = ast.unparse(node)
+        return node if dotted.startswith("np.") else self._variable(dotted)
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        raise DataError(f"{ast.unparse(node)} picks rows; compute it as a column first")
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        name, text, outer = ast.unparse(node.func), ast.unparse(node), len(self.calls)
+        if name == "Q":
+            return self._variable(ast.literal_eval(node.args[0]))
+        if name not in ROWWISE | STATEFUL and not (
+            name[:3] == "np." and is_rowwise_numpy(name[3:])
+        ):
+            raise DataError(
+                f"{name}() is not available in formulas, where each row must stand alone. Use "
+                f"C, {', '.join(ROWWISE | STATEFUL)} or an elementwise np. function, "
+                "or compute a column first"
+            )
+        args = [self.visit(arg) for arg in node.args]
+        keywords = [ast.keyword(k.arg, self.visit(k.value)) for k in node.keywords]
+        if name not in STATEFUL:
+            return ast.Call(node.func, args, keywords)
+        learn = ast.Call(ast.Name("learn", ast.Load()), [ast.Constant(name), *args], keywords)
+        needs = tuple(call.text for call in self.calls[outer:])
+        self.calls.append(_StatefulCall(text, _compile(learn), needs))
+        return ast.Call(node.func, [_entry("learnt", text), *args], keywords)
+
+
+_FUNCTIONS = {
+    "__builtins__": {},
+    "np": np,
+    **ROWWISE,
+    **{name: transform.apply for name, transform in STATEFUL.items()},
+}
+
+
+def _categorical_options(contrasts: Any = None, *, levels: Any = None) -> tuple[Any, Any]:
+    return contrasts, levels
+
+
+class Expression:
+    """A parsed factor. Get one from `expression`, which caches."""
+
+    def __init__(self, text: str, is_name: bool) -> None:
+        self.text, self._key = text, (text, is_name)
+        self.name = text if is_name else None  # set if the values are just a column
+        self.variables: tuple[str, ...] = (text,)
+        self.calls: list[_StatefulCall] = []
+        self.is_categorical, self.contrasts, self.levels = False, None, None
+        if not is_name:
+            try:
+                self._parse()
+            except (SyntaxError, TypeError, IndexError, NameError, AttributeError) as error:
+                raise DataError(f"cannot read {text!r} in the formula: {error}") from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return expression, self._key
+
+    def _parse(self) -> None:
+        code = re.sub(QUOTED, lambda m: f"Q({m[0][1:-1]!r})" if m[0][0] == "`" else m[0], self.text)
+        node = ast.parse(code, mode="eval").body
+        if isinstance(node, ast.Call) and ast.unparse(node.func) == "C":
+            self.is_categorical = True
+            options = _compile(ast.Call(node.func, node.args[1:], node.keywords))
+            scope = {"__builtins__": {}, "np": np, "C": _categorical_options, **CONTRASTS}
+            self.contrasts, self.levels = eval(options, scope)
+            node = node.args[0]
+        rewriter = _Rewriter()
+        node = rewriter.visit(node)
+        self.variables, self.calls = tuple(rewriter.variables), rewriter.calls
+        self._code = _compile(node)
+        if isinstance(node, ast.Subscript):
+            self.name = self.variables[0]
+
+    def _run(self, code: CodeType, table: Table, **scope: Any) -> tuple[Any, NDArray[np.bool_]]:
+        """Evaluate code on the table. Also returns where one of the variables is missing."""
+        data: dict[str, NDArray[Any]] = {}
+        missing = np.zeros(table.n_rows, dtype=bool)
+        for name in self.variables:
+            if column := table.numbers_if_any(name):
+                data[name] = values = stored_values(column)  # floats, so that nothing overflows
+                missing |= np.isnan(values)
+                if str(getattr(table.raw(name), "dtype", "")).lower().startswith("bool"):
+                    data[name] = values == 1
+            else:
+                data[name] = table.labels(name).values()
+                missing |= table.labels(name).codes < 0
+        try:
+            with np.errstate(all="ignore"):
+                return eval(code, _FUNCTIONS | scope | {"data": data}), missing
+        except (ArithmeticError, AttributeError, IndexError, TypeError, ValueError) as error:
+            text = [name for name in self.variables if not table.numbers_if_any(name)]
+            hint = f" (column {text[0]!r} does not hold numbers)" if text else ""
+            raise DataError(f"cannot compute {self.text}: {error}{hint}") from None
+
+    def summarise(
+        self, call: _StatefulCall, table: Table, counts: Floats, learnt: Learnt
+    ) -> Mergeable:
+        """Summarise the kept rows for one stateful call."""
+
+        def learn(name: str, values: Any, *args: Any, **options: Any) -> Any:
+            x, kept = np.asarray(values, dtype=np.float64), counts > 0
+            if len(bad := np.flatnonzero(kept & ~np.isfinite(x))):
+                raise DataError(f"it is infinite or undefined in {table.locate(int(bad[0]))}")
+            return STATEFUL[name].learn(x[kept], counts[kept], *args, **options)
+
+        summary: Mergeable = self._run(call.learn, table, learnt=learnt, learn=learn)[0]
+        return summary
+
+    def evaluate(self, table: Table, learnt: Learnt) -> Labels | dict[str, Column]:
+        """Give labels, or numeric columns by the suffix of their names."""
+        if self.name is not None:
+            column = None if self.is_categorical else table.numbers_if_any(self.name)
+            return {"": column} if column else table.labels(self.name)
+        key = (self.text, *(repr(learnt[call.text]) for call in self.calls))
+        if key not in table.computed:
+            table.computed[key] = self._convert(*self._run(self._code, table, learnt=learnt))
+        computed: Labels | dict[str, Column] = table.computed[key]
+        return computed
+
+    def _convert(self, values: Any, missing: NDArray[np.bool_]) -> Labels | dict[str, Column]:
+        if isinstance(values, dict):
+            return {f"[{key}]": self._numbers(part, missing) for key, part in values.items()}
+        if np.shape(values) not in ((), missing.shape):
+            raise DataError(f"{self.text} does not give one value per row")
+        values = np.broadcast_to(values, missing.shape)
+        numbers = None if self.is_categorical else real_array(values, self.text)
+        if numbers is None:
+            return factorize(np.ma.masked_array(values, missing), self.text)
+        return {"": self._numbers(numbers, missing)}
+
+    def _numbers(self, values: NDArray[Any], missing: NDArray[np.bool_]) -> Column:
+        """Only a missing input makes a missing value: log(-1) is an error, as log(0) is."""
+        numbers = values.astype(np.float64)
+        numbers[np.isnan(numbers)] = np.inf
+        numbers[missing] = np.nan
+        return from_array(numbers, self.text)
+
+
+@functools.lru_cache(maxsize=4096)
+def expression(text: str, is_name: bool) -> Expression:
+    """Parse a factor."""
+    return Expression(text, is_name)

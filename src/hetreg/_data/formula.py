@@ -1,0 +1,105 @@
+"""Formula text, parsed by formulaic into terms; and how each factor of a term is coded."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from formulaic import Formula as Formulaic
+from formulaic import SimpleFormula
+from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.types import ASTNode, Factor, Term
+
+from hetreg._data.expression import QUOTED, Expression, expression
+from hetreg._errors import DataError
+
+# A product of factors; each is paired with whether it drops a level.
+CodedTerm = tuple[tuple[Expression, bool], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """A response, if there is one, and products of factors."""
+
+    response: Expression | None
+    terms: tuple[tuple[Expression, ...], ...]
+    intercept: bool
+    factors: tuple[Expression, ...]  # of the terms, each once
+    variables: tuple[str, ...]  # of both sides
+
+
+def parse(text: str, columns: Sequence[str] = ()) -> Formula:
+    """Parse a formula. A dot in it stands for the given columns."""
+    has_dot = "." in text and re.search(r"(?<![\w.])\.(?![\w.])", re.sub(QUOTED, "", text))
+    return _parse(text, tuple(columns) if has_dot else ())
+
+
+@functools.lru_cache(maxsize=256)
+def _parse(text: str, columns: tuple[str, ...]) -> Formula:
+    # ^ is a power in R, and has another precedence in Python.
+    source = re.sub(rf"{QUOTED}|\^", lambda m: "**" if m[0] == "^" else m[0], text)
+    context = {"__formulaic_variables_available__": list(columns)}
+    try:
+        _refuse_idle_powers(DefaultFormulaParser().get_ast(source, context=context))
+        parsed: Any = Formulaic.from_spec(source, context=context)
+    except (FormulaicError, SyntaxError) as error:
+        reason = str(error).splitlines()[0]
+        raise DataError(f"cannot parse the formula {text!r}: {reason}") from None
+    left, right = (None, parsed) if isinstance(parsed, SimpleFormula) else _sides(parsed, text)
+    terms = tuple(tuple(map(_factor, term.factors)) for term in right if str(term) != "1")
+    response = None if left is None else _factor(left)
+    factors = tuple(dict.fromkeys(factor for term in terms for factor in term))
+    used = (response, *factors) if response else factors
+    variables = tuple(dict.fromkeys(name for factor in used for name in factor.variables))
+    return Formula(response, terms, len(terms) < len(right), factors, variables)
+
+
+def _sides(parsed: Any, text: str) -> tuple[Factor, SimpleFormula]:
+    left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
+    if not isinstance(left, SimpleFormula) or not isinstance(right, SimpleFormula):
+        raise DataError(f"the formula {text!r} has several parts; '|' has no meaning here")
+    if len(left) != 1 or len(left[0].factors) != 1:
+        raise DataError(f"the formula {text!r} must have one response; write arithmetic as I(...)")
+    return left[0].factors[0], right
+
+
+def _factor(factor: Factor) -> Expression:
+    if factor.eval_method is Factor.EvalMethod.LITERAL:
+        raise DataError(f"the number {factor.expr} in the formula must be inside I(...)")
+    return expression(factor.expr, factor.eval_method is Factor.EvalMethod.LOOKUP)
+
+
+def _refuse_idle_powers(node: Any) -> None:
+    if isinstance(node, ASTNode):
+        if node.operator.symbol == "**" and not isinstance(node.args[0], ASTNode):
+            base, power = node.args
+            raise DataError(
+                f"{base}^{power} in a formula crosses {base} with itself, which changes nothing; "
+                f"write I({base}^{power}) for the power"
+            )
+        for child in node.args:
+            _refuse_idle_powers(child)
+
+
+@functools.lru_cache(maxsize=256)
+def code_terms(formula: Formula, categorical: frozenset[Expression]) -> list[list[CodedTerm]]:
+    """Split each term into parts that keep the design at full rank, by formulaic's rule."""
+    if not categorical:
+        return [[tuple((factor, False) for factor in term)] for term in formula.terms]
+    alias = {factor: f"f{i}" for i, factor in enumerate(formula.factors)}
+    original = {name: factor for factor, name in alias.items()}
+    terms = [Term([Factor(alias[f], eval_method="lookup") for f in term]) for term in formula.terms]
+    constant = [Term([Factor("1", eval_method="literal")])] * formula.intercept
+
+    import pandas as pd
+
+    sample = {n: pd.Categorical([0, 1]) if f in categorical else [0.0, 1] for f, n in alias.items()}
+    matrix = SimpleFormula(constant + terms).get_model_matrix(pd.DataFrame(sample), context={})
+    return [
+        [tuple((original[f.factor.expr], f.reduced) for f in part.factors) for part in parts]
+        for _, parts, _ in matrix.model_spec.structure[len(constant) :]
+    ]

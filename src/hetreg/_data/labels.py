@@ -1,0 +1,169 @@
+"""Labels of any type as dense, sorted codes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hetreg._data.libraries import library_of
+from hetreg._errors import DataError
+from hetreg._kernels.codes import code_objects, code_words
+from hetreg._types import Codes
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A code per row, -1 where missing, and the level that each code stands for."""
+
+    codes: Codes
+    levels: NDArray[Any]
+    declared: bool = False  # the input was categorical, and its order is kept
+
+    def recode(self, mapping: NDArray[Any]) -> Codes:
+        """Replace code i by mapping[i]."""
+        if np.array_equal(mapping, np.arange(len(mapping))):
+            return self.codes
+        return np.append(mapping, -1).astype(np.int32).take(self.codes)
+
+    def positions_in(self, levels: Sequence[Any]) -> NDArray[np.intp]:
+        """Find each of these levels among others; -1 if it is absent."""
+        position = {level: i for i, level in enumerate(levels)}
+        return np.array([position.get(level, -1) for level in plain(self.levels)], dtype=np.intp)
+
+    def counts(self, weights: NDArray[Any] | None = None) -> NDArray[Any]:
+        """Count the rows of each level."""
+        return np.bincount(self.codes + 1, weights, minlength=len(self.levels) + 1)[1:]
+
+    def values(self) -> NDArray[Any]:
+        """Spell the labels out. A missing one reads as the last level."""
+        return self.levels[self.codes] if len(self.levels) else np.zeros(len(self.codes))
+
+
+def plain(levels: NDArray[Any]) -> list[Any]:
+    """Turn levels into Python objects that compare equal whichever library they came from."""
+    if levels.dtype.kind in "mM":
+        days = levels.astype(f"{levels.dtype.kind}8[D]")
+        exact = levels.astype(f"{levels.dtype.kind}8[us]")
+        if not np.array_equal(exact, levels):
+            return list(levels)
+        return [d if d == e else x for d, e, x in zip(days, exact, exact.tolist(), strict=True)]
+    return [int(v) if isinstance(v, float) and v.is_integer() else v for v in levels.tolist()]
+
+
+def object_array(items: Sequence[Any]) -> NDArray[Any]:
+    """Make a vector of objects, even of tuples."""
+    return np.fromiter(items, dtype=object, count=len(items))
+
+
+def is_missing(value: object) -> bool:
+    """Recognise None, NaN, NaT, pandas' NA and a masked entry."""
+    return value is None or type(value).__name__ in ("NAType", "MaskedConstant") or value != value
+
+
+def sort_order(levels: NDArray[Any], label: str) -> NDArray[np.intp]:
+    """Order levels, which must be of one kind."""
+    if levels.dtype != object:
+        return np.argsort(levels)
+    items = levels.tolist()
+    try:
+        return np.array(sorted(range(len(items)), key=items.__getitem__), dtype=np.intp)
+    except TypeError:
+        kinds = " and ".join(sorted({type(item).__name__ for item in items}))
+        raise DataError(f"{label} mixes {kinds} labels; give it one type") from None
+
+
+def factorize(values: Any, label: str) -> Labels:
+    """Code a vector of labels."""
+    library = library_of(values)
+    if library == "pandas":
+        found = _from_pandas(values)
+    elif library == "polars":
+        found = _from_polars(values)
+    elif library == "pyarrow":
+        found = _from_arrow(values)
+    else:
+        found = _from_numpy(values, label)
+    return _without_missing_levels(found, label)
+
+
+def _without_missing_levels(found: Labels, label: str) -> Labels:
+    levels = found.levels
+    if levels.dtype == object:
+        known = np.flatnonzero([not is_missing(level) for level in levels.tolist()])
+    else:
+        known = np.flatnonzero(levels == levels)
+    order = known if found.declared else known[sort_order(levels[known], label)]
+    mapping = np.full(len(levels), -1)
+    mapping[order] = np.arange(len(order))
+    return Labels(found.recode(mapping), levels[order], found.declared)
+
+
+def _from_numpy(values: Any, label: str) -> Labels:
+    array = object_array(values) if isinstance(values, list | tuple) else np.asarray(values)
+    if array.ndim != 1:
+        raise DataError(f"{label} must have one dimension, not shape {array.shape}")
+    kind, size = array.dtype.kind, array.dtype.itemsize
+    if kind in "OTV":
+        try:
+            codes, distinct = code_objects(array.tolist())
+        except TypeError as error:
+            raise DataError(f"{label} cannot serve as labels: {error}") from None
+        levels = object_array(distinct)
+    else:
+        if kind == "f":
+            words = np.add(array, 0.0, dtype=np.float64)  # -0.0 becomes 0.0
+        elif kind in "US":
+            per_word = 2 if kind == "U" else 8
+            words = array.astype(f"{kind}{max(-(-size // 8), 1) * per_word}", copy=False)
+        else:
+            words = array if size == 8 else array.astype(np.int64)
+        codes, levels = code_words(words)
+        levels = levels.astype(array.dtype)
+    if np.ma.is_masked(values):
+        codes[np.ma.getmaskarray(values)] = -1
+    return Labels(codes, levels)
+
+
+def _from_pandas(values: Any) -> Labels:
+    if values.dtype.name == "category":
+        declared = getattr(values, "array", values)
+        return Labels(declared.codes.astype(np.int32), declared.categories.to_numpy(), True)
+    if isinstance(values.dtype, np.dtype) and values.dtype != object:
+        return _from_numpy(values.to_numpy(), "labels")
+    codes, levels = values.factorize()
+    return Labels(codes.astype(np.int32), levels.to_numpy())
+
+
+def _from_polars(values: Any) -> Labels:
+    import polars as pl
+
+    if values.dtype == pl.Enum:
+        codes = values.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+        return Labels(codes, values.dtype.categories.to_numpy(), True)
+    if values.dtype in (pl.String, pl.Categorical):
+        text = values.cast(pl.String)
+        found = _from_polars(text.cast(pl.Enum(text.drop_nulls().unique().sort())))
+        return Labels(found.codes, found.levels, values.dtype == pl.Categorical)
+    found = _from_numpy(values.drop_nulls().to_numpy(), "labels")
+    if not values.has_nulls():
+        return found
+    codes = np.full(len(values), -1, dtype=np.int32)
+    codes[values.is_not_null().to_numpy()] = found.codes
+    return Labels(codes, found.levels)
+
+
+def _from_arrow(values: Any) -> Labels:
+    import pyarrow as pa
+
+    declared = pa.types.is_dictionary(values.type)
+    if pa.types.is_null(values.type):
+        values = values.cast(pa.string())
+    encoded = values if declared else values.dictionary_encode()
+    if isinstance(encoded, pa.ChunkedArray):
+        encoded = encoded.unify_dictionaries().combine_chunks()
+    codes = encoded.indices.cast(pa.int32()).fill_null(-1).to_numpy()
+    return Labels(codes, encoded.dictionary.to_numpy(zero_copy_only=False), declared)

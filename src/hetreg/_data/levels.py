@@ -1,0 +1,53 @@
+"""The levels of a categorical variable: learnt from the kept rows, then applied to any table."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from hetreg._data.labels import Labels, object_array, plain, sort_order
+from hetreg._errors import DataError, listed
+from hetreg._kernels.column import Column, from_codes
+from hetreg._types import Floats
+
+
+@dataclass
+class LevelCounts:
+    """How many kept rows each level has."""
+
+    counts: dict[Any, float]
+    declared: bool
+
+    @classmethod
+    def of(cls, labels: Labels, counts: Floats) -> Self:
+        """Count one table's rows."""
+        totals = labels.counts(counts).tolist()
+        return cls(dict(zip(plain(labels.levels), totals, strict=True)), labels.declared)
+
+    def merge(self, other: Self) -> Self:
+        """Add another table's counts. A declared order holds if the tables agree on it."""
+        self.declared = self.declared and list(self.counts) == list(other.counts)
+        for level, count in other.counts.items():
+            self.counts[level] = self.counts.get(level, 0) + count
+        return self
+
+    def used(self, label: str) -> list[Any]:
+        """List the levels that have rows, in order."""
+        levels = [level for level, count in self.counts.items() if count > 0]
+        if self.declared:
+            return levels
+        return [levels[i] for i in sort_order(object_array(levels), label)]
+
+
+def code_column(labels: Labels, levels: Sequence[Any], label: str, strict: bool) -> Column:
+    """Code labels by known levels. Others are an error if `strict`, and otherwise missing."""
+    positions = labels.positions_in(levels)
+    if strict and len(unseen := np.flatnonzero((positions < 0) & (labels.counts() > 0))):
+        raise DataError(
+            f"{label} has {listed(plain(labels.levels[unseen]))}, which the fit has not seen; "
+            f"it knows {listed(levels)}"
+        )
+    return from_codes(labels.recode(positions), label)

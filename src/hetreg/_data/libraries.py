@@ -1,0 +1,34 @@
+"""Tells which library an object comes from, without importing any."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from hetreg._options import one_of
+
+_CLASSES = {
+    "pandas": ("Series", "DataFrame", "Index", "Categorical"),
+    "polars": ("Series", "DataFrame"),
+    "pyarrow": ("ChunkedArray", "Array", "Table", "RecordBatch"),
+}
+
+
+def library_of(value: object) -> str | None:
+    """Name the library of a frame or series; None for anything else."""
+    for name, classes in _CLASSES.items():
+        module = sys.modules.get(name)
+        if any(isinstance(value, getattr(module, cls, ())) for cls in classes):
+            return name
+    return None
+
+
+def make_frame(columns: Mapping[str, Any], library: str | None) -> Any:
+    """Build a frame of the given library; pandas if there is none."""
+    import narwhals
+
+    backend: Any = one_of("library", library or "pandas", _CLASSES)
+    plain = {
+        name: values.tolist() if getattr(values, "dtype", None) == "O" else values
+        for name, values in columns.items()
+    }
+    return narwhals.from_dict(plain, backend=backend).to_native()

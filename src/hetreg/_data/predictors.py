@@ -1,0 +1,47 @@
+"""What a fit remembers in order to build X again, from a formula or from a matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from hetreg._data.table import Table
+from hetreg._errors import DataError
+from hetreg._kernels.column import Column
+
+
+class Predictors(Protocol):
+    """Builds the columns of X, without the intercept."""
+
+    intercept: bool
+    names: tuple[str, ...]
+
+    @property
+    def groups(self) -> Mapping[str, range]:
+        """Give each term's positions among the names."""
+
+    def columns(self, table: Table, strict: bool = False) -> Sequence[Column]:
+        """Build X. If `strict`, an unseen category is an error rather than a missing value."""
+
+
+@dataclass(slots=True)
+class MatrixPredictors:
+    """The columns of an array by position, or of a frame by name."""
+
+    names: tuple[str, ...]
+    intercept: bool
+    named: bool
+
+    @property
+    def groups(self) -> Mapping[str, range]:
+        """Give each column's position."""
+        return {name: range(j, j + 1) for j, name in enumerate(self.names)}
+
+    def columns(self, table: Table, strict: bool = False) -> Sequence[Column]:
+        """Build X."""
+        if self.named and table.matrix is None:
+            return [table.numbers(name) for name in self.names]
+        if len(table.names) != len(self.names):
+            raise DataError(f"X has {len(table.names)} columns, but the fit has {len(self.names)}")
+        return table.matrix or [table.numbers(name) for name in table.names]

@@ -1,0 +1,165 @@
+"""Named columns of one length, from a frame, a mapping or a matrix."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from hetreg._data.labels import Labels, factorize
+from hetreg._data.libraries import library_of
+from hetreg._data.numbers import looks_like_number, numeric_column, real_array
+from hetreg._errors import DataError, listed
+from hetreg._kernels.column import Column, from_codes, from_matrix
+from hetreg._types import Data, PerRow
+
+
+@functools.lru_cache(maxsize=64)
+def matrix_names(count: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Give the names of a matrix's columns, and their labels in messages."""
+    names = tuple(f"x{j + 1}" for j in range(count))
+    return names, tuple(f"X, column {j} ({name})," for j, name in enumerate(names))
+
+
+class Table:
+    """A snapshot of the caller's columns. No values are copied."""
+
+    first_row = 0  # for messages about a chunk of a stream
+    place = ""
+    library: str | None = None
+    matrix: tuple[Column, ...] | None = None  # set if the data were one array
+    _index: Any = None
+
+    def __init__(self, data: Data) -> None:
+        self._numbers: dict[str, Column | None] = {}
+        self._labels: dict[str | int, tuple[Labels, PerRow]] = {}
+        self.computed: dict[object, Any] = {}  # values of formula expressions
+        if type(data) is np.ndarray and data.dtype.names is None:
+            self._open_matrix(data)
+        elif library := library_of(data):
+            self._open_frame(data, library)
+        elif isinstance(data, Mapping):
+            self._open_mapping(data)
+        elif getattr(getattr(data, "dtype", None), "names", None):
+            self._open_mapping({name: data[name] for name in data.dtype.names})
+        elif hasattr(data, "__array__") or isinstance(data, list | tuple):
+            self._open_matrix(data)
+        else:
+            raise DataError(
+                f"cannot read a {type(data).__name__}: pass a pandas, Polars or Arrow table, "
+                "a dict of columns or a dense array"
+            )
+
+    def _open_matrix(self, data: Data) -> None:
+        array = real_array(data, "X")
+        if array is None or not 1 <= array.ndim <= 2:
+            raise DataError(
+                "X must be an array of real numbers with one or two dimensions; "
+                "for text or categories, use a formula"
+            )
+        self._data: Any = array if array.ndim == 2 else array[:, None]
+        self.n_rows: int = len(array)
+        self.names, labels = matrix_names(self._data.shape[1])
+        self.matrix = from_matrix(array, labels)
+
+    def _open_frame(self, frame: Data, library: str) -> None:
+        self.library, self.n_rows = library, len(frame)
+        if len(getattr(frame, "shape", ())) != 2:
+            self._open_mapping({getattr(frame, "name", None) or "x1": frame})
+        elif library == "pandas":
+            self._data, self._index = frame.copy(deep=False), frame.index
+            self._keys = frame.columns.tolist()
+            self.names = tuple(map(str, self._keys))
+        else:
+            self._data = frame.clone() if library == "polars" else frame
+            self._keys = frame.columns if library == "polars" else frame.column_names
+            self.names = tuple(self._keys)
+
+    def _open_mapping(self, columns: Mapping[Any, Any]) -> None:
+        self._data, self._keys = dict(columns), list(columns)
+        self.names = tuple(map(str, columns))
+        sized = (v for v in columns.values() if hasattr(v, "__len__") and not isinstance(v, str))
+        self.n_rows = len(next(sized, ()))
+
+    def locate(self, row: int) -> str:
+        """Name a row for a message, by its position from 0."""
+        return f"row {self.first_row + row}{self.place}"
+
+    def raw(self, name: str) -> Any:
+        """Fetch a column as the caller holds it."""
+        if self.names.count(name) != 1:
+            if name in self.names:
+                raise DataError(f"the data have several columns named {name!r}")
+            close = difflib.get_close_matches(name, self.names, 1)
+            hint = f"did you mean {close[0]!r}?" if close else f"they have {listed(self.names)}"
+            raise DataError(f"the data have no column {name!r}; {hint}")
+        position = self.names.index(name)
+        if self.matrix is not None:
+            return self._data[:, position]
+        values = self._data[self._keys[position]]
+        return self._aligned(values, f"column {name!r}") if type(self._data) is dict else values
+
+    def _aligned(self, values: Any, label: str) -> Any:
+        """Check that a vector from outside the table has the table's rows."""
+        try:
+            length = len(values)
+        except TypeError:
+            raise DataError(f"{label} must be a column name or have one value per row") from None
+        if length != self.n_rows:
+            raise DataError(f"{label} has {length} rows, but the data have {self.n_rows}")
+        if type(values) is not np.ndarray and library_of(values) == "pandas":
+            index = getattr(values, "index", self._index)
+            if self._index is None:
+                self._index = index
+            elif not self._index.equals(index):
+                raise DataError(
+                    f"{label} has a different pandas index from the data; align them, "
+                    "or pass .to_numpy() to match rows by position"
+                )
+        return values
+
+    def numbers_if_any(self, name: str) -> Column | None:
+        """Read a column as numbers; None if it holds something else."""
+        if name not in self._numbers:
+            self._numbers[name] = numeric_column(self.raw(name), f"column {name!r}")
+        return self._numbers[name]
+
+    def numbers(self, spec: PerRow, argument: str | None = None) -> Column:
+        """Read a per-row argument, or a named column, as numbers."""
+        label = describe(spec, argument)
+        if not isinstance(spec, str):
+            column = numeric_column(self._aligned(spec, label), label)
+        elif argument:
+            column = numeric_column(self.raw(spec), label)
+        else:
+            column = self.numbers_if_any(spec)
+        if column is None:
+            labels = self.labels(spec, argument)
+            words = [not looks_like_number(level) for level in labels.levels]
+            row = int(np.argmax(np.append(words, False)[labels.codes] if any(words) else 0))
+            example = f" such as {str(labels.values()[row])!r} in {self.locate(row)}"
+            raise DataError(f"{label} must hold numbers, not values{example * bool(self.n_rows)}")
+        return column
+
+    def labels(self, spec: PerRow, argument: str | None = None) -> Labels:
+        """Read a per-row argument, or a named column, as labels."""
+        key = spec if isinstance(spec, str) else id(spec)
+        if key not in self._labels:
+            label = describe(spec, argument)
+            values = self.raw(spec) if isinstance(spec, str) else self._aligned(spec, label)
+            self._labels[key] = factorize(values, label), spec  # holding it keeps its id unique
+        return self._labels[key][0]
+
+    def presence(self, name: str) -> Column:
+        """Give a column that is NaN just where the named one is missing."""
+        return self.numbers_if_any(name) or from_codes(self.labels(name).codes, f"column {name!r}")
+
+
+def describe(spec: PerRow, argument: str | None) -> str:
+    """Name a per-row argument for a message."""
+    if not isinstance(spec, str):
+        return argument or "the array"
+    return f"{argument} (column {spec!r})" if argument else f"column {spec!r}"

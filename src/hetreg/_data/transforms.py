@@ -1,0 +1,214 @@
+"""The functions that a formula may call, and what the stateful ones learn from the data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from formulaic.transforms import TRANSFORMS
+
+from hetreg._errors import DataError
+from hetreg._options import positive_integer
+from hetreg._types import Floats
+
+MAX_REPEATED_ROWS = 200_000_000
+
+
+@dataclass
+class Distribution:
+    """A variable's range and orthonormal polynomials, as their three-term recurrence.
+
+    centres[0] is the mean and scales[0] the standard deviation about it.
+    """
+
+    n: float
+    low: float
+    high: float
+    centres: list[float]
+    scales: list[float]
+    degree: int
+
+    @classmethod
+    def of(cls, x: Floats, counts: Floats, degree: int = 1) -> Self:
+        """Run Stieltjes's procedure. It stops early if x has too few distinct values."""
+        if not len(x):
+            return cls(0, np.inf, -np.inf, [], [], degree)
+        n, low, high = float(counts.sum()), float(x.min()), float(x.max())
+        origin, unit = (low + high) / 2, (high - low) or 1.0
+        x = (x - origin) / unit
+        centres, scales = [], [0.0]
+        previous, current = np.zeros(1), np.sqrt(counts / n)
+        while True:
+            centres.append(float((x * current * current).sum()))
+            following = (x - centres[-1]) * current - scales[-1] * previous
+            scale = float(np.sqrt((following * following).sum()))
+            if len(centres) > degree or scale < 1e-10:
+                break
+            scales.append(scale)
+            previous, current = current, following / scale
+        located = [origin + unit * centre for centre in centres]
+        return cls(n, low, high, located, [unit * scale for scale in scales[1:]], degree)
+
+    def _quadrature(self) -> tuple[Floats, Floats]:
+        """Give degree + 1 weighted points that have the same recurrence (Golub and Welsch)."""
+        jacobi = np.diag(np.subtract(self.centres, self.centres[0])) + np.diag(self.scales, -1)
+        points, vectors = np.linalg.eigh(jacobi)
+        return points + self.centres[0], self.n * vectors[0] ** 2
+
+    def merge(self, other: Self) -> Self:
+        """Pool two samples."""
+        if not self.n or not other.n:
+            return self if self.n else other
+        points, counts = np.hstack([self._quadrature(), other._quadrature()])
+        pooled = self.of(points, counts, self.degree)
+        pooled.n = self.n + other.n
+        pooled.low, pooled.high = min(self.low, other.low), max(self.high, other.high)
+        return pooled
+
+    def require(self, degree: int) -> None:
+        """Refuse a variable that cannot carry a polynomial of this degree."""
+        if len(self.scales) < degree:
+            raise DataError(f"it needs at least {degree + 1} distinct values")
+
+
+def _center(learnt: Distribution, x: Floats) -> Floats:
+    return x - learnt.centres[0]
+
+
+def _scale(
+    learnt: Distribution,
+    x: Floats,
+    center: bool | float = True,
+    scale: bool | float = True,
+    ddof: float = 1,
+) -> Floats:
+    origin = learnt.centres[0] if center is True else float(center)
+    if scale is not True:
+        return (x - origin) / (scale or 1)
+    learnt.require(1)
+    spread = np.hypot(learnt.scales[0], learnt.centres[0] - origin)
+    return (x - origin) / float(spread * np.sqrt(learnt.n / (learnt.n - ddof)))
+
+
+def _standardize(
+    learnt: Distribution, x: Floats, center: bool = True, rescale: bool = True, ddof: float = 0
+) -> Floats:
+    return _scale(learnt, x, center, rescale, ddof)
+
+
+def _rescale01(learnt: Distribution, x: Floats) -> Floats:
+    learnt.require(1)
+    return (x - learnt.centres[0]) / (learnt.high - learnt.low)
+
+
+def _poly(learnt: Distribution, x: Floats, degree: int = 1, raw: bool = False) -> dict[int, Floats]:
+    if raw:
+        return {power: x**power for power in range(1, degree + 1)}
+    learnt.require(degree)
+    columns = {-1: np.zeros(1), 0: np.full(1, learnt.n**-0.5)}
+    for j, back in zip(range(degree), [0.0, *learnt.scales], strict=False):
+        columns[j + 1] = ((x - learnt.centres[j]) * columns[j] - back * columns[j - 1]) / (
+            learnt.scales[j]
+        )
+    return {power: columns[power] for power in range(1, degree + 1)}
+
+
+def _learn_moments(x: Floats, counts: Floats, *_: Any, **__: Any) -> Distribution:
+    return Distribution.of(x, counts)
+
+
+def _learn_poly(x: Floats, counts: Floats, degree: int = 1, raw: bool = False) -> Distribution:
+    return Distribution.of(x, counts, positive_integer("degree", degree))
+
+
+@dataclass
+class Knots:
+    """What one of formulaic's splines has learnt."""
+
+    state: dict[str, Any]
+
+    def merge(self, other: Self) -> Self:
+        """Accept knots that do not depend on the chunk."""
+        if self.state and other.state and repr(self.state) != repr(other.state):
+            raise DataError(
+                "a spline's knots are quantiles of all the data, which a stream cannot sort; "
+                "give it knots=, lower_bound= and upper_bound="
+            )
+        return self if self.state else other
+
+
+@dataclass(frozen=True)
+class Stateful:
+    """A transform in two steps: learn a mergeable summary of the kept rows, then apply it."""
+
+    learn: Callable[..., Any]
+    apply: Callable[..., Any]
+
+
+def _spline(name: str) -> Stateful:
+    def basis(state: dict[str, Any], x: Floats, *args: Any, **options: Any) -> dict[Any, Floats]:
+        options.setdefault("extrapolation", "extend")
+        return dict(TRANSFORMS[name](x, *args, _state=state, **options))  # type: ignore[operator]
+
+    def learn(x: Floats, counts: Floats, *args: Any, **options: Any) -> Knots:
+        if counts.sum() > max(MAX_REPEATED_ROWS, len(x)):
+            raise DataError(f"its frequency weights add up to more than {MAX_REPEATED_ROWS:,}")
+        state: dict[str, Any] = {}
+        if len(x):
+            basis(state, x.repeat(counts.astype(np.intp)), *args, **options)
+        return Knots(state)
+
+    def apply(learnt: Knots, x: Floats, *args: Any, **options: Any) -> dict[Any, Floats]:
+        finite = np.isfinite(x)
+        filled = np.where(finite, x, learnt.state["lower_bound"])
+        columns = basis(dict(learnt.state), filled, *args, **options)
+        return {key: np.where(finite, values, np.nan) for key, values in columns.items()}
+
+    return Stateful(learn, apply)
+
+
+STATEFUL = {
+    "center": Stateful(_learn_moments, _center),
+    "scale": Stateful(_learn_moments, _scale),
+    "standardize": Stateful(_learn_moments, _standardize),
+    "rescale01": Stateful(_learn_moments, _rescale01),
+    "poly": Stateful(_learn_poly, _poly),
+    **{name: _spline(name) for name in ("bs", "cr", "cs", "cc")},
+}
+
+ROWWISE: dict[str, Callable[..., Any]] = {
+    "I": lambda x: x,
+    "exp10": lambda x: 10.0**x,
+    **{
+        name: getattr(np, name)
+        for name in [
+            "log",
+            "log2",
+            "log10",
+            "log1p",
+            "exp",
+            "exp2",
+            "expm1",
+            "sqrt",
+            "abs",
+            "sin",
+            "cos",
+            "floor",
+            "ceil",
+        ]
+    },
+}
+
+CONTRASTS = {
+    name: TRANSFORMS[name] for name in ("contr", "Treatment", "Sum", "Helmert", "Diff", "Poly")
+}
+
+
+def is_rowwise_numpy(name: str) -> bool:
+    """Tell whether np.<name> gives each row a value that depends on that row alone."""
+    function = getattr(np, name, None)
+    if isinstance(function, np.ufunc):
+        return function.signature is None
+    return name in ("where", "clip", "round", "isin", "digitize", "interp", "select")

@@ -1,0 +1,34 @@
+"""Exceptions and warnings."""
+
+import sys
+import warnings
+from collections.abc import Iterable
+from itertools import islice
+from types import FrameType
+
+
+class DataError(ValueError):
+    """The input cannot be used. The message names the cause."""
+
+
+class ConvergenceError(RuntimeError):
+    """An iterative solver found no valid solution."""
+
+
+class HetregWarning(UserWarning):
+    """A result is incomplete: some of it is NaN, for the reason given."""
+
+
+def warn(message: str) -> None:
+    """Issue a warning that points at the first caller outside this package."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").split(".")[0] in ("hetreg", "functools"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, HetregWarning, stacklevel=level)
+
+
+def listed(items: Iterable[object], limit: int = 8) -> str:
+    """Quote the first few items, for a message."""
+    shown = [repr(str(item)) for item in islice(items, limit + 1)]
+    return ", ".join(shown[:limit]) + (", ..." if len(shown) > limit else "")

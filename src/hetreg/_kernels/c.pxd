@@ -1,0 +1,97 @@
+# Declarations of csrc/hetreg.h.
+from libc.stddef cimport ptrdiff_t
+from libc.stdint cimport int64_t, uint8_t
+
+
+cdef extern from "hetreg.h" nogil:
+    ctypedef enum hr_type:
+        HR_FLOAT64, HR_FLOAT32, HR_INT64, HR_INT32, HR_INT16, HR_INT8
+        HR_UINT64, HR_UINT32, HR_UINT16, HR_UINT8, HR_CODE
+
+    ctypedef struct hr_segment:
+        int64_t first_row
+        const char *data
+        const uint8_t *validity
+        int64_t validity_offset
+
+    ctypedef enum hr_op:
+        HR_READ, HR_LINEAR, HR_MULTIPLY, HR_DIVIDE, HR_LOOKUP, HR_EQUALS, HR_POSITIVE
+        HR_SQRT, HR_LOG, HR_EXP
+
+    ctypedef struct hr_node:
+        hr_op op
+        int slot
+        hr_type type
+        ptrdiff_t stride
+        const hr_segment *segments
+        int count
+        const int *operands
+        const double *numbers
+        double value
+
+    ctypedef struct hr_blas:
+        void (*dsyrk)(char *, char *, int *, int *, double *, double *, int *, double *,
+                      double *, int *) noexcept nogil
+        void (*dtrmm)(char *, char *, char *, char *, int *, int *, double *, double *, int *,
+                      double *, int *) noexcept nogil
+        void (*dtpqrt)(int *, int *, int *, int *, double *, int *, double *, int *, double *,
+                       int *, double *, int *) noexcept nogil
+
+    ctypedef struct hr_rows:
+        const hr_node *nodes
+        int n_nodes, n_slots, n_columns, weight, witness, frequency
+        const hr_blas *blas
+
+    ctypedef struct hr_tally:
+        double n, n_missing, first_missing, first_bad, sum_log_weight, witness
+
+    ctypedef struct hr_summary:
+        double k, intercept, n, rank, rss, tss, has_constant, level, noise, condition, inexact
+
+    ctypedef struct hr_solution:
+        hr_summary *summary
+        double *coef
+        double *shift
+        double *effects
+        double *constant
+        double *basis
+        double *bread
+
+    ctypedef enum hr_cov:
+        HR_NONE, HR_CLASSICAL, HR_HC0, HR_HC1, HR_HC2, HR_HC3, HR_HC4, HR_HC4M, HR_HC5
+
+    ctypedef enum hr_status:
+        HR_OK, HR_COLLINEAR, HR_LEVERAGE_ONE, HR_PERFECT_FIT, HR_TOO_FEW_ROWS, HR_BAD_VALUE
+        HR_OUT_OF_RANGE
+
+    enum:
+        HR_TALLY_SIZE
+
+    size_t hr_factor_size(size_t n_columns)
+    size_t hr_meat_size(size_t k)
+    size_t hr_gradient_size(size_t k)
+    size_t hr_solution_size(size_t k)
+    hr_solution hr_solution_at(double *buffer, size_t k)
+
+    ctypedef struct hr_kernels:
+        const char *name
+        size_t (*work_size)(const hr_rows *) noexcept nogil
+        void (*factor)(const hr_rows *, int64_t, int64_t, double *, double *) noexcept nogil
+        void (*meat)(const hr_rows *, int64_t, int64_t, const double *, hr_cov, double,
+                     double *, double *) noexcept nogil
+        void (*gradient)(const hr_rows *, int64_t, int64_t, const double *, double *,
+                         double *) noexcept nogil
+        void (*evaluate)(const hr_rows *, int64_t, int64_t, double *, ptrdiff_t, hr_tally *,
+                         double *) noexcept nogil
+        void (*squared_norms)(const hr_rows *, int64_t, int64_t, int, const double *,
+                              const double *, double *, hr_tally *, double *) noexcept nogil
+        void (*merge_tallies)(hr_tally *, const hr_tally *) noexcept nogil
+        size_t (*small_work_size)(int) noexcept nogil
+        void (*merge_factors)(int, double *, const double *, double *) noexcept nogil
+        void (*merge_gradients)(int, double *, const double *) noexcept nogil
+        hr_status (*solve)(int, int, const double *, double *, double *) noexcept nogil
+        void (*refine)(double *, const double *, double *) noexcept nogil
+        void (*sandwich)(int, int, const double *, const double *, const double *, double,
+                         double *, double *, double *) noexcept nogil
+
+    const hr_kernels *hr_find_kernels(const char *name)

@@ -1,0 +1,73 @@
+"""Dense codes for labels, numbered in order of first appearance."""
+import numpy as np
+
+cimport numpy as cnp
+from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.string cimport memcpy
+
+cnp.import_array()
+
+cdef uint64_t GOLDEN_RATIO = 0x9E3779B97F4A7C15ULL
+
+
+cdef inline uint64_t word_at(const char *p) noexcept nogil:
+    cdef uint64_t word = 0
+    memcpy(&word, p, 8)
+    return word
+
+
+cdef inline size_t find(const char *key, const char *keys, Py_ssize_t width, const int32_t *table,
+                        int bits) noexcept nogil:
+    """The table entry that holds this key's code, or the empty one where it belongs."""
+    cdef uint64_t mixed = 0, difference
+    cdef Py_ssize_t i
+    for i in range(0, width, 8):
+        mixed = (mixed ^ (mixed >> 29) ^ word_at(key + i)) * GOLDEN_RATIO
+    cdef size_t entry = mixed >> (64 - bits)
+    while table[entry] >= 0:
+        difference = 0
+        for i in range(0, width, 8):
+            difference |= word_at(key + i) ^ word_at(keys + table[entry] * width + i)
+        if difference == 0:
+            break
+        entry = (entry + 1) & ((<size_t>1 << bits) - 1)
+    return entry
+
+
+def code_words(cnp.ndarray values not None):
+    """Codes and distinct values of a vector whose items are whole 8-byte words."""
+    cdef Py_ssize_t row = 0, i, count = 0, n = values.shape[0], width = values.itemsize
+    cdef Py_ssize_t stride = values.strides[0]
+    cdef int bits = 10
+    cdef size_t entry
+    cdef int32_t[::1] table, codes = np.empty(n, dtype=np.int32)
+    cdef cnp.ndarray keys = np.empty(0, dtype=values.dtype)
+    if values.ndim != 1 or width % 8 or values.dtype.hasobject:
+        raise ValueError("expected a vector of 8-byte words")
+    while row < n:  # each round fills a larger table to a quarter
+        bits += 2
+        table = np.full(<int64_t>1 << bits, -1, dtype=np.int32)
+        keys = np.concatenate([keys, np.empty(min(n - row, len(table) // 4), dtype=values.dtype)])
+        with nogil:
+            for i in range(count):
+                table[find(keys.data + i * width, keys.data, width, &table[0], bits)] = i
+            while row < n and count < table.shape[0] // 4:
+                entry = find(values.data + row * stride, keys.data, width, &table[0], bits)
+                if table[entry] < 0:
+                    memcpy(keys.data + count * width, values.data + row * stride, width)
+                    table[entry] = count
+                    count += 1
+                codes[row] = table[entry]
+                row += 1
+        keys = keys[:count]
+    return np.asarray(codes), keys
+
+
+def code_objects(list values not None):
+    """Codes and distinct values of hashable objects."""
+    cdef int32_t[::1] codes = np.empty(len(values), dtype=np.int32)
+    cdef dict seen = {}
+    cdef Py_ssize_t row
+    for row in range(len(values)):
+        codes[row] = seen.setdefault(values[row], len(seen))
+    return np.asarray(codes), list(seen)

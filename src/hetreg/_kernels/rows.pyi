@@ -1,0 +1,37 @@
+from collections.abc import Iterable
+
+from hetreg._kernels.column import Column
+from hetreg._kernels.solution import Solution
+from hetreg._types import Floats
+
+TALLY_SIZE: int
+
+class Rows:
+    def __init__(
+        self,
+        n_rows: int,
+        columns: Iterable[Column],
+        weights: Column | None = None,
+        frequency: bool = False,
+        witness: Column | None = None,
+        blas: bool | None = None,
+    ) -> None: ...
+    @property
+    def n_rows(self) -> int: ...
+    @property
+    def n_columns(self) -> int: ...
+    @property
+    def cost(self) -> float: ...
+    @property
+    def uses_blas(self) -> bool: ...
+    @property
+    def stored_columns(self) -> list[Column]: ...
+    def factor(self, start: int, stop: int) -> Floats: ...
+    def meat(
+        self, start: int, stop: int, solution: Solution, cov: int, top_leverage: float
+    ) -> Floats: ...
+    def gradient(self, start: int, stop: int, solution: Solution) -> Floats: ...
+    def evaluate(self, start: int, stop: int, out: Floats) -> Floats: ...
+    def squared_norms(
+        self, start: int, stop: int, intercept: bool, shift: Floats, lower: Floats, out: Floats
+    ) -> Floats: ...

@@ -1,0 +1,146 @@
+"""Columns compiled into what a pass reads, and the passes over one block of rows."""
+cimport numpy as cnp
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+
+from hetreg._kernels cimport c
+from hetreg._kernels.buffers cimport doubles, new_doubles
+from hetreg._kernels.column cimport Column, copy_of
+from hetreg._kernels.solution cimport Solution
+from hetreg._kernels.target cimport kernels
+
+cnp.import_array()
+
+# From this many columns on, tiles go to BLAS and LAPACK, which bring their own threads.
+cdef int BLAS_COLUMNS = 600
+TALLY_SIZE = c.HR_TALLY_SIZE
+
+
+cdef int visit(Column column, dict slots, list ordered) except -1:
+    """Appends a column after its operands, and gives each a slot."""
+    cdef Column operand
+    for operand in column.operands:
+        if slots.setdefault(operand, -len(slots) - 1) < 0:
+            visit(operand, slots, ordered)
+    slots[column] = abs(slots[column])
+    ordered.append(column)
+    return 0
+
+
+cdef class Rows:
+    def __cinit__(self, Py_ssize_t n_rows, columns, Column weights=None, bint frequency=False,
+                  Column witness=None, blas=None):
+        cdef Column column
+        cdef list roots = list(columns)
+        cdef dict slots = {}  # negative until the column is visited
+        cdef Py_ssize_t i, n_operands = 0
+        self.n_rows = n_rows
+        self.c.n_columns = len(roots)
+        self.c.frequency = frequency
+        if weights is not None:
+            roots.append(weights)
+            self.c.weight = len(roots)
+        if witness is not None:
+            roots.append(witness)
+            self.c.witness = len(roots)
+        for i in range(len(roots)):  # passes overwrite slots, so no two roots may share one
+            if <Column?>roots[i] in slots:
+                roots[i] = copy_of(roots[i])
+            slots[roots[i]] = -i - 1
+        self.ordered = []
+        for column in roots:
+            if slots[column] < 0:
+                visit(column, slots, self.ordered)
+        for column in self.ordered:
+            n_operands += len(column.operands)
+            if column.node.op == c.HR_READ and column.length != n_rows:
+                raise ValueError(f"{column.label} has {column.length} rows, not {n_rows}")
+
+        self.c.n_nodes = len(self.ordered)
+        self.c.n_slots = self.c.n_nodes + 1
+        self.memory = PyMem_Malloc(self.c.n_nodes * sizeof(c.hr_node) + n_operands * sizeof(int))
+        if self.memory == NULL:
+            raise MemoryError
+        cdef c.hr_node *node = <c.hr_node *>self.memory
+        cdef int *operand = <int *>(node + self.c.n_nodes)
+        self.c.nodes = node
+        for column in self.ordered:
+            node[0] = column.node
+            node.slot = slots[column]
+            node.operands = operand
+            for source in column.operands:
+                operand[0] = slots[source]
+                operand += 1
+            node += 1
+
+        self.cost = (self.c.n_columns + 1.0) ** 2 + 16 * self.c.n_slots + n_operands
+        if self.c.n_columns >= BLAS_COLUMNS if blas is None else blas:
+            from hetreg._kernels.blas import ADDRESS
+            self.c.blas = <const c.hr_blas *><size_t>ADDRESS
+
+    def __dealloc__(self):
+        PyMem_Free(self.memory)
+
+    @property
+    def n_columns(self):
+        return self.c.n_columns
+
+    @property
+    def uses_blas(self):
+        return self.c.blas != NULL
+
+    @property
+    def stored_columns(self):
+        return [column for column in self.ordered if (<Column>column).node.op == c.HR_READ]
+
+    cdef cnp.ndarray workspace(self, Py_ssize_t start, Py_ssize_t stop):
+        if not 0 <= start <= stop <= self.n_rows:
+            raise IndexError(f"rows {start} to {stop} of {self.n_rows}")
+        return new_doubles(kernels().work_size(&self.c))
+
+    def factor(self, Py_ssize_t start, Py_ssize_t stop):
+        cdef cnp.ndarray work = self.workspace(start, stop)
+        cdef cnp.ndarray state = new_doubles(c.hr_factor_size(self.c.n_columns))
+        with nogil:
+            kernels().factor(&self.c, start, stop, <double *>state.data, <double *>work.data)
+        return state
+
+    def meat(self, Py_ssize_t start, Py_ssize_t stop, Solution solution not None, int cov,
+             double top_leverage):
+        cdef cnp.ndarray work = self.workspace(start, stop)
+        cdef cnp.ndarray state = new_doubles(c.hr_meat_size(solution.k))
+        cdef const double *solved = solution.buffer_for(self.c.n_columns)
+        with nogil:
+            kernels().meat(&self.c, start, stop, solved, <c.hr_cov>cov, top_leverage,
+                           <double *>state.data, <double *>work.data)
+        return state
+
+    def gradient(self, Py_ssize_t start, Py_ssize_t stop, Solution solution not None):
+        cdef cnp.ndarray work = self.workspace(start, stop)
+        cdef cnp.ndarray state = new_doubles(c.hr_gradient_size(solution.k))
+        cdef const double *solved = solution.buffer_for(self.c.n_columns)
+        with nogil:
+            kernels().gradient(&self.c, start, stop, solved, <double *>state.data,
+                               <double *>work.data)
+        return state
+
+    def evaluate(self, Py_ssize_t start, Py_ssize_t stop, cnp.ndarray out):
+        """Fills these rows of `out`, which has a row for each column. Returns the tally."""
+        cdef cnp.ndarray work = self.workspace(start, stop), tally = new_doubles(c.HR_TALLY_SIZE)
+        cdef double *values = doubles(out, self.n_rows * self.c.n_columns)
+        with nogil:
+            kernels().evaluate(&self.c, start, stop, values, self.n_rows,
+                               <c.hr_tally *>tally.data, <double *>work.data)
+        return tally
+
+    def squared_norms(self, Py_ssize_t start, Py_ssize_t stop, bint intercept, cnp.ndarray shift,
+                      cnp.ndarray lower, cnp.ndarray out):
+        """Fills these rows of `out` with w |lower (x - shift)|^2. Returns the tally."""
+        cdef cnp.ndarray work = self.workspace(start, stop), tally = new_doubles(c.HR_TALLY_SIZE)
+        cdef size_t k = self.c.n_columns + intercept
+        cdef const double *centres = doubles(shift, k)
+        cdef const double *triangle = doubles(lower, k * k)
+        cdef double *norms = doubles(out, self.n_rows)
+        with nogil:
+            kernels().squared_norms(&self.c, start, stop, intercept, centres, triangle, norms,
+                                    <c.hr_tally *>tally.data, <double *>work.data)
+        return tally

@@ -1,0 +1,33 @@
+from hetreg._types import Floats
+
+COVARIANCE_CODES: dict[str, int]
+STATUS_NAMES: dict[int, str]
+
+class Solution:
+    k: int
+    status: int
+    intercept: bool
+    n: int
+    rank: int
+    rss: float
+    tss: float
+    has_constant: bool
+    level: float
+    noise: float
+    condition: float
+    inexact: bool
+    coef: Floats
+    shift: Floats
+    effects: Floats
+    constant: Floats
+    basis: Floats
+    bread: Floats
+    def refined(self, gradient: Floats) -> Solution: ...
+
+def solve(factor: Floats, n_columns: int, intercept: bool) -> Solution: ...
+def merge_tallies(into: Floats, other: Floats) -> None: ...
+def merge_factors(into: Floats, other: Floats, n_columns: int) -> None: ...
+def merge_gradients(into: Floats, other: Floats, k: int) -> None: ...
+def sandwich(
+    loadings: Floats, meat: Floats, blind: Floats | None, noise: float, full: bool
+) -> Floats: ...

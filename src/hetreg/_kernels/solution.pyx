@@ -1,0 +1,161 @@
+"""The small algebra between passes: merging states, solving, and joining bread and meat."""
+cimport numpy as cnp
+
+from hetreg._kernels cimport c
+from hetreg._kernels.buffers cimport doubles, new_doubles, read_only
+from hetreg._kernels.target cimport kernels
+
+cnp.import_array()
+
+COVARIANCE_CODES = {
+    "none": c.HR_NONE, "classical": c.HR_CLASSICAL, "HC0": c.HR_HC0, "HC1": c.HR_HC1,
+    "HC2": c.HR_HC2, "HC3": c.HR_HC3, "HC4": c.HR_HC4, "HC4m": c.HR_HC4M, "HC5": c.HR_HC5,
+}
+STATUS_NAMES = {
+    c.HR_OK: "ok", c.HR_COLLINEAR: "collinear", c.HR_LEVERAGE_ONE: "leverage_one",
+    c.HR_PERFECT_FIT: "perfect_fit", c.HR_TOO_FEW_ROWS: "too_few_rows",
+    c.HR_BAD_VALUE: "bad_value", c.HR_OUT_OF_RANGE: "out_of_range",
+}
+
+
+cdef class Solution:
+    """A view of an hr_solution buffer; csrc/hetreg.h describes its parts."""
+
+    def __cinit__(self, cnp.ndarray values, int k, int status):
+        self.values = values
+        self.parts = c.hr_solution_at(doubles(values, c.hr_solution_size(k)), k)
+        self.k = k
+        self.status = status
+
+    def __reduce__(self):
+        return Solution, (self.values, self.k, self.status)
+
+    cdef const double *buffer_for(self, int n_columns) except NULL:
+        if n_columns + self.parts.summary.intercept != self.k + 1:
+            raise ValueError("the solution belongs to other columns")
+        return <double *>self.values.data
+
+    cdef cnp.ndarray view(self, double *start, int ndim, cnp.npy_intp size):
+        cdef cnp.npy_intp shape[2]
+        shape[0] = shape[1] = size
+        cdef cnp.ndarray part = cnp.PyArray_SimpleNewFromData(ndim, shape, cnp.NPY_FLOAT64, start)
+        cnp.set_array_base(part, self.values)
+        return read_only(part)
+
+    def refined(self, cnp.ndarray gradient):
+        cdef cnp.ndarray values = self.values.copy(), work = new_doubles(2 * self.k)
+        kernels().refine(<double *>values.data, doubles(gradient, c.hr_gradient_size(self.k)),
+                         <double *>work.data)
+        return Solution(values, self.k, self.status)
+
+    @property
+    def intercept(self):
+        return self.parts.summary.intercept != 0
+
+    @property
+    def n(self):
+        return int(self.parts.summary.n)
+
+    @property
+    def rank(self):
+        return int(self.parts.summary.rank)
+
+    @property
+    def rss(self):
+        return self.parts.summary.rss
+
+    @property
+    def tss(self):
+        return self.parts.summary.tss
+
+    @property
+    def has_constant(self):
+        return self.parts.summary.has_constant != 0
+
+    @property
+    def level(self):
+        return self.parts.summary.level
+
+    @property
+    def noise(self):
+        return self.parts.summary.noise
+
+    @property
+    def condition(self):
+        return self.parts.summary.condition
+
+    @property
+    def inexact(self):
+        return self.parts.summary.inexact != 0
+
+    @property
+    def coef(self):
+        return self.view(self.parts.coef, 1, self.k)
+
+    @property
+    def shift(self):
+        return self.view(self.parts.shift, 1, self.k + 1)
+
+    @property
+    def effects(self):
+        return self.view(self.parts.effects, 1, self.k)
+
+    @property
+    def constant(self):
+        return self.view(self.parts.constant, 1, self.k)
+
+    @property
+    def basis(self):
+        return self.view(self.parts.basis, 2, self.k + 1).T
+
+    @property
+    def bread(self):
+        return self.view(self.parts.bread, 2, self.k)
+
+
+def solve(cnp.ndarray factor, int n_columns, bint intercept):
+    cdef int k = n_columns - 1 + intercept, status
+    cdef const double *state = doubles(factor, c.hr_factor_size(n_columns))
+    cdef cnp.ndarray values = new_doubles(c.hr_solution_size(k))
+    cdef cnp.ndarray work = new_doubles(kernels().small_work_size(n_columns))
+    with nogil:
+        status = kernels().solve(n_columns, intercept, state, <double *>values.data,
+                                 <double *>work.data)
+    return Solution(values, k, status)
+
+
+def merge_tallies(cnp.ndarray into, cnp.ndarray other):
+    kernels().merge_tallies(<c.hr_tally *>doubles(into, c.HR_TALLY_SIZE),
+                            <c.hr_tally *>doubles(other, c.HR_TALLY_SIZE))
+
+
+def merge_factors(cnp.ndarray into, cnp.ndarray other, int n_columns):
+    cdef double *total = doubles(into, c.hr_factor_size(n_columns))
+    cdef const double *part = doubles(other, c.hr_factor_size(n_columns))
+    cdef cnp.ndarray work = new_doubles(kernels().small_work_size(n_columns))
+    if n_columns < 64:  # cheaper than handing over the GIL
+        kernels().merge_factors(n_columns, total, part, <double *>work.data)
+        return
+    with nogil:
+        kernels().merge_factors(n_columns, total, part, <double *>work.data)
+
+
+def merge_gradients(cnp.ndarray into, cnp.ndarray other, int k):
+    kernels().merge_gradients(k, doubles(into, c.hr_gradient_size(k)),
+                              doubles(other, c.hr_gradient_size(k)))
+
+
+def sandwich(cnp.ndarray loadings not None, cnp.ndarray meat, cnp.ndarray blind, double noise,
+             bint full):
+    """The covariance matrix of the rows of `loadings` if `full`, else their standard errors."""
+    cdef Py_ssize_t q = loadings.shape[0], k = meat.shape[0]
+    cdef cnp.ndarray se = new_doubles(q), work = new_doubles((q + 1) * k + q)
+    cdef cnp.ndarray vcov = new_doubles(q * q).reshape(q, q) if full else None
+    cdef const double *bread = doubles(loadings, q * k)
+    cdef const double *filling = doubles(meat, k * k)
+    cdef const double *unseen = NULL if blind is None else doubles(blind, k * k)
+    cdef double *matrix = <double *>vcov.data if full else NULL
+    with nogil:
+        kernels().sandwich(q, k, bread, filling, unseen, noise, <double *>se.data, matrix,
+                           <double *>work.data)
+    return read_only(vcov if full else se)

@@ -1,0 +1,31 @@
+"""Passes that give a value for every row of one table."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hetreg._data.design import Design
+from hetreg._kernels.column import Column
+from hetreg._kernels.solution import merge_tallies
+from hetreg._passes.blocks import run_blocks
+from hetreg._passes.states import Tally
+from hetreg._types import Floats
+
+
+def evaluate(design: Design, columns: Sequence[Column]) -> tuple[Floats, Tally]:
+    """Compute columns, one to a row of the result. Missing rows are NaN."""
+    rows = design.rows_of(columns)
+    out = np.empty((len(columns), rows.n_rows))
+    tally = run_blocks(rows, design.threads, rows.evaluate, (out,), merge_tallies)
+    design.check(rows, tally)
+    return out, Tally(tally)
+
+
+def squared_norms(design: Design, shift: Floats, upper: Floats) -> tuple[Floats, Tally]:
+    """Compute w |(x - shift) upper|^2 for each row, given an upper triangle."""
+    rows = design.rows_of(design.x)
+    out = np.empty(rows.n_rows)
+    arguments = (design.intercept, np.ascontiguousarray(shift), np.ascontiguousarray(upper.T), out)
+    tally = run_blocks(rows, design.threads, rows.squared_norms, arguments, merge_tallies)
+    design.check(rows, tally)
+    return out, Tally(tally)

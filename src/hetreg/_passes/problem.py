@@ -1,0 +1,149 @@
+"""The door: turns an estimator's arguments into a source of designs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from hetreg._data.design import Design, check_width, requiring
+from hetreg._data.levels import LevelCounts
+from hetreg._data.predictors import MatrixPredictors, Predictors
+from hetreg._data.table import Table, describe
+from hetreg._errors import DataError
+from hetreg._kernels.column import Column, constant, from_codes
+from hetreg._options import one_of, positive_integer
+from hetreg._passes.source import Memory, Source
+from hetreg._types import Data, PerRow
+
+if TYPE_CHECKING:
+    from hetreg._data.terms import Survey
+
+WEIGHT_KINDS = ("precision", "frequency", "probability")
+
+
+@dataclass(slots=True)
+class Reading:
+    """How to read rows: the keywords that all estimators share."""
+
+    intercept: bool = True
+    missing: str = "drop"
+    threads: int | None = None
+    weights: PerRow = None
+    weight_kind: str = "precision"
+    variances: PerRow = None
+    labels: Mapping[str, PerRow] = field(default_factory=dict)  # by argument
+
+    def __post_init__(self) -> None:
+        one_of("missing", self.missing, ("drop", "raise"))
+        one_of("weight_kind", self.weight_kind, WEIGHT_KINDS)
+        if self.threads is not None:
+            self.threads = positive_integer("threads", self.threads)
+        if self.intercept not in (True, False):
+            raise DataError(f"intercept must be True or False, not {self.intercept!r}")
+
+    def design(self, table: Table, x: Any, y: Column, intercept: bool) -> Design:
+        """Add the weights, and one row mask for every input."""
+        weights = None
+        if self.weights is not None:
+            weights = table.numbers(self.weights, "weights")
+        elif self.variances is not None:
+            weights = precisions(table.numbers(self.variances, "variances"))
+        for argument, spec in self.labels.items():
+            codes = table.labels(spec, argument).codes
+            if codes.min(initial=0) < 0:
+                y = requiring(y, [from_codes(codes, describe(spec, argument))])
+        frequency, refuse = self.weight_kind == "frequency", self.missing == "raise"
+        return Design(table, x, y, weights, frequency, intercept, self.threads, refuse)
+
+    def named_columns(self) -> list[str]:
+        """List the columns that arguments refer to."""
+        specs = (self.weights, self.variances, *self.labels.values())
+        return [spec for spec in specs if isinstance(spec, str)]
+
+
+def precisions(variances: Column) -> Column:
+    """Invert variances. An infinite one gives an undefined weight, rather than zero."""
+    return (variances * 0 + 1) / variances
+
+
+@dataclass(slots=True)
+class Problem:
+    """Designs to fit, and what is needed to describe the fit and to predict from it."""
+
+    source: Source[Design]
+    predictors: Predictors
+    formula: str | None
+    library: str | None
+
+    def levels(self, spec: PerRow, argument: str) -> dict[Any, float]:
+        """Count the kept rows of each label that has some, in order."""
+        found = self.source.reduce(
+            lambda design: LevelCounts.of(design.table.labels(spec, argument), design.kept_counts())
+        )
+        return {level: found.counts[level] for level in found.used(argument)}
+
+
+def open_problem(formula: str | Data, data: Data, reading: Reading) -> Problem:
+    """Read (formula, data) or (X, y) from memory."""
+    if isinstance(formula, str):
+        return formula_problem(formula, Memory(Table(data)), reading)
+    if isinstance(data, str):
+        raise DataError("the formula comes first: pass (formula, data), or (X, y)")
+    return matrix_problem(Memory(Table(formula)), data, reading)
+
+
+def matrix_problem(tables: Source[Table], y: PerRow, reading: Reading) -> Problem:
+    """Take every column of the tables as a predictor."""
+    first = tables.first()
+    predictors = MatrixPredictors(first.names, bool(reading.intercept), first.matrix is None)
+    return _assemble(tables, predictors, lambda table: table.numbers(y, "y"), reading, None)
+
+
+def formula_problem(text: str, tables: Source[Table], reading: Reading) -> Problem:
+    """Learn the formula's levels and transforms from the rows that the fit will keep."""
+    from hetreg._data.formula import parse
+    from hetreg._data.terms import Terms
+
+    first, taken = tables.first(), reading.named_columns()
+    if "~" not in text:
+        raise DataError(f"the formula {text!r} needs a response, as in 'y ~ x'")
+    text = text if reading.intercept else f"{text} - 1"
+    formula = parse(text, [name for name in first.names if name not in taken])
+    if formula.response is None:
+        raise DataError(f"the formula {text!r} needs a response before the '~'")
+
+    def inputs(table: Table) -> Design:
+        return reading.design(
+            table, list(map(table.presence, formula.variables)), constant(0), True
+        )
+
+    terms = Terms(formula, first, survey_of(tables, inputs))
+    return _assemble(tables, terms, terms.response, reading, text)
+
+
+def survey_of(source: Source[Any], design_of: Callable[[Any], Design]) -> Survey:
+    """Let a formula learn from the rows that these designs keep."""
+
+    def survey(task: Any) -> Any:
+        designs = source.map(design_of)
+        return designs.reduce(lambda design: task(design.table, design.kept_counts()))
+
+    return survey
+
+
+def _assemble(
+    tables: Source[Table],
+    predictors: Predictors,
+    response: Callable[[Table], Column],
+    reading: Reading,
+    formula: str | None,
+) -> Problem:
+    k = len(predictors.names) + predictors.intercept
+    if k == 0:
+        raise DataError("the model has no predictors and no intercept")
+    check_width(k)
+    source = tables.map(
+        lambda t: reading.design(t, predictors.columns(t), response(t), predictors.intercept)
+    )
+    return Problem(source, predictors, formula, tables.first().library)

@@ -1,0 +1,56 @@
+"""Where passes run. Estimators see only this interface, whatever holds the rows."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from hetreg._errors import DataError
+from hetreg._types import State
+
+Item = TypeVar("Item")
+Other = TypeVar("Other")
+
+
+class Source(ABC, Generic[Item]):
+    """The data as a sequence of parts: tables, or designs on them."""
+
+    @abstractmethod
+    def reduce(self, task: Callable[[Item], State]) -> State:
+        """Run a task on every part, and merge the states in order."""
+
+    @abstractmethod
+    def map(self, function: Callable[[Item], Other]) -> Source[Other]:
+        """Transform every part."""
+
+    @abstractmethod
+    def first(self) -> Item:
+        """Give a part that shows the columns and their types."""
+
+    def whole(self, purpose: str) -> Item:
+        """Give all rows as one part."""
+        raise DataError(f"{purpose} needs all the rows in memory at once, and this fit is streamed")
+
+
+class Memory(Source[Item]):
+    """One part. Each pass spreads its blocks over threads."""
+
+    def __init__(self, item: Item) -> None:
+        self._item = item
+
+    def reduce(self, task: Callable[[Item], State]) -> State:
+        """Run the task."""
+        return task(self._item)
+
+    def map(self, function: Callable[[Item], Other]) -> Memory[Other]:
+        """Transform the part."""
+        return Memory(function(self._item))
+
+    def first(self) -> Item:
+        """Give the part."""
+        return self._item
+
+    def whole(self, purpose: str) -> Item:
+        """Give the part."""
+        return self._item

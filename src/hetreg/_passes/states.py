@@ -1,0 +1,149 @@
+"""The states of the passes. csrc/hetreg.h gives their layout."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Self
+
+from hetreg._data.design import Design
+from hetreg._kernels.rows import TALLY_SIZE
+from hetreg._kernels.solution import (
+    Solution,
+    merge_factors,
+    merge_gradients,
+    merge_tallies,
+)
+from hetreg._passes.blocks import run_blocks
+from hetreg._types import Floats
+
+
+@dataclass(slots=True)
+class Tally:
+    """What every pass counts."""
+
+    values: Floats
+
+    @property
+    def n(self) -> int:
+        """Count the observations kept."""
+        return int(self.values[0])
+
+    @property
+    def n_missing(self) -> int:
+        """Count the observations dropped for a missing value."""
+        return int(self.values[1])
+
+    @property
+    def sum_log_weight(self) -> float:
+        """Give the sum of log weights, which only a factor keeps."""
+        return float(self.values[4])
+
+    @property
+    def witness(self) -> float:
+        """Give the sum of the design's witness column."""
+        return float(self.values[5])
+
+    def merge(self, other: Self) -> Self:
+        """Add later rows."""
+        merge_tallies(self.values, other.values)
+        return self
+
+
+@dataclass(slots=True)
+class Factor(Tally):
+    """The R factor of the weighted, shifted [1, X, y]."""
+
+    n_columns: int
+
+    @classmethod
+    def of(cls, design: Design) -> Self:
+        """Run the pass."""
+        rows = design.rows
+        m = rows.n_columns
+        values = run_blocks(
+            rows, design.threads, rows.factor, (), lambda a, b: merge_factors(a, b, m)
+        )
+        design.check(rows, values)
+        return cls(values, m)
+
+    @property
+    def shift(self) -> Floats:
+        """Give what was subtracted from each column."""
+        return self.values[TALLY_SIZE : TALLY_SIZE + self.n_columns + 1]
+
+    @property
+    def r(self) -> Floats:
+        """Give the upper triangle."""
+        m = self.n_columns + 1
+        return self.values[TALLY_SIZE + m :].reshape(m, m).T
+
+    @property
+    def sum_weights(self) -> float:
+        """Give the sum of the weights."""
+        return float(self.r[0, 0] ** 2)
+
+    @property
+    def means(self) -> Floats:
+        """Give the weighted means of [X, y]."""
+        means: Floats = self.shift[1:] + self.r[0, 1:] / self.r[0, 0]
+        return means
+
+    def merge(self, other: Self) -> Self:
+        """Add later rows."""
+        merge_factors(self.values, other.values, self.n_columns)
+        return self
+
+
+def _merge_meats(into: Floats, other: Floats) -> None:
+    merge_tallies(into, other)
+    into[TALLY_SIZE] = max(into[TALLY_SIZE], other[TALLY_SIZE])
+    into[TALLY_SIZE + 1 :] += other[TALLY_SIZE + 1 :]
+
+
+@dataclass(slots=True)
+class Meat(Tally):
+    """The sandwich's filling, in the solution's orthonormal basis."""
+
+    @classmethod
+    def of(cls, design: Design, solution: Solution, cov: int, top_leverage: float) -> Self:
+        """Run the pass."""
+        rows, arguments = design.rows, (solution, cov, top_leverage)
+        values = run_blocks(rows, design.threads, rows.meat, arguments, _merge_meats)
+        design.check(rows, values)
+        return cls(values)
+
+    @property
+    def top_leverage(self) -> float:
+        """Give the largest leverage."""
+        return float(self.values[TALLY_SIZE])
+
+    def matrices(self, k: int) -> Floats:
+        """Give the meat, and the sum of zz' over rows of leverage one."""
+        return self.values[TALLY_SIZE + 1 :].reshape(2, k, k)
+
+    def merge(self, other: Self) -> Self:
+        """Add later rows."""
+        _merge_meats(self.values, other.values)
+        return self
+
+
+@dataclass(slots=True)
+class Gradient(Tally):
+    """X'We in extended precision."""
+
+    k: int
+
+    @classmethod
+    def of(cls, design: Design, solution: Solution) -> Self:
+        """Run the pass."""
+        rows, k = design.rows, solution.k
+        values = run_blocks(
+            rows, design.threads, rows.gradient, (solution,), lambda a, b: merge_gradients(a, b, k)
+        )
+        design.check(rows, values)
+        return cls(values, k)
+
+    def merge(self, other: Self) -> Self:
+        """Add later rows."""
+        merge_gradients(self.values, other.values, self.k)
+        return self

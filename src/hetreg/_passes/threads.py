@@ -1,0 +1,63 @@
+"""Runs numbered tasks on short-lived threads, and takes their results in order."""
+
+import os
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+Value = TypeVar("Value")
+
+
+def default_threads() -> int:
+    """Count the CPUs that this process may use, capped by OMP_NUM_THREADS."""
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cap = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(cpus or 1, int(cap)) if cap.isdecimal() and int(cap) else cpus or 1
+
+
+def run_in_order(
+    count: int, work: Callable[[int], Value], take: Callable[[Value], object], threads: int | None
+) -> None:
+    """Call take(work(i)) for each i, with the takes in order and never at the same time.
+
+    The calling thread works too, so Ctrl-C is seen between tasks. No thread outlives the
+    call, which keeps a later fork safe.
+    """
+    helpers = min(count, threads or default_threads()) - 1 if count > 1 else 0
+    if helpers == 0:
+        for i in range(count):
+            take(work(i))
+        return
+
+    claim, collect = threading.Lock(), threading.Lock()
+    finished: dict[int, Value] = {}
+    failures: list[BaseException] = []
+    started = taken = 0
+
+    def serve() -> None:
+        nonlocal started, taken
+        try:
+            while not failures:
+                with claim:
+                    i, started = started, started + 1
+                if i >= count:
+                    return
+                finished[i] = work(i)
+                with collect:
+                    while taken in finished:
+                        take(finished.pop(taken))
+                        taken += 1
+        except BaseException as error:
+            failures.append(error)
+
+    pool = [threading.Thread(target=serve, name="hetreg") for _ in range(helpers)]
+    try:
+        for thread in pool:
+            thread.start()
+        serve()
+        for thread in pool:
+            thread.join()
+    except BaseException as error:
+        failures.append(error)
+    if failures:
+        raise failures[0]

@@ -1,0 +1,1 @@
+"""Bread times meat: covariances, Wald tests and intervals."""

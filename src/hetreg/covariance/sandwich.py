@@ -1,0 +1,40 @@
+"""A covariance as a value: meat in an orthonormal basis, to be joined with any bread.
+
+A linear function of the coefficients has `loadings` L @ bread on that basis, and the variance
+loadings @ meat @ loadings'. Units and collinearity stay in the bread, out of the meat.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from hetreg._kernels.solution import sandwich
+from hetreg._types import Floats
+
+
+@dataclass(slots=True)
+class Covariance:
+    """The meat, and the distribution that goes with it."""
+
+    name: str
+    meat: Floats
+    df: float
+    noise: float = 0.0  # the rounding error in one residual
+    blind: Floats | None = None  # directions that only rows of leverage one inform
+
+    def errors(self, loadings: Floats) -> Floats:
+        """Give standard errors; NaN where the data say nothing."""
+        return sandwich(loadings, self.meat, self.blind, self.noise, False)
+
+    def matrix(self, loadings: Floats) -> Floats:
+        """Give the covariance matrix."""
+        return sandwich(loadings, self.meat, self.blind, self.noise, True)
+
+    def degrees(self, loadings: Floats) -> Any:
+        """Give the degrees of freedom of each function's t statistic."""
+        return self.df
+
+    def joint_reference(self, loadings: Floats) -> tuple[float, float]:
+        """Give the factor on a joint F statistic, and its denominator degrees of freedom."""
+        return 1.0, self.df

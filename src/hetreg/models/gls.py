@@ -1,0 +1,120 @@
+"""Least squares with known variances, or with a known covariance matrix."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from hetreg._data.labels import factorize, object_array, plain
+from hetreg._errors import DataError, listed
+from hetreg._options import lists_keywords
+from hetreg._passes.per_row import evaluate
+from hetreg._passes.problem import Problem, Reading, open_problem
+from hetreg._types import Data, Floats, PerRow
+from hetreg.covariance.estimators import resolve
+from hetreg.models.correlated import CorrelatedFit
+from hetreg.models.linear_fit import LinearFit
+from hetreg.models.weighting import GroupVariances, VarianceModel, Weighting, column_name
+from hetreg.models.wls import fit_problem
+
+
+@lists_keywords
+def gls(
+    formula: str | Data,
+    data: Data,
+    *,
+    variances: PerRow | Mapping[Any, float] = None,
+    groups: PerRow = None,
+    omega: Any = None,
+    cov: str = "auto",
+    intercept: bool = True,
+    missing: str = "drop",
+    threads: int | None = None,
+) -> LinearFit:
+    """Fit generalized least squares, given the errors' variances or their covariance matrix.
+
+    Parameters
+    ----------
+    formula, data
+        ``(formula, data)`` or ``(X, y)``, as for `ols`.
+    variances : str, array_like or mapping, optional
+        Each row's error variance or, with `groups`, a mapping from label to variance.
+    groups : str or array_like, optional
+        Each row's label.
+    omega : array_like of shape (n, n), optional
+        The errors' covariance matrix, up to scale.
+    cov : str
+        "auto" is "exact" (no estimated scale, z inference) for `variances`, and "classical"
+        for `omega`. The covariances of `ols` apply to the whitened rows.
+    intercept, missing, threads
+        As for `ols`.
+
+    Returns
+    -------
+    LinearFit
+    """
+    if (variances is None) == (omega is None) or (omega is not None and groups is not None):
+        raise DataError("gls needs variances=, or groups= with variances=, or omega= alone")
+    reading = Reading(intercept, missing, threads)
+    if omega is not None:
+        return CorrelatedFit(open_problem(formula, data, reading), omega, resolve(cov, "omega"))
+    if groups is None:
+        if isinstance(variances, Mapping):
+            raise DataError("variances by label need groups=, which gives each row's label")
+        problem = open_problem(formula, data, replace(reading, variances=variances))
+        return fit_problem(problem, Weighting("known", column_name(variances)), cov)
+    problem = open_problem(formula, data, replace(reading, labels={"groups": groups}))
+    model = GroupVariances(_checked_variances(variances), column_name(groups))
+    if unknown := [g for g in problem.levels(groups, "groups") if g not in model.variances]:
+        table = problem.source.first().table
+        labels = table.labels(groups, "groups")
+        row = int(np.argmax(labels.codes == plain(labels.levels).index(unknown[0])))
+        raise DataError(f"variances has no entry for group {listed(unknown)} ({table.locate(row)})")
+    weighting = Weighting("known", f"by {column_name(groups) or 'group'}", model)
+    return fit_problem(reweighted(problem, model, groups), weighting, cov)
+
+
+def reweighted(problem: Problem, model: VarianceModel, given: PerRow) -> Problem:
+    """Weight the problem's rows by a model of their variances."""
+    source = problem.source.map(lambda d: replace(d, weights=model.weights(d.table, given, False)))
+    return replace(problem, source=source)
+
+
+def _checked_variances(variances: Any) -> dict[Any, float]:
+    if not hasattr(variances, "items"):
+        raise DataError("with groups=, variances must map each label to its variance")
+    given = dict(variances.items())
+    for label, value in given.items():
+        if not isinstance(value, Real) or not 0 < float(value) < math.inf:
+            raise DataError(f"variances gives group {label!r} {value!r}; it must be positive")
+    labels = factorize(object_array(list(given)), "variances")
+    levels = plain(labels.levels)
+    return {
+        levels[c]: float(v) for c, v in zip(labels.codes, given.values(), strict=True) if c >= 0
+    }
+
+
+def whiten(X: Data, y: PerRow, variances: PerRow) -> tuple[Floats, Floats]:
+    """Divide each row by its error's standard deviation.
+
+    Parameters
+    ----------
+    X : array_like of shape (n, k)
+        The whole design. Include the column of ones: it is rescaled like the others.
+    y, variances : array_like of shape (n,)
+
+    Returns
+    -------
+    X, y : ndarray
+        Rows for ``ols(X, y, intercept=False)``. A row with a missing value is NaN.
+    """
+    design = open_problem(X, y, Reading(intercept=False, variances=variances)).source.first()
+    assert design.weights is not None
+    root = design.weights.sqrt()
+    columns = evaluate(design, [column * root for column in (*design.x, design.y)])[0]
+    return columns[:-1].T, columns[-1]

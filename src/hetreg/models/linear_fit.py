@@ -1,0 +1,236 @@
+"""The result of least squares."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from hetreg._errors import DataError, listed, warn
+from hetreg._kernels.column import constant
+from hetreg._kernels.solution import Solution
+from hetreg._options import lists_keywords, one_of, probability
+from hetreg._passes.per_row import evaluate, squared_norms
+from hetreg._passes.problem import Problem
+from hetreg._passes.states import Factor
+from hetreg._results import TestResult, frozen
+from hetreg._types import Data, Floats, PerRow
+from hetreg.covariance.distributions import critical_value
+from hetreg.covariance.estimators import estimate, resolve
+from hetreg.covariance.sandwich import Covariance
+from hetreg.covariance.wald import orthonormal_test
+from hetreg.models.estimates import lazy
+from hetreg.models.regression import Regression, coefficient_names, warn_of_collinearity
+from hetreg.models.weighting import Weighting
+
+
+class LinearFit(Regression):
+    """An immutable least-squares fit.
+
+    Attributes
+    ----------
+    names : tuple of str
+    coef, se, tvalue, pvalue : ndarray of shape (k,)
+    vcov : ndarray of shape (k, k)
+    cov : str
+        The covariance used.
+    nobs, n_dropped, rank, df_resid : int
+    sigma, r2, r2_adj, loglik : float
+    f_test : TestResult
+    fitted, resid, leverage : ndarray
+        One entry for each input row, computed on first use.
+    """
+
+    _factor: Factor
+    _weighting: Weighting
+
+    def __init__(
+        self, problem: Problem, factor: Factor, solution: Solution, weighting: Weighting, cov: str
+    ) -> None:
+        vars(self).update(
+            names=coefficient_names(problem.predictors),
+            coef=solution.coef,
+            formula=problem.formula,
+            n_dropped=factor.n_missing,
+            _bread=solution.bread,
+            _factor=factor,
+            _library=problem.library,
+            _predictors=problem.predictors,
+            _solution=solution,
+            _source=problem.source,
+            _weighting=weighting,
+        )
+        warn_of_collinearity(self.names, solution)
+        self._set_covariance(self._estimate(cov))
+
+    def _estimate(self, cov: str) -> Covariance:
+        return estimate(cov, self._solution, self._rows)
+
+    def _set_covariance(self, covariance: Covariance) -> None:
+        vars(self)["_covariance"] = covariance
+        if covariance.name == "none" or not math.isnan(sum(self.se.tolist())):
+            return
+        if self._solution.rss == 0 and covariance.name != "exact":
+            warn("the model fits every row exactly, so standard errors and tests are NaN")
+        elif len(unknown := np.flatnonzero(np.isnan(self.se) & ~np.isnan(self.coef))):
+            cause = "a row of leverage 1" if covariance.blind is not None else "residuals of zero"
+            names = listed(self.names[j] for j in unknown)
+            warn(f"{covariance.name} standard errors are NaN where they rest on {cause}: {names}")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"residual_quartiles": self.residual_quartiles}
+
+    @lists_keywords
+    def with_cov(self, cov: str = "auto") -> Self:
+        """Give the same fit with another covariance.
+
+        Parameters
+        ----------
+        cov : str
+            As for `ols`.
+
+        Returns
+        -------
+        LinearFit
+        """
+        fit = object.__new__(type(self))
+        stale = ("se", "vcov", "df", "tvalue", "pvalue", "f_test")
+        vars(fit).update((name, value) for name, value in vars(self).items() if name not in stale)
+        fit._set_covariance(self._estimate(resolve(cov, self._weighting.kind)))
+        return fit
+
+    @property
+    def weight_kind(self) -> str | None:
+        """What the weights mean; None if there are none."""
+        return self._weighting.kind
+
+    @property
+    def sigma(self) -> float:
+        """The error standard deviation of a row of weight 1; exactly 1 for known variances."""
+        if self.weight_kind == "known":
+            return 1.0
+        mean_weight = (
+            self._factor.sum_weights / self.nobs if self.weight_kind == "probability" else 1
+        )
+        return (
+            math.sqrt(self._solution.rss / mean_weight / self.df_resid)
+            if self.df_resid
+            else math.nan
+        )
+
+    def _null_model(self) -> tuple[Floats | None, float]:
+        """Give the constant's loadings, if the model spans one, and the total sum of squares."""
+        solution = self._solution
+        return solution.constant if solution.has_constant else None, solution.tss
+
+    @property
+    def r2(self) -> float:
+        """The weighted share of variation explained, about the mean if the model has one."""
+        total = self._null_model()[1]
+        return max(0.0, 1 - self._solution.rss / total) if total else math.nan
+
+    @property
+    def r2_adj(self) -> float:
+        """R², adjusted for degrees of freedom."""
+        df_total = self.nobs - (self._null_model()[0] is not None)
+        return 1 - (1 - self.r2) * df_total / self.df_resid if self.df_resid else math.nan
+
+    @property
+    def loglik(self) -> float:
+        """The normal log likelihood; NaN for probability weights, which have none."""
+        n, rss = self.nobs, self._solution.rss
+        if self.weight_kind == "probability" or not (rss or self.weight_kind == "known"):
+            return math.nan
+        misfit = rss if self.weight_kind == "known" else n * (1 + math.log(rss / n))
+        return (self._factor.sum_log_weight - n * math.log(2 * math.pi) - misfit) / 2
+
+    @lazy
+    def f_test(self) -> TestResult:
+        """The Wald test, with the fit's covariance, that nothing but a constant matters."""
+        loadings = np.eye(len(self.coef))[~np.isnan(self.coef)]
+        if (mean := self._null_model()[0]) is not None:
+            complement = np.linalg.qr((loadings @ mean)[:, None], mode="complete")[0][:, 1:]
+            loadings = complement.T @ loadings
+        return orthonormal_test(loadings, loadings @ self._solution.effects, self._covariance)
+
+    @lazy
+    def leverage(self) -> Floats:
+        """The diagonal of the weighted hat matrix; NaN in dropped rows."""
+        design, k = self._whole("leverage"), self._solution.k
+        values, tally = squared_norms(
+            design, self._solution.shift[:k], self._solution.basis[:k, :k]
+        )
+        self._verify(tally)
+        if design.frequency and design.weights:  # that of one of the repeated rows
+            values /= np.maximum(self._per_row(design, design.weights)[0], 1)
+        return frozen(np.minimum(values, 1, out=values))
+
+    @lazy
+    def residual_quartiles(self) -> Floats | None:
+        """The range and quartiles of the weighted residuals; None without the rows in memory."""
+        with contextlib.suppress(DataError):
+            design = self._whole("quartiles")
+            residual = self._line.residual(design)
+            e, weights = self._per_row(design, residual, design.weights or constant(1))
+            kept = weights > 0
+            e, weights = e[kept] * (self._solution.rss > 0), weights[kept]
+            if design.frequency:
+                return _repeated_quartiles(e, weights)
+            return np.quantile(e * np.sqrt(weights), np.linspace(0, 1, 5))
+        return None
+
+    @lists_keywords
+    def predict_interval(
+        self,
+        new: Data,
+        kind: str = "prediction",
+        level: float = 0.95,
+        *,
+        weights: PerRow = None,
+        variances: PerRow = None,
+        groups: PerRow = None,
+    ) -> Floats:
+        """Give intervals for new responses, or for their means.
+
+        Parameters
+        ----------
+        new : frame, dict or array
+            Rows in the form that the fit was given.
+        kind : {"prediction", "confidence"}
+            For a new response, or for its mean.
+        level : float
+            The coverage.
+        weights, variances, groups : str or array_like, optional
+            The new rows' precision weights, variances or groups. A prediction interval from a
+            weighted fit needs one of them, unless the fit can find the variances in `new`.
+
+        Returns
+        -------
+        ndarray of shape (n, 2)
+        """
+        one_of("kind", kind, ("prediction", "confidence"))
+        design = self._new_design(new)
+        variance = self._prediction_variance(design)
+        if kind == "prediction":
+            given = self._weighting.for_new_rows(design.table, weights, variances, groups)
+            precision = evaluate(replace(design, weights=given), [given or constant(1)])[0][0]
+            if len(zero := np.flatnonzero(precision == 0)):
+                raise DataError(f"weights is 0 in row {zero[0]}, which has no finite interval")
+            variance += self.sigma**2 / precision
+        half = critical_value(probability("level", level), self._covariance.df) * np.sqrt(variance)
+        centre = evaluate(design, [self._line.fitted(design.x)])[0][0]
+        return np.column_stack([centre - half, centre + half])
+
+
+def _repeated_quartiles(values: Floats, counts: Floats) -> Floats:
+    order = np.argsort(values)
+    ends = np.cumsum(counts[order])
+    position = np.linspace(0, ends[-1] - 1, 5)
+    low, high = (
+        values[order[ends.searchsorted(f(position), "right")]] for f in (np.floor, np.ceil)
+    )
+    quartiles: Floats = low + (high - low) * (position % 1)
+    return quartiles

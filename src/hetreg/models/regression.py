@@ -1,0 +1,157 @@
+"""What every fit of a linear predictor can do: predict, and revisit its rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hetreg._data.design import Design
+from hetreg._data.predictors import Predictors
+from hetreg._data.table import Table
+from hetreg._errors import DataError, listed, warn
+from hetreg._kernels.column import Column, constant
+from hetreg._kernels.solution import Solution
+from hetreg._passes.least_squares import LinearPredictor, check_unchanged
+from hetreg._passes.per_row import evaluate, squared_norms
+from hetreg._passes.source import Source
+from hetreg._passes.states import Tally
+from hetreg._results import frozen
+from hetreg._types import Data, Floats
+from hetreg.models.estimates import Estimates, lazy
+
+
+def coefficient_names(predictors: Predictors) -> tuple[str, ...]:
+    """Put the intercept's name before the predictors'."""
+    return ("Intercept", *predictors.names) if predictors.intercept else predictors.names
+
+
+def warn_of_collinearity(names: Sequence[str], solution: Solution) -> None:
+    """Name the columns that were left out."""
+    if solution.rank < solution.k:
+        left_out = listed(names[j] for j in np.flatnonzero(np.isnan(solution.coef)))
+        warn(f"collinear with earlier columns, and so given NaN coefficients: {left_out}")
+
+
+def upper_root(matrix: Floats) -> Floats:
+    """Factor a positive semidefinite matrix as U U', with U upper triangular."""
+    variances, directions = np.linalg.eigh(matrix)
+    root = directions * np.sqrt(np.maximum(variances, 0))
+    upper: Floats = np.linalg.qr(root[::-1].T, mode="r").T[::-1, ::-1]
+    return upper
+
+
+class Regression(Estimates):
+    """A fitted linear predictor. It refers to the caller's rows, and never copies them."""
+
+    formula: str | None
+    n_dropped: int
+    _predictors: Predictors
+    _solution: Solution  # gives the basis of the covariance, and vouches for the rows
+    _source: Source[Design] | None
+
+    _PER_ROW = ("fitted", "resid", "leverage")
+
+    def __getstate__(self) -> dict[str, Any]:
+        kept = {name: value for name, value in vars(self).items() if name not in self._PER_ROW}
+        return kept | {"_source": None}
+
+    @property
+    def nobs(self) -> int:
+        """The number of observations used."""
+        return self._solution.n
+
+    @property
+    def rank(self) -> int:
+        """The number of coefficients estimated."""
+        return self._solution.rank
+
+    @property
+    def df_resid(self) -> int:
+        """Observations less coefficients."""
+        return self.nobs - self.rank
+
+    @lazy
+    def _line(self) -> LinearPredictor:
+        return LinearPredictor.of(self._solution)
+
+    def _term_positions(self) -> Mapping[str, Sequence[int]]:
+        first = int(self._predictors.intercept)
+        return {t: [j + first for j in js] for t, js in self._predictors.groups.items()}
+
+    def _rows(self) -> Source[Design]:
+        if self._source is None:
+            raise DataError("this fit holds no rows (pickling leaves them out); fit it again")
+        return self._source
+
+    def _witnessed(self, design: Design) -> Design:
+        """Make passes over a design keep the fit's rows, and add up what `_verify` expects."""
+        residual = LinearPredictor.of(self._solution).residual(design)
+        squares = residual * residual
+        return replace(design, witness=squares * design.weights if design.weights else squares)
+
+    def _verify(self, tally: Tally) -> None:
+        check_unchanged(tally, self._solution)
+
+    def _whole(self, purpose: str) -> Design:
+        return self._witnessed(self._rows().whole(purpose))
+
+    def _per_row(self, design: Design, *columns: Column) -> Floats:
+        values, tally = evaluate(design, columns)
+        self._verify(tally)
+        return frozen(values)
+
+    @lazy
+    def fitted(self) -> Floats:
+        """Fitted values, one for each input row; NaN in dropped rows."""
+        design = self._whole("fitted")
+        return np.ravel(self._per_row(design, self._line.fitted(design.x)))
+
+    @lazy
+    def resid(self) -> Floats:
+        """Unweighted residuals, one for each input row; NaN in dropped rows."""
+        design = self._whole("resid")
+        return np.ravel(self._per_row(design, self._line.residual(design)))
+
+    def _new_design(self, new: Data) -> Design:
+        table = new if isinstance(new, Table) else Table(new)
+        x = self._predictors.columns(table, strict=True)
+        return Design(table, x, constant(0), intercept=self._predictors.intercept)
+
+    def predict(self, new: Data) -> Floats:
+        """Predict the response.
+
+        Parameters
+        ----------
+        new : frame, dict or array
+            Rows in the form that the fit was given.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            NaN where a predictor is missing.
+        """
+        design = self._new_design(new)
+        return np.ravel(evaluate(design, [self._line.fitted(design.x)])[0])
+
+    def _whitening(self) -> tuple[Floats, Floats]:
+        """Give the shift and the upper triangle that take a new row to its loadings."""
+        solution, k = self._solution, self._solution.k
+        if solution.intercept:
+            return solution.shift[:k], solution.basis[:k, :k]
+        return np.zeros(k), solution.bread
+
+    def _prediction_variance(self, design: Design) -> Floats:
+        """Give the variance of x'b for each new row; NaN where the data say nothing."""
+        covariance, (shift, basis) = self._covariance, self._whitening()
+        k = len(shift)
+        meat = covariance.meat[:k, :k]
+        if not np.isfinite(meat).all():
+            return np.full(design.table.n_rows, np.nan)
+        variance = squared_norms(design, shift, basis @ upper_root(meat))[0]
+        if covariance.blind is not None:
+            blind = squared_norms(design, shift, basis @ upper_root(covariance.blind))[0]
+            variance[blind > 1e-13 * squared_norms(design, shift, basis)[0]] = np.nan
+        return variance

@@ -1,0 +1,90 @@
+"""Summaries of least-squares fits and of tests."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from hetreg._results import TestResult
+from hetreg.models.estimates import Estimates
+from hetreg.models.linear_fit import LinearFit
+from hetreg.models.regression import Regression
+from hetreg.report.document import Grid, Report, degrees, describe, number, pvalue
+
+_TITLES = {
+    None: "Ordinary least squares",
+    "known": "Generalized least squares",
+    "omega": "Generalized least squares",
+    "estimated": "Feasible generalized least squares",
+}
+_WEIGHTS = {
+    None: "none",
+    "known": "known variances",
+    "omega": "a covariance matrix, known up to scale",
+    "estimated": "estimated variances",
+}
+
+
+def heading(title: str, fit: Regression) -> list[str]:
+    """Give the model and its rows."""
+    dropped = f" ({fit.n_dropped:,} dropped for missing values)" * bool(fit.n_dropped)
+    return [f"{title}: {fit.formula}" if fit.formula else title, f"Rows: {fit.nobs:,}{dropped}"]
+
+
+def coefficient_grid(fit: Estimates, title: str = "") -> Grid:
+    """Give estimates, errors, tests and 95% intervals."""
+    columns = {title: list(fit.names), "Estimate": [number(b, 6) for b in fit.coef]}
+    if fit.cov != "none":
+        statistic = "z" if np.isinf(fit.df).all() else "t"
+        columns["Std. error"] = [number(se) for se in fit.se]
+        columns[statistic] = ["NaN" if math.isnan(t) else f"{t:.2f}" for t in fit.tvalue]
+        if np.ndim(fit.df):
+            columns["df"] = [number(df, 4) for df in fit.df]
+        columns[f"P(>|{statistic}|)"] = [pvalue(p) for p in fit.pvalue]
+        for name, ends in zip(("2.5%", "97.5%"), fit.conf_int().T, strict=True):
+            columns[name] = [number(end, 4) for end in ends]
+    return Grid(list(columns), list(zip(*columns.values(), strict=True)))
+
+
+def outcome(test: TestResult) -> str:
+    """Give a test's statistic, degrees of freedom and p-value on a line."""
+    df = "" if test.df is None else f" on {degrees(test.df)} df"
+    error = "" if test.mc_error is None else f" (Monte Carlo error {number(test.mc_error, 2)})"
+    p = pvalue(test.pvalue)
+    return f"{number(test.statistic)}{df}, p {'< ' + p[1:] if p[0] == '<' else '= ' + p}{error}"
+
+
+@describe.register
+def _describe_test(test: TestResult) -> Report:
+    return Report([test.method, f"Statistic: {outcome(test)}"])
+
+
+@describe.register
+def describe_linear_fit(fit: LinearFit) -> Report:
+    """Tell what R's summary.lm does, and which weights and covariance were used."""
+    kind, origin = fit.weight_kind, fit._weighting.origin
+    top = heading(_TITLES.get(kind, "Weighted least squares"), fit)
+    top.append(f"Weights: {_WEIGHTS.get(kind, kind)}{f' ({origin})' * bool(origin)}")
+    top.append(f"Covariance: {fit.cov}")
+
+    residuals: Grid | list[str] = []
+    if (quartiles := fit.residual_quartiles) is not None:
+        row = ["Residuals" if kind in (None, "frequency") else "Weighted residuals"]
+        header = ["", "Min", "1Q", "Median", "3Q", "Max"]
+        residuals = Grid(header, [row + [number(q, 4) for q in quartiles]])
+
+    scale = f"Residual standard error: {number(fit.sigma)}"
+    if kind == "known":
+        scale = f"Residual chi-square: {number(fit._solution.rss)}"
+    bottom = [
+        f"{scale} on {fit.df_resid:,} degrees of freedom",
+        f"R²: {number(fit.r2, 4)}, adjusted: {number(fit.r2_adj, 4)}",
+    ]
+    if not math.isnan(fit.loglik):
+        bottom.append(f"Log likelihood: {number(fit.loglik, 7)}")
+    if fit.cov != "none" and np.ravel(fit.f_test.df)[0]:
+        bottom.append(f"{fit.f_test.method}: {outcome(fit.f_test)}")
+    if collinear := int(np.isnan(fit.coef).sum()):
+        bottom.append(f"Not estimated because of collinearity: {collinear}")
+    return Report(top, residuals, coefficient_grid(fit), bottom)
