@@ -122,6 +122,7 @@ typedef struct {
 typedef struct {
     hr_summary *summary;
     double *coef;     /* [k] */
+    double *low;      /* [k], the shifted coefficients' digits below their last bit */
     double *shift;    /* [k + 1], subtracted from [X, y] */
     double *effects;  /* [k], y in the orthonormal basis z */
     double *constant; /* [k], the column of ones in that basis */
@@ -132,14 +133,15 @@ typedef struct {
 enum { HR_SUMMARY_SIZE = sizeof(hr_summary) / sizeof(double) };
 
 static inline size_t hr_solution_size(size_t k) {
-    return HR_SUMMARY_SIZE + 4 * k + 1 + (k + 1) * (k + 1) + k * k;
+    return HR_SUMMARY_SIZE + 5 * k + 1 + (k + 1) * (k + 1) + k * k;
 }
 
 static inline hr_solution hr_solution_at(double *buffer, size_t k) {
     hr_solution s;
     s.summary = (hr_summary *)buffer;
     s.coef = buffer + HR_SUMMARY_SIZE;
-    s.shift = s.coef + k;
+    s.low = s.coef + k;
+    s.shift = s.low + k;
     s.effects = s.shift + k + 1;
     s.constant = s.effects + k;
     s.basis = s.constant + k;

@@ -39,9 +39,10 @@ static void gradient_pass(const hr_rows *source, int64_t start, int64_t stop,
         for (int row = 0; row < t.shape.rows; row += LANES) {
             extended e = exact_column(&t, s, k, row);
             prefetch_step(&t.ahead);
-            for (int j = 0; j < k; j++)
-                e = extended_add(
-                    e, extended_multiply(exact_column(&t, s, j, row), extend(minus_coef[j], 0)));
+            for (int j = 0; j < k; j++) {
+                extended slope = extend(minus_coef[j], -s.low[j]);
+                e = extended_add(e, extended_multiply(exact_column(&t, s, j, row), slope));
+            }
             e = exact_sum(e.high, e.low);
             vec w = keep((mask)(load(t.root + row) > 0), weights_at(&t, row));
             extended weighted = extended_multiply(e, (extended){w, splat(0)});
@@ -76,17 +77,16 @@ static void refine(double *solution, const double *gradient, double *work) {
         for (ptrdiff_t i = 0; i <= j; i++) step[i] += column[i] * effect;
         explained += effect * effect;
     }
-    for (ptrdiff_t j = 0; j < k; j++) { /* leaves in `step` what the coefficient cannot hold */
-        extended sum = exact_sum(splat(-minus_coef[j]), splat(step[j]));
+    for (ptrdiff_t j = 0; j < k; j++) {
+        extended sum = exact_sum(splat(-minus_coef[j]), splat(s.low[j] + step[j]));
         minus_coef[j] = -sum.high[0];
-        work[k + j] = step[j];
-        step[j] = sum.low[0];
+        s.low[j] = sum.low[0];
     }
-    set_coefficients(s, step);
+    set_coefficients(s);
 
     double size = 0;
     for (ptrdiff_t j = 0; j < k; j++)
-        if (fabs(s.coef[j]) > 0) size = MAX(size, fabs(work[k + j] / s.coef[j]));
+        if (fabs(s.coef[j]) > 0) size = MAX(size, fabs(step[j] / s.coef[j]));
     s.summary->inexact = size * s.summary->condition > 1e-2 && size < 0.25 * s.summary->last_step;
     s.summary->last_step = size;
     if (s.summary->rss > 0)

@@ -85,13 +85,13 @@ static void regress(const double *column, hr_solution s, int count, double *rest
     }
 }
 
-/* Undoes the shift. `low` holds the parts of the coefficients below their last bit, or is NULL. */
-static void set_coefficients(hr_solution s, const double *low) {
+/* Undoes the shift. */
+static void set_coefficients(hr_solution s) {
     const ptrdiff_t k = (ptrdiff_t)s.summary->k;
     const double *minus_coef = s.basis + k * (k + 1), level = s.summary->level;
     extended offset = extend(s.shift[k], 0);
     for (ptrdiff_t j = 0; j < k; j++) {
-        extended coef = extend(-minus_coef[j], low ? low[j] : 0);
+        extended coef = extend(-minus_coef[j], s.low[j]);
         offset = extended_add(offset, extended_multiply(coef, extend(j ? -s.shift[j] : level, 0)));
         s.coef[j] = s.basis[j * (k + 1) + j] == 0 ? NAN : 0 - minus_coef[j];
     }
@@ -178,7 +178,7 @@ static hr_status solve(int n_columns, int intercept, const double *factor, doubl
     double total = s.summary->has_constant ? sum_squares(factored_y + 1, m - 1) : norm[k] * norm[k];
     s.summary->tss = sqrt(total) <= noise[k] ? 0 : total;
 
-    set_coefficients(s, NULL);
+    set_coefficients(s);
     set_bread(s);
     estimate_errors(s, norm, residual, spare);
     return perfect ? HR_PERFECT_FIT : rank < k ? HR_COLLINEAR : HR_OK;

@@ -28,7 +28,8 @@ typedef struct {
 /* Narrow tiles fit the L1 cache. Wide ones are long enough to repay each product's set-up. */
 static int tile_capacity(const hr_rows *source) {
     if (source->blas) return 1024;
-    return source->n_slots <= 7 ? 512 : source->n_slots <= 16 ? 256 : source->n_slots <= 40 ? 128 : 256;
+    if (source->n_slots > 32) return source->n_slots > 400 ? 128 : 256;
+    return MIN(512, 4600 / (source->n_slots + 1) / 32 * 32);
 }
 
 /* A cache line more than the capacity, so that columns do not share cache sets. */

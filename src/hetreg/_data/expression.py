@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetreg._data.labels import Labels, factorize
-from hetreg._data.numbers import real_array, stored_values
+from hetreg._data.numbers import is_boolean, real_array, stored_values
 from hetreg._data.table import Table
 from hetreg._data.transforms import CONTRASTS, ROWWISE, STATEFUL, is_rowwise_numpy
 from hetreg._errors import DataError
@@ -137,7 +137,7 @@ class Expression:
             if column := table.numbers_if_any(name):
                 data[name] = values = stored_values(column)  # floats, so that nothing overflows
                 missing |= np.isnan(values)
-                if str(getattr(table.raw(name), "dtype", "")).lower().startswith("bool"):
+                if is_boolean(table.raw(name)):
                     data[name] = values == 1
             else:
                 data[name] = table.labels(name).values()

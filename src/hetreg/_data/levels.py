@@ -43,11 +43,14 @@ class LevelCounts:
 
 
 def code_column(labels: Labels, levels: Sequence[Any], label: str, strict: bool) -> Column:
-    """Code labels by known levels. Others are an error if `strict`, and otherwise missing."""
+    """Code labels by known levels. Others are an error if `strict`, and otherwise undefined."""
     positions = labels.positions_in(levels)
     if strict and len(unseen := np.flatnonzero((positions < 0) & (labels.counts() > 0))):
         raise DataError(
             f"{label} has {listed(plain(labels.levels[unseen]))}, which the fit has not seen; "
             f"it knows {listed(levels)}"
         )
-    return from_codes(labels.recode(positions), label)
+    if positions.min(initial=0) >= 0:
+        return from_codes(labels.recode(positions), label)
+    codes = from_codes(labels.recode(np.where(positions < 0, len(levels), positions)), label)
+    return codes.lookup(np.arange(len(levels)))

@@ -25,6 +25,12 @@ def looks_like_number(text: object) -> bool:
     return isinstance(text, Real) or bool(isinstance(text, str) and _NUMBER_AS_TEXT.fullmatch(text))
 
 
+def is_boolean(values: Any) -> bool:
+    """Recognise a vector of truth values, of any library."""
+    dtype = getattr(values, "dtype", getattr(values, "type", None))
+    return str(np.asarray(values).dtype if dtype is None else dtype).lower().startswith("bool")
+
+
 def real_array(values: Any, label: str) -> NDArray[Any] | None:
     """View values as an array of real numbers, with NaN where missing; None if they are not."""
     try:

@@ -151,17 +151,15 @@ def _labels(factor: Expression, table: Table, learnt: Learnt) -> Labels:
 def _learn_transforms(formula: Formula, survey: Survey) -> Learnt:
     """Take one pass for each depth of nesting."""
     factors = (formula.response, *formula.factors)
-    pending = {call.text: (f, call) for f in factors if f for call in f.calls}
+    calls = {call: factor for factor in factors if factor for call in factor.calls}
     learnt: dict[str, Any] = {}
-    while pending:
-        ready = [
-            pending.pop(t) for t, (_, c) in list(pending.items()) if learnt.keys() >= {*c.needs}
-        ]
 
-        def summarise(table: Table, counts: Floats, ready: list[Any] = ready) -> _Summaries:
-            return _Summaries({c.text: f.summarise(c, table, counts, learnt) for f, c in ready})
+    def summarise(table: Table, counts: Floats) -> _Summaries:
+        ready = [c for c in calls if c.text not in learnt and learnt.keys() >= set(c.needs)]
+        return _Summaries({c.text: calls[c].summarise(c, table, counts, learnt) for c in ready})
 
-        learnt |= survey(summarise).parts
+    while any(call.text not in learnt for call in calls):
+        learnt.update(survey(summarise).parts)
     return learnt
 
 

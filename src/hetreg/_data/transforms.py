@@ -150,7 +150,7 @@ class Stateful:
 def _spline(name: str) -> Stateful:
     def basis(state: dict[str, Any], x: Floats, *args: Any, **options: Any) -> dict[Any, Floats]:
         options.setdefault("extrapolation", "extend")
-        return dict(TRANSFORMS[name](x, *args, _state=state, **options))  # type: ignore[operator]
+        return dict(TRANSFORMS[name](x, *args, _state=state, **options))
 
     def learn(x: Floats, counts: Floats, *args: Any, **options: Any) -> Knots:
         if counts.sum() > max(MAX_REPEATED_ROWS, len(x)):
@@ -178,27 +178,11 @@ STATEFUL = {
     **{name: _spline(name) for name in ("bs", "cr", "cs", "cc")},
 }
 
+_BARE_NUMPY = "log log2 log10 log1p exp exp2 expm1 sqrt abs sin cos floor ceil"
 ROWWISE: dict[str, Callable[..., Any]] = {
     "I": lambda x: x,
     "exp10": lambda x: 10.0**x,
-    **{
-        name: getattr(np, name)
-        for name in [
-            "log",
-            "log2",
-            "log10",
-            "log1p",
-            "exp",
-            "exp2",
-            "expm1",
-            "sqrt",
-            "abs",
-            "sin",
-            "cos",
-            "floor",
-            "ceil",
-        ]
-    },
+    **{name: getattr(np, name) for name in _BARE_NUMPY.split()},
 }
 
 CONTRASTS = {

@@ -11,7 +11,7 @@ from hetreg._kernels.target cimport kernels
 cnp.import_array()
 
 # From this many columns on, tiles go to BLAS and LAPACK, which bring their own threads.
-cdef int BLAS_COLUMNS = 600
+cdef int BLAS_COLUMNS = 1500
 TALLY_SIZE = c.HR_TALLY_SIZE
 
 

@@ -43,7 +43,7 @@ cdef class Solution:
         return read_only(part)
 
     def refined(self, cnp.ndarray gradient):
-        cdef cnp.ndarray values = self.values.copy(), work = new_doubles(2 * self.k)
+        cdef cnp.ndarray values = self.values.copy(), work = new_doubles(self.k)
         kernels().refine(<double *>values.data, doubles(gradient, c.hr_gradient_size(self.k)),
                          <double *>work.data)
         return Solution(values, self.k, self.status)

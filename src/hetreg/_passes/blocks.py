@@ -11,7 +11,7 @@ from hetreg._types import Floats
 _LEAST_WORK = 2**24  # repays starting a thread
 _MOST_WORK = 2**32  # keeps Ctrl-C prompt
 _USUAL_BLOCKS = 32
-_ROW_STEP = 512  # a whole number of tiles
+_ROW_STEP = 32  # a whole number of vector strips
 
 
 def block_rows(rows: Rows, state_size: int = 0) -> int:

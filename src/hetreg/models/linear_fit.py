@@ -179,7 +179,7 @@ class LinearFit(Regression):
             e, weights = e[kept] * (self._solution.rss > 0), weights[kept]
             if design.frequency:
                 return _repeated_quartiles(e, weights)
-            return np.quantile(e * np.sqrt(weights), np.linspace(0, 1, 5))
+            return np.asarray(np.quantile(e * np.sqrt(weights), np.linspace(0, 1, 5)))
         return None
 
     @lists_keywords

@@ -31,7 +31,7 @@ def coefficient_names(predictors: Predictors) -> tuple[str, ...]:
 def warn_of_collinearity(names: Sequence[str], solution: Solution) -> None:
     """Name the columns that were left out."""
     if solution.rank < solution.k:
-        left_out = listed(names[j] for j in np.flatnonzero(np.isnan(solution.coef)))
+        left_out = listed(names[j] for j in np.flatnonzero(np.isnan(solution.coef)).tolist())
         warn(f"collinear with earlier columns, and so given NaN coefficients: {left_out}")
 
 
@@ -39,7 +39,7 @@ def upper_root(matrix: Floats) -> Floats:
     """Factor a positive semidefinite matrix as U U', with U upper triangular."""
     variances, directions = np.linalg.eigh(matrix)
     root = directions * np.sqrt(np.maximum(variances, 0))
-    upper: Floats = np.linalg.qr(root[::-1].T, mode="r").T[::-1, ::-1]
+    upper: Floats = np.linalg.qr(root[::-1].T)[1].T[::-1, ::-1]
     return upper
 
 

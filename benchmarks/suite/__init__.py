@@ -1,0 +1,1 @@
+"""Each case builds its data and returns the calls to time: ours first, then the peers'."""
