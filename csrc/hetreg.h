@@ -1,7 +1,7 @@
 /* Weighted least squares with sandwich errors, over rows that are read in place.
  *
  * Nothing here allocates, starts a thread or keeps state: the caller owns every buffer.
- * Compile target.c once per instruction set and dispatch.c once; see docs/embedding.md. */
+ * Compile target.c once per instruction set, and dispatch.c and api.c once; see docs/embedding.md. */
 #ifndef HETREG_H
 #define HETREG_H
 
@@ -160,8 +160,30 @@ typedef enum {
     HR_PERFECT_FIT,  /* coefficients only */
     HR_TOO_FEW_ROWS,
     HR_BAD_VALUE,    /* an infinite value, or a weight that is not allowed */
-    HR_OUT_OF_RANGE  /* a weighted column's norm is outside 1e-125 to 1e150 */
+    HR_OUT_OF_RANGE, /* a weighted column's norm is outside 1e-125 to 1e150 */
+    HR_BAD_ARGUMENT
 } hr_status;
+
+typedef enum {
+    HR_N, HR_N_MISSING, HR_RANK, HR_RSS, HR_TSS, HR_HAS_CONSTANT, HR_SUM_WEIGHTS, HR_N_STATISTICS
+} hr_statistic;
+
+/* What to fit, and where the results of `count` fits go. */
+typedef struct {
+    int intercept;
+    hr_cov cov;
+    ptrdiff_t count;
+    double *coef, *se;  /* [count * k] */
+    double *vcov;       /* [count * k * k], or NULL */
+    double *statistics; /* [HR_N_STATISTICS * count] */
+    uint8_t *status;    /* [count] */
+} hr_fits;
+
+/* Responses that share a design: tally, then per response the products with z [k], the
+ * variances of the coefficients [k], the sum of squares, and the weighted sum. */
+static inline size_t hr_responses_size(size_t k, size_t count) {
+    return HR_TALLY_SIZE + count * (2 * k + 2);
+}
 
 /* ---- Kernels ---- */
 
@@ -176,13 +198,34 @@ typedef struct {
                  hr_cov cov, double top_leverage, double *meat, double *work);
     void (*gradient)(const hr_rows *rows, int64_t start, int64_t stop, const double *solution,
                      double *gradient, double *work);
-    /* out[j * out_stride + row] = column j, unweighted; NaN in missing rows. */
+    /* out[j * out_stride + row - start] = column j, unweighted; NaN in missing rows. */
     void (*evaluate)(const hr_rows *rows, int64_t start, int64_t stop, double *out,
                      ptrdiff_t out_stride, hr_tally *tally, double *work);
-    /* out[row] = w |(x - shift) upper|^2, where x starts with 1 if `intercept`. */
+    /* out[row - start] = w |(x - shift) upper|^2, where x starts with 1 if `intercept`. */
     void (*squared_norms)(const hr_rows *rows, int64_t start, int64_t stop, int intercept,
                           const double *shift, const double *upper, double *out, hr_tally *tally,
                           double *work);
+    /* out[position[row] * n_columns + j] = column j, unscreened. Skips negative positions. */
+    void (*scatter)(const hr_rows *rows, int64_t start, int64_t stop, const int64_t *position,
+                    double *out, double *work);
+
+    /* Sums over the negated residuals of responses - origin, given their `effects`
+     * (k each; NULL for zero). */
+    size_t (*responses_work_size)(const hr_rows *rows, const hr_rows *responses);
+    void (*responses)(const hr_rows *rows, const hr_rows *responses, int64_t start, int64_t stop,
+                      const double *solution, const double *origin, const double *effects,
+                      hr_cov cov, double top_leverage, double *state, double *work);
+
+    /* Whole fits: number g takes rows [offsets[g], offsets[g + 1]), for first <= g < last. */
+    size_t (*fits_work_size)(const hr_rows *rows);
+    void (*fits)(const hr_rows *rows, const int64_t *offsets, ptrdiff_t first, ptrdiff_t last,
+                 const hr_fits *out, double *work);
+    /* Errors from a solution and, unless cov is classical, its meat state. */
+    hr_status (*errors)(const double *solution, hr_cov cov, double *meat, double *se, double *vcov,
+                        double *work);
+    /* out[i] = P(|T| > |t[i]|) on df[i / repeat] degrees of freedom. */
+    void (*t_tails)(ptrdiff_t count, const double *t, const double *df, ptrdiff_t repeat,
+                    double *out);
 
     void (*merge_tallies)(hr_tally *into, const hr_tally *other);
     /* `work` holds small_work_size(n_columns) doubles, here and in solve. */
@@ -201,6 +244,44 @@ typedef struct {
 /* The kernels for "baseline", "avx2" or "avx512", or the fastest for NULL.
  * NULL if this build or this processor lacks them. */
 const hr_kernels *hr_find_kernels(const char *name);
+
+/* ---- The stable interface, for plain arrays of doubles ---- */
+
+/* n rows of p predictors. Strides count doubles. A NaN leaves its row out. */
+typedef struct {
+    int64_t n;
+    int p;
+    const double *x;
+    ptrdiff_t row_stride, column_stride;
+    const double *y;
+    ptrdiff_t y_stride;
+    const double *weights; /* or NULL */
+    ptrdiff_t weight_stride;
+    int frequency;
+} hr_data;
+
+/* Sizes, in doubles, for p predictors. A state or a meat starts as all zeros. */
+size_t hr_work_doubles(const hr_kernels *kernels, int p);
+static inline size_t hr_state_doubles(int p) { return hr_factor_size((size_t)p + 1); }
+static inline size_t hr_solution_doubles(int p) { return hr_solution_size((size_t)p + 1); }
+static inline size_t hr_meat_doubles(int p) { return hr_meat_size((size_t)p + 1); }
+
+/* Adds rows to a state. Refused rows leave it as it was. */
+hr_status hr_accumulate(const hr_kernels *kernels, double *state, const hr_data *data,
+                        double *work);
+void hr_merge(const hr_kernels *kernels, int p, double *state, const double *other, double *work);
+/* Writes k = p + intercept coefficients, without refinement. */
+hr_status hr_solve(const hr_kernels *kernels, int p, int intercept, const double *state,
+                   double *solution, double *coef, double *work);
+/* Adds rows to a meat, for HC0 to HC4m. Every row of the state has to pass through once. */
+hr_status hr_accumulate_meat(const hr_kernels *kernels, double *meat, const double *solution,
+                             hr_cov cov, const hr_data *data, double *work);
+/* `meat` may be NULL for the classical covariance, and `vcov` always. */
+hr_status hr_sandwich(const hr_kernels *kernels, const double *solution, const double *meat,
+                      hr_cov cov, double *se, double *vcov, double *work);
+/* One whole fit, refined as needed, with any covariance. */
+hr_status hr_fit(const hr_kernels *kernels, const hr_data *data, int intercept, hr_cov cov,
+                 double *coef, double *se, double *vcov, double *work);
 
 #ifdef __cplusplus
 }

@@ -22,6 +22,7 @@ foreach name, flags : targets
 endforeach
 
 kernel_headers = include_directories('.')
+stable_interface = declare_dependency(sources: files('api.c'))
 kernels = declare_dependency(
   link_with: static_library(
     'hetreg',
@@ -31,4 +32,13 @@ kernels = declare_dependency(
     gnu_symbol_visibility: 'hidden',
   ),
   dependencies: meson.get_compiler('c').find_library('m', required: false),
+)
+
+# The sources are installed too: hetreg.get_include() points at them.
+install_subdir(
+  '.',
+  install_dir: py.get_install_dir() / 'hetreg' / 'include',
+  strip_directory: true,
+  exclude_files: ['meson.build'],
+  install_tag: 'python-runtime',
 )

@@ -1,10 +1,8 @@
 /* All kernels, for the instruction set that the compiler flags allow. */
-#include "kernels/factor.h"
-#include "kernels/gradient.h"
-#include "kernels/meat.h"
+#include "kernels/lanes.h"
 #include "kernels/per_row.h"
-#include "kernels/sandwich.h"
-#include "kernels/solve.h"
+#include "kernels/responses.h"
+#include "kernels/t_tails.h"
 
 #ifndef HR_TARGET
 #define HR_TARGET baseline
@@ -22,6 +20,13 @@ const hr_kernels JOIN(hr_kernels_, HR_TARGET) = {
     .gradient = gradient_pass,
     .evaluate = evaluate_pass,
     .squared_norms = squared_norms_pass,
+    .scatter = scatter_pass,
+    .responses_work_size = responses_work_size,
+    .responses = responses_pass,
+    .fits_work_size = fits_work_size,
+    .fits = fit_groups,
+    .errors = standard_errors,
+    .t_tails = t_tails,
     .merge_tallies = merge_tallies,
     .small_work_size = small_work_size,
     .merge_factors = merge_factors,

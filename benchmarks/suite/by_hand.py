@@ -12,3 +12,17 @@ def wls_hc3(X, y, w):
     room = 1 - np.einsum("...j,...j", A @ inverse, A)
     A *= (b - A @ coef) / room[..., None]
     return coef[..., 0], np.sqrt(np.linalg.diagonal(inverse @ (A.mT @ A) @ inverse))
+
+
+def many_responses_hc3(X, Y, w):
+    """The same for many responses, with residuals in cache-sized blocks of one buffer."""
+    scores = np.linalg.solve((X.T * w) @ X, X.T * w)
+    shares = (scores / (1 - np.einsum("ij,ji->i", X, scores))) ** 2
+    coef, variance, buffer = scores @ Y, 0, np.empty((128, Y.shape[1]))
+    for start in range(0, len(X), len(buffer)):
+        rows = slice(start, start + len(buffer))
+        e = np.matmul(X[rows], coef, out=buffer[: len(X[rows])])
+        e -= Y[rows]
+        e *= e
+        variance += shares[:, rows] @ e
+    return coef.T, np.sqrt(variance).T

@@ -50,14 +50,41 @@ static double *project_tile(tile *t, hr_solution s) {
     return slot(t, !intercept);
 }
 
+/* What a covariance does to each row's residual. */
+typedef struct {
+    hr_cov cov;
+    int frequency;
+    vec per_mean, tolerance, cap, correction;
+} row_rule;
+
+INLINE row_rule make_rule(hr_cov cov, int frequency, vec n, vec rank, vec condition, vec top) {
+    return (row_rule){cov, frequency, n / rank, leverage_tolerance(condition),
+                      hc5_cap(top * n / rank), cov == HR_HC1 ? vsqrt(n / (n - rank)) : splat(1)};
+}
+
+INLINE row_rule solution_rule(hr_cov cov, const hr_rows *source, hr_solution s, double top) {
+    return make_rule(cov, source->frequency, splat(s.summary->n), splat(s.summary->rank),
+                     splat(s.summary->condition), splat(top));
+}
+
+/* The factor on a whitened residual; zero where the row is `alone`, with leverage one.
+ * Under frequency weights a row stands for w rows, and `h` becomes the leverage of each. */
+INLINE vec residual_factor(const row_rule *rule, vec root, vec *h, mask *alone) {
+    vec factor = rule->correction;
+    if (rule->frequency) {
+        vec share = 1 / vmax(root, splat(1));
+        *h *= share * share;
+        factor *= share;
+    }
+    *alone = (mask)(1 - *h < rule->tolerance);
+    return keep(~*alone, factor * row_multiplier(rule->cov, 1 - *h, *h * rule->per_mean, rule->cap));
+}
+
 static void meat_pass(const hr_rows *source, int64_t start, int64_t stop, const double *solution,
                       hr_cov cov, double top_leverage, double *state, double *work) {
     const hr_solution s = open_solution(solution);
     const int k = (int)s.summary->k;
-    const double per_mean = s.summary->n / s.summary->rank;
-    const vec tolerance = leverage_tolerance(splat(s.summary->condition));
-    const vec cap = hc5_cap(splat(top_leverage * per_mean));
-    const double hc1 = cov == HR_HC1 ? sqrt(s.summary->n / (s.summary->n - s.summary->rank)) : 1;
+    const row_rule rule = solution_rule(cov, source, s, top_leverage);
     double *meat = state + HR_TALLY_SIZE + 1, *blind = meat + (ptrdiff_t)k * k;
     vec top = {0}, rss = {0};
     tile t;
@@ -69,16 +96,11 @@ static void meat_pass(const hr_rows *source, int64_t start, int64_t stop, const 
         for (int row = 0; row < t.shape.rows; row += LANES) {
             vec e = load(z + k * stride + row), h = row_norms(z + row, stride, k);
             rss = vfma(e, e, rss);
-            if (source->frequency) { /* a row stands for w rows, each of leverage h / w */
-                vec share = 1 / vmax(load(t.root + row), splat(1));
-                h *= share * share;
-                e *= share;
-            }
+            mask alone;
+            store(scale + row, e * residual_factor(&rule, load(t.root + row), &h, &alone));
             top = vmax(top, h);
-            mask alone = (mask)(1 - h < tolerance);
             if (cov >= HR_HC2 && __builtin_expect(any(alone), 0))
                 add_blind_rows(z + row, stride, k, alone, blind);
-            store(scale + row, keep(~alone, e * hc1 * row_multiplier(cov, 1 - h, h * per_mean, cap)));
         }
         for (ptrdiff_t j = 0; j < k; j++) {
             if (j % 2 == 0) prefetch_step(&t.ahead);

@@ -5,9 +5,9 @@
 #include "tile.h"
 
 static void write_rows(const tile *t, const double *values, double *restrict out) {
-    if (!t->has_missing) memcpy(out + t->row, values, sizeof(double) * t->n);
+    if (!t->has_missing) memcpy(out, values, sizeof(double) * t->n);
     else
-        for (int i = 0; i < t->n; i++) out[t->row + i] = values[i] + t->missing[i];
+        for (int i = 0; i < t->n; i++) out[i] = values[i] + t->missing[i];
 }
 
 static void evaluate_pass(const hr_rows *source, int64_t start, int64_t stop, double *out,
@@ -16,7 +16,25 @@ static void evaluate_pass(const hr_rows *source, int64_t start, int64_t stop, do
     open_tiles(&t, source, start, stop, tally, work);
     while (next_tile(&t))
         for (int j = 0; j < source->n_columns; j++)
-            write_rows(&t, t.values[j + 1], out + j * out_stride);
+            write_rows(&t, t.values[j + 1], out + j * out_stride + (t.row - start));
+}
+
+static void scatter_pass(const hr_rows *source, int64_t start, int64_t stop,
+                         const int64_t *position, double *out, double *work) {
+    enum { LOOKAHEAD = 24 };
+    const ptrdiff_t m = source->n_columns;
+    hr_tally unused;
+    tile t;
+    for (open_tiles(&t, source, start, stop, &unused, work); t.row < stop; t.row += t.n) {
+        fill_tile(&t, (int)MIN(t.capacity, stop - t.row));
+        for (int64_t i = 0, row = t.row; i < t.n; i++, row++) {
+            if (row + LOOKAHEAD < stop && position[row + LOOKAHEAD] >= 0)
+                __builtin_prefetch(out + position[row + LOOKAHEAD] * m + m - 1, 1);
+            if (position[row] < 0) continue;
+            double *restrict to = out + position[row] * m;
+            for (ptrdiff_t j = 0; j < m; j++) to[j] = t.values[j + 1][i];
+        }
+    }
 }
 
 static void squared_norms_pass(const hr_rows *source, int64_t start, int64_t stop, int intercept,
@@ -31,7 +49,7 @@ static void squared_norms_pass(const hr_rows *source, int64_t start, int64_t sto
         multiply_upper(&t.shape, z, k, upper);
         for (int row = 0; row < t.shape.rows; row += LANES)
             store(t.spare + row, row_norms(z + row, t.shape.stride, k));
-        write_rows(&t, t.spare, out);
+        write_rows(&t, t.spare, out + (t.row - start));
     }
 }
 

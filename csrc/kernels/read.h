@@ -68,13 +68,13 @@ static void mark_nulls(const uint8_t *validity, int64_t first_bit, int n, double
     }
 }
 
-/* Returns the column's values: in the caller's memory if they can be used as they lie there,
- * up to row `padded`; otherwise in `out`. */
-static const double *read_column(const hr_node *node, int64_t row, int n, int padded,
+/* Returns the column's values: in the caller's memory if `may_borrow` and they can be used
+ * as they lie there; otherwise in `out`. */
+static const double *read_column(const hr_node *node, int64_t row, int n, int may_borrow,
                                  double *out) {
     int segment = segment_of(node, row);
     const char *start = address_of(node, segment, row);
-    if (node->type == HR_FLOAT64 && node->stride == sizeof(double) && n == padded &&
+    if (node->type == HR_FLOAT64 && node->stride == sizeof(double) && may_borrow &&
         (uintptr_t)start % sizeof(double) == 0 && !node->segments[segment].validity &&
         rows_within(node, segment, row, n) == n)
         return (const double *)start;
@@ -97,7 +97,8 @@ static int row_major_run(const hr_node *node, int n_nodes) {
     int run = 0;
     for (const hr_node *next = node; size && run < n_nodes; run++, next++)
         if (next->op != HR_READ || next->type != node->type || next->stride != node->stride ||
-            next->count != 1 || next->segments->validity || next->slot != node->slot + run ||
+            next->count != 1 || next->segments->validity ||
+            next->segments->first_row != node->segments->first_row || next->slot != node->slot + run ||
             (uintptr_t)next->segments->data != (uintptr_t)node->segments->data + run * size)
             break;
     return MAX(run, 1);

@@ -160,7 +160,6 @@ static hr_status solve(int n_columns, int intercept, const double *factor, doubl
         s.constant[j] = ones[rank++];
     }
     s.summary->rank = rank;
-    if (rank == tally->n && rank < k) return HR_TOO_FEW_ROWS;
 
     double *minus_coef = s.basis + (ptrdiff_t)k * (k + 1);
     regress(y, s, k, minus_coef);
@@ -181,6 +180,7 @@ static hr_status solve(int n_columns, int intercept, const double *factor, doubl
     set_coefficients(s);
     set_bread(s);
     estimate_errors(s, norm, residual, spare);
+    if (rank == tally->n && rank < k) return HR_TOO_FEW_ROWS;
     return perfect ? HR_PERFECT_FIT : rank < k ? HR_COLLINEAR : HR_OK;
 }
 

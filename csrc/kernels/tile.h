@@ -15,6 +15,7 @@ typedef struct {
     int64_t row, stop;     /* the tile's first row, and the end of the pass */
     int n;                 /* rows in this tile; shape.rows adds the padding */
     int capacity;
+    int always_copy;       /* keeps `values` within the slots */
     tile_shape shape;
     double *slots;
     const double **values; /* by slot; may point into the caller's memory */
@@ -33,12 +34,15 @@ static int tile_capacity(const hr_rows *source) {
 }
 
 /* A cache line more than the capacity, so that columns do not share cache sets. */
-static ptrdiff_t tile_stride(const hr_rows *source) { return tile_capacity(source) + 8; }
+INLINE ptrdiff_t tile_stride(int capacity) { return capacity + 8; }
+
+static size_t tile_size(const hr_rows *source, int capacity) {
+    size_t n_slots = (size_t)source->n_slots;
+    return 8 + (n_slots + 2 + SPARE_COLUMNS) * tile_stride(capacity) + n_slots;
+}
 
 static size_t work_size(const hr_rows *source) {
-    size_t n_slots = (size_t)source->n_slots;
-    return 8 + (n_slots + 2 + SPARE_COLUMNS) * tile_stride(source) + n_slots +
-           householder_work_size(source->n_columns + 1);
+    return tile_size(source, tile_capacity(source)) + householder_work_size(source->n_columns + 1);
 }
 
 INLINE double *align_to_line(double *p) { return p + (-(uintptr_t)p % CACHE_LINE) / sizeof *p; }
@@ -58,15 +62,16 @@ static void merge_tallies(hr_tally *into, const hr_tally *other) {
     if (into->first_bad < 0) into->first_bad = other->first_bad;
 }
 
-static void open_tiles(tile *t, const hr_rows *source, int64_t start, int64_t stop,
-                       hr_tally *tally, double *work) {
+static void open_tiles_of(int capacity, tile *t, const hr_rows *source, int64_t start,
+                          int64_t stop, hr_tally *tally, double *work) {
     t->source = source;
     t->tally = tally;
     t->row = start;
     t->stop = stop;
     t->n = 0;
-    t->capacity = tile_capacity(source);
-    t->shape = (tile_shape){0, tile_stride(source), &t->ahead, source->blas};
+    t->capacity = capacity;
+    t->always_copy = 0;
+    t->shape = (tile_shape){0, tile_stride(capacity), &t->ahead, source->blas};
     t->slots = align_to_line(work);
     t->root = slot(t, source->n_slots);
     t->missing = slot(t, source->n_slots + 1);
@@ -77,11 +82,16 @@ static void open_tiles(tile *t, const hr_rows *source, int64_t start, int64_t st
     clear_tally(tally);
 }
 
+INLINE void open_tiles(tile *t, const hr_rows *source, int64_t start, int64_t stop,
+                       hr_tally *tally, double *work) {
+    open_tiles_of(tile_capacity(source), t, source, start, stop, tally, work);
+}
+
 static void plan_prefetch(tile *t, const hr_node *node, int run) {
     int64_t row = t->row + t->n;
     if (row == t->stop || node->stride > 8 * run + 2 * CACHE_LINE) return;
     int segment = segment_of(node, row);
-    int n = rows_within(node, segment, row, (int)MIN(t->capacity, t->stop - row));
+    int n = rows_within(node, segment, row, (int)MIN(t->n, t->stop - row));
     prefetch_add(&t->ahead, address_of(node, segment, row), n * node->stride);
 }
 
@@ -107,7 +117,7 @@ static void fill_tile(tile *t, int n) {
             continue;
         }
         if (run > 1) read_run(node, run, t->row, n, out, t->shape.stride);
-        else t->values[node->slot] = read_column(node, t->row, n, padded, out);
+        else t->values[node->slot] = read_column(node, t->row, n, n == padded && !t->always_copy, out);
         plan_prefetch(t, node, run);
     }
 }

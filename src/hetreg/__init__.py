@@ -7,14 +7,15 @@ Type checkers read __init__.pyi.
 import importlib
 
 _EXPORTS = {
-    "_config": ["__version__", "show_config"],
+    "_config": ["__version__", "get_include", "show_config"],
     "_errors": ["ConvergenceError", "DataError", "HetregWarning"],
     "_results": ["TestResult"],
+    "models.batch_fit": ["BatchFit"],
     "models.gls": ["gls", "whiten"],
     "models.linear_fit": ["LinearFit"],
     "models.wls": ["ols", "wls"],
 }
-_SUBMODULES = ["datasets"]
+_SUBMODULES = ["batch", "datasets", "sklearn"]
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(name for name in _HOMES if name[0] != "_")
 

@@ -1,10 +1,14 @@
+from hetreg import batch as batch
 from hetreg import datasets as datasets
+from hetreg import sklearn as sklearn
 from hetreg._config import __version__ as __version__
+from hetreg._config import get_include as get_include
 from hetreg._config import show_config as show_config
 from hetreg._errors import ConvergenceError as ConvergenceError
 from hetreg._errors import DataError as DataError
 from hetreg._errors import HetregWarning as HetregWarning
 from hetreg._results import TestResult as TestResult
+from hetreg.models.batch_fit import BatchFit as BatchFit
 from hetreg.models.gls import gls as gls
 from hetreg.models.gls import whiten as whiten
 from hetreg.models.linear_fit import LinearFit as LinearFit

@@ -1,11 +1,23 @@
 """Facts about this installation."""
 
-from importlib import metadata
+from importlib import metadata, resources
+from pathlib import Path
 
 from hetreg._kernels import target
 from hetreg._passes.threads import default_threads
 
 __version__ = metadata.version("hetreg")
+
+
+def get_include() -> str:
+    """Give the folder of hetreg.h, for extensions that cimport `hetreg.cython_api`.
+
+    Returns
+    -------
+    str
+        The folder also holds the kernels' C sources, for vendoring.
+    """
+    return str(Path(str(resources.files("hetreg") / "include" / "hetreg.h")).parent)
 
 
 def show_config() -> None:

@@ -4,18 +4,24 @@ numpy_headers = run_command(
   check: true,
 ).stdout().strip()
 
-foreach name : ['arrow', 'blas', 'codes', 'column', 'rows', 'solution', 'target']
+modules = {'cython_api': [stable_interface], '_kernels/target': [kernels]}
+foreach name : ['arrow', 'batch', 'blas', 'codes', 'column', 'rows', 'solution']
+  modules += {'_kernels' / name: []}
+endforeach
+
+fs = import('fs')
+foreach path, dependencies : modules
   py.extension_module(
-    name,
-    '_kernels' / name + '.pyx',
+    fs.name(path),
+    path + '.pyx',
     c_args: ['-I' + numpy_headers, '-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION'],
     cython_args: [
       '-I' + meson.project_source_root() / 'src',
       '-Xboundscheck=False,wraparound=False,cdivision=True,initializedcheck=False',
     ],
     include_directories: kernel_headers,
-    dependencies: name == 'target' ? [kernels] : [],
-    subdir: 'hetreg/_kernels',
+    dependencies: dependencies,
+    subdir: fs.parent('hetreg' / path),
     install: true,
   )
 endforeach

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -62,13 +62,25 @@ class Design:
         """Compute `counts`, with zero in the rows that are left out."""
         counts = requiring(self.counts() or constant(1), [*self.x, self.y])
         out = np.empty(self.table.n_rows)
-        rows = self.rows_of([counts])
-        self.check(rows, rows.evaluate(0, len(out), out))
+        # With zero weights no row is bad: those are for the fit itself to report.
+        Rows(len(out), [counts], constant(0), witness=self.witness).evaluate(0, len(out), out)
         return np.fmax(out, 0, out=out)
 
     def unweighted(self) -> Design:
         """Give the same rows, each observation with equal weight."""
         return replace(self, weights=self.counts())
+
+    def on_rows(self, table: Table, stored: Mapping[Column, Column]) -> Design:
+        """Give the same expressions, of other stored columns."""
+        known = dict(stored)
+
+        def rebuilt(column: Column) -> Column:
+            if column not in known:
+                known[column] = column.with_operands(tuple(map(rebuilt, column.operands)))
+            return known[column]
+
+        x, y, weights = list(map(rebuilt, self.x)), rebuilt(self.y), self.weights
+        return replace(self, table=table, x=x, y=y, weights=weights and rebuilt(weights))
 
     def check(self, rows: Rows, tally: Floats) -> None:
         """Raise if a pass met a bad row, or a missing value that is not allowed."""
@@ -83,9 +95,7 @@ class Design:
             )
 
     def _value(self, column: Column, row: int) -> float:
-        out = np.empty(self.table.n_rows)  # only one page of it is touched
-        Rows(len(out), [column], constant(0)).evaluate(row, row + 1, out)
-        return float(out[row])
+        return float(Rows(self.table.n_rows, [column], constant(0)).values_in(row)[0])
 
     def _explain_bad(self, rows: Rows, row: int) -> str:
         where = self.table.locate(row)

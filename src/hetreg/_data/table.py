@@ -4,14 +4,22 @@ from __future__ import annotations
 
 import difflib
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hetreg._data.labels import Labels, factorize
 from hetreg._data.libraries import library_of
-from hetreg._data.numbers import looks_like_number, numeric_column, real_array
+from hetreg._data.numbers import (
+    is_boolean,
+    looks_like_number,
+    numeric_column,
+    real_array,
+    stored_values,
+)
 from hetreg._errors import DataError, listed
 from hetreg._kernels.column import Column, from_codes, from_matrix
 from hetreg._types import Data, PerRow
@@ -100,9 +108,9 @@ class Table:
         if self.matrix is not None:
             return self._data[:, position]
         values = self._data[self._keys[position]]
-        return self._aligned(values, f"column {name!r}") if type(self._data) is dict else values
+        return self.aligned(values, f"column {name!r}") if type(self._data) is dict else values
 
-    def _aligned(self, values: Any, label: str) -> Any:
+    def aligned(self, values: Any, label: str) -> Any:
         """Check that a vector from outside the table has the table's rows."""
         try:
             length = len(values)
@@ -131,7 +139,7 @@ class Table:
         """Read a per-row argument, or a named column, as numbers."""
         label = describe(spec, argument)
         if not isinstance(spec, str):
-            column = numeric_column(self._aligned(spec, label), label)
+            column = numeric_column(self.aligned(spec, label), label)
         elif argument:
             column = numeric_column(self.raw(spec), label)
         else:
@@ -149,13 +157,37 @@ class Table:
         key = spec if isinstance(spec, str) else id(spec)
         if key not in self._labels:
             label = describe(spec, argument)
-            values = self.raw(spec) if isinstance(spec, str) else self._aligned(spec, label)
+            values = self.raw(spec) if isinstance(spec, str) else self.aligned(spec, label)
             self._labels[key] = factorize(values, label), spec  # holding it keeps its id unique
         return self._labels[key][0]
 
     def presence(self, name: str) -> Column:
         """Give a column that is NaN just where the named one is missing."""
         return self.numbers_if_any(name) or from_codes(self.labels(name).codes, f"column {name!r}")
+
+
+class TableRows(Table):
+    """Some rows of a table, in any order. A column is gathered when it is asked for."""
+
+    def __init__(self, parent: Table, n_rows: int, rows: Callable[[], NDArray[Any]]) -> None:
+        super().__init__({})
+        self.names, self.library, self.n_rows = parent.names, parent.library, n_rows
+        self._parent, self._rows = parent, functools.cache(rows)
+
+    def raw(self, name: str) -> Any:
+        """Gather a column."""
+        if column := self._parent.numbers_if_any(name):
+            values = stored_values(column)[self._rows()]
+            return values == 1 if is_boolean(self._parent.raw(name)) else values
+        labels = self.labels(name)
+        return np.ma.masked_array(labels.values(), labels.codes < 0)
+
+    def labels(self, spec: PerRow, argument: str | None = None) -> Labels:
+        """Gather a column's labels."""
+        if not isinstance(spec, str):
+            return super().labels(spec, argument)
+        whole = self._parent.labels(spec, argument)
+        return replace(whole, codes=whole.codes[self._rows()])
 
 
 def describe(spec: PerRow, argument: str | None) -> str:

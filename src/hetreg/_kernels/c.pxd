@@ -62,15 +62,34 @@ cdef extern from "hetreg.h" nogil:
 
     ctypedef enum hr_status:
         HR_OK, HR_COLLINEAR, HR_LEVERAGE_ONE, HR_PERFECT_FIT, HR_TOO_FEW_ROWS, HR_BAD_VALUE
-        HR_OUT_OF_RANGE
+        HR_OUT_OF_RANGE, HR_BAD_ARGUMENT
+
+    ctypedef struct hr_fits:
+        int intercept
+        hr_cov cov
+        ptrdiff_t count
+        double *coef
+        double *se
+        double *vcov
+        double *statistics
+        uint8_t *status
+
+    ctypedef struct hr_data:
+        int64_t n
+        int p, frequency
+        const double *x
+        const double *y
+        const double *weights
+        ptrdiff_t row_stride, column_stride, y_stride, weight_stride
 
     enum:
-        HR_TALLY_SIZE
+        HR_TALLY_SIZE, HR_N_STATISTICS
 
     size_t hr_factor_size(size_t n_columns)
     size_t hr_meat_size(size_t k)
     size_t hr_gradient_size(size_t k)
     size_t hr_solution_size(size_t k)
+    size_t hr_responses_size(size_t k, size_t count)
     hr_solution hr_solution_at(double *buffer, size_t k)
 
     ctypedef struct hr_kernels:
@@ -85,6 +104,17 @@ cdef extern from "hetreg.h" nogil:
                          double *) noexcept nogil
         void (*squared_norms)(const hr_rows *, int64_t, int64_t, int, const double *,
                               const double *, double *, hr_tally *, double *) noexcept nogil
+        void (*scatter)(const hr_rows *, int64_t, int64_t, const int64_t *, double *,
+                        double *) noexcept nogil
+        size_t (*responses_work_size)(const hr_rows *, const hr_rows *) noexcept nogil
+        void (*responses)(const hr_rows *, const hr_rows *, int64_t, int64_t, const double *,
+                          const double *, const double *, hr_cov, double, double *,
+                          double *) noexcept nogil
+        size_t (*fits_work_size)(const hr_rows *) noexcept nogil
+        void (*fits)(const hr_rows *, const int64_t *, ptrdiff_t, ptrdiff_t, const hr_fits *,
+                     double *) noexcept nogil
+        void (*t_tails)(ptrdiff_t, const double *, const double *, ptrdiff_t,
+                        double *) noexcept nogil
         void (*merge_tallies)(hr_tally *, const hr_tally *) noexcept nogil
         size_t (*small_work_size)(int) noexcept nogil
         void (*merge_factors)(int, double *, const double *, double *) noexcept nogil
@@ -95,3 +125,17 @@ cdef extern from "hetreg.h" nogil:
                          double *, double *, double *) noexcept nogil
 
     const hr_kernels *hr_find_kernels(const char *name)
+
+    size_t hr_work_doubles(const hr_kernels *, int)
+    size_t hr_state_doubles(int)
+    size_t hr_solution_doubles(int)
+    size_t hr_meat_doubles(int)
+    hr_status hr_accumulate(const hr_kernels *, double *, const hr_data *, double *)
+    void hr_merge(const hr_kernels *, int, double *, const double *, double *)
+    hr_status hr_solve(const hr_kernels *, int, int, const double *, double *, double *, double *)
+    hr_status hr_accumulate_meat(const hr_kernels *, double *, const double *, hr_cov,
+                                 const hr_data *, double *)
+    hr_status hr_sandwich(const hr_kernels *, const double *, const double *, hr_cov, double *,
+                          double *, double *)
+    hr_status hr_fit(const hr_kernels *, const hr_data *, int, hr_cov, double *, double *,
+                     double *, double *)

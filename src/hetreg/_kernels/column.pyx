@@ -59,6 +59,29 @@ cdef class Column:
     def equals(self, double value):
         return derived(c.HR_EQUALS, (self,), value)
 
+    def with_operands(self, tuple operands):
+        """The same function, of other columns."""
+        if self.node.op == c.HR_READ or len(operands) != len(self.operands):
+            raise ValueError("the operands do not fit")
+        return derived(self.node.op, operands, self.node.value, self.owner)
+
+    def window(self, Py_ssize_t start, Py_ssize_t stop):
+        """Some consecutive rows of a stored column."""
+        if self.node.op != c.HR_READ or not 0 <= start <= stop <= self.length:
+            raise IndexError(f"rows {start} to {stop} of {self.length}")
+        cdef cnp.ndarray table = np.empty(self.node.count * sizeof(c.hr_segment), dtype=np.uint8)
+        cdef c.hr_segment *segments = <c.hr_segment *>table.data
+        cdef Column column = stored(
+            (self, table), self.node.type, self.node.stride, stop - start, self.label
+        )
+        cdef int i
+        for i in range(self.node.count):
+            segments[i] = self.node.segments[i]
+            segments[i].first_row -= start
+        column.node.segments = segments
+        column.node.count = self.node.count
+        return column
+
     def lookup(self, table):
         numbers = np.ascontiguousarray(table, dtype=np.float64)
         return derived(c.HR_LOOKUP, (self,), numbers.size, numbers)

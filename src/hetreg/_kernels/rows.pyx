@@ -128,9 +128,17 @@ cdef class Rows:
         cdef cnp.ndarray work = self.workspace(start, stop), tally = new_doubles(c.HR_TALLY_SIZE)
         cdef double *values = doubles(out, self.n_rows * self.c.n_columns)
         with nogil:
-            kernels().evaluate(&self.c, start, stop, values, self.n_rows,
+            kernels().evaluate(&self.c, start, stop, values + start, self.n_rows,
                                <c.hr_tally *>tally.data, <double *>work.data)
         return tally
+
+    def values_in(self, Py_ssize_t row):
+        """Each column's value in one row, which must not be bad."""
+        cdef cnp.ndarray work = self.workspace(row, row + 1), out = new_doubles(self.c.n_columns)
+        cdef c.hr_tally tally
+        kernels().evaluate(&self.c, row, row + 1, <double *>out.data, 1, &tally,
+                           <double *>work.data)
+        return out
 
     def squared_norms(self, Py_ssize_t start, Py_ssize_t stop, bint intercept, cnp.ndarray shift,
                       cnp.ndarray lower, cnp.ndarray out):
@@ -141,6 +149,6 @@ cdef class Rows:
         cdef const double *triangle = doubles(lower, k * k)
         cdef double *norms = doubles(out, self.n_rows)
         with nogil:
-            kernels().squared_norms(&self.c, start, stop, intercept, centres, triangle, norms,
-                                    <c.hr_tally *>tally.data, <double *>work.data)
+            kernels().squared_norms(&self.c, start, stop, intercept, centres, triangle,
+                                    norms + start, <c.hr_tally *>tally.data, <double *>work.data)
         return tally

@@ -17,11 +17,11 @@ from hetreg._passes.states import Factor, Gradient, Tally
 from hetreg._types import Floats
 
 
-def solve_factor(factor: Factor, intercept: bool) -> Solution:
+def solve_factor(factor: Factor, intercept: bool, underdetermined: bool = False) -> Solution:
     """Solve, or say why there is no solution."""
     solution = solve(factor.values, factor.n_columns, intercept)
     status = STATUS_NAMES[solution.status]
-    if status == "too_few_rows":
+    if status == "too_few_rows" and not (underdetermined and factor.n):
         dropped = f" ({factor.n_missing:,} more have missing values)" * bool(factor.n_missing)
         if not factor.n:
             raise DataError(f"there are no rows with a positive weight to fit{dropped}")
@@ -34,13 +34,19 @@ def solve_factor(factor: Factor, intercept: bool) -> Solution:
     return solution
 
 
-def least_squares(source: Source[Design], intercept: bool) -> tuple[Factor, Solution]:
+def least_squares(
+    source: Source[Design], intercept: bool, underdetermined: bool = False
+) -> tuple[Factor, Solution]:
     """Take one pass, and more only while the error estimate asks for refinement."""
     factor = source.reduce(Factor.of)
-    solution = solve_factor(factor, intercept)
+    return factor, refined(source, solve_factor(factor, intercept, underdetermined))
+
+
+def refined(source: Source[Design], solution: Solution) -> Solution:
+    """Refine until the error estimate is content."""
     while solution.inexact:
         solution = _refine(source, solution)
-    return factor, solution
+    return solution
 
 
 def _refine(source: Source[Design], solution: Solution) -> Solution:

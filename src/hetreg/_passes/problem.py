@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +33,7 @@ class Reading:
     weight_kind: str = "precision"
     variances: PerRow = None
     labels: Mapping[str, PerRow] = field(default_factory=dict)  # by argument
+    reserved: Sequence[PerRow] = ()  # columns that a dot in the formula does not stand for
 
     def __post_init__(self) -> None:
         one_of("missing", self.missing, ("drop", "raise"))
@@ -58,7 +59,7 @@ class Reading:
 
     def named_columns(self) -> list[str]:
         """List the columns that arguments refer to."""
-        specs = (self.weights, self.variances, *self.labels.values())
+        specs = (self.weights, self.variances, *self.labels.values(), *self.reserved)
         return [spec for spec in specs if isinstance(spec, str)]
 
 

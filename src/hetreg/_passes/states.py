@@ -49,6 +49,11 @@ class Tally:
         return self
 
 
+def _merge_size(m: int) -> int:
+    """Count a merge of factors as m rows, so that a block of 16 m rows or more repays it."""
+    return m**3 // 16 if m < 512 else 32 * m * m
+
+
 @dataclass(slots=True)
 class Factor(Tally):
     """The R factor of the weighted, shifted [1, X, y]."""
@@ -58,12 +63,23 @@ class Factor(Tally):
     @classmethod
     def of(cls, design: Design) -> Self:
         """Run the pass."""
+        factor = cls.unchecked(design)
+        design.check(design.rows, factor.values)
+        return factor
+
+    @classmethod
+    def unchecked(cls, design: Design) -> Self:
+        """Run the pass, and leave a bad row for the solver to report."""
         rows = design.rows
         m = rows.n_columns
         values = run_blocks(
-            rows, design.threads, rows.factor, (), lambda a, b: merge_factors(a, b, m)
+            rows,
+            design.threads,
+            rows.factor,
+            (),
+            lambda a, b: merge_factors(a, b, m),
+            _merge_size(m),
         )
-        design.check(rows, values)
         return cls(values, m)
 
     @property
@@ -108,7 +124,9 @@ class Meat(Tally):
     def of(cls, design: Design, solution: Solution, cov: int, top_leverage: float) -> Self:
         """Run the pass."""
         rows, arguments = design.rows, (solution, cov, top_leverage)
-        values = run_blocks(rows, design.threads, rows.meat, arguments, _merge_meats)
+        values = run_blocks(
+            rows, design.threads, rows.meat, arguments, _merge_meats, 2 * solution.k**2
+        )
         design.check(rows, values)
         return cls(values)
 

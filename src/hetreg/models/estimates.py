@@ -44,6 +44,7 @@ class CoefficientTable(Result):
     names: tuple[str, ...]
     coef: Floats
     _library: str | None
+    _threads: int | None = 1
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"a fit is immutable, so {name} cannot be set")
@@ -69,7 +70,7 @@ class CoefficientTable(Result):
     @lazy
     def pvalue(self) -> Floats:
         """Two-sided p-values for coefficients of zero."""
-        pvalue: Floats = two_sided_pvalue(self.tvalue, self.df)
+        pvalue: Floats = two_sided_pvalue(self.tvalue, self.df, self._threads)
         return frozen(pvalue)
 
     @lists_keywords

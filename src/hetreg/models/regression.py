@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -57,6 +57,12 @@ class Regression(Estimates):
     def __getstate__(self) -> dict[str, Any]:
         kept = {name: value for name, value in vars(self).items() if name not in self._PER_ROW}
         return kept | {"_source": None}
+
+    def without_rows(self) -> Self:
+        """Give the fit as pickling leaves it: small, and with no hold on the data."""
+        fit = object.__new__(type(self))
+        vars(fit).update(Regression.__getstate__(self))
+        return fit
 
     @property
     def nobs(self) -> int:

@@ -1,0 +1,78 @@
+/* One whole fit: the passes in sequence, with a status in place of an exception. */
+#ifndef HR_FIT_H
+#define HR_FIT_H
+
+#include "gradient.h"
+#include "sandwich.h"
+
+static void fill(double *out, ptrdiff_t n, double value) {
+    for (ptrdiff_t i = 0; out && i < n; i++) out[i] = value;
+}
+
+static hr_status standard_errors(const double *solution, hr_cov cov, double *state, double *se,
+                                 double *vcov, double *work) {
+    const hr_solution s = open_solution(solution);
+    const hr_summary *summary = s.summary;
+    const ptrdiff_t k = (ptrdiff_t)summary->k;
+    double *meat = state + HR_TALLY_SIZE + 1, *blind = meat + k * k;
+    hr_status status = summary->rank < k ? HR_COLLINEAR : HR_OK;
+    if (cov == HR_NONE || summary->rss == 0) {
+        fill(se, k, NAN);
+        fill(vcov, k * k, NAN);
+        return summary->rss == 0 ? HR_PERFECT_FIT : status;
+    }
+    if (cov == HR_CLASSICAL) {
+        fill(meat, k * k, 0);
+        for (ptrdiff_t j = 0; j < k; j++) meat[j * k + j] = summary->rss / (summary->n - summary->rank);
+    }
+    if (cov == HR_CLASSICAL || largest_magnitude(blind, k * k) == 0) blind = NULL;
+    sandwich((int)k, (int)k, s.bread, meat, blind, summary->noise / sqrt(summary->n), se, vcov, work);
+    for (ptrdiff_t j = 0; j < k && status == HR_OK; j++)
+        if (isnan(se[j])) status = HR_LEVERAGE_ONE;
+    return status;
+}
+
+static size_t fit_work_size(const hr_rows *source) {
+    size_t m = (size_t)source->n_columns;
+    return hr_factor_size(m) + hr_solution_size(m) + hr_meat_size(m) +
+           MAX(work_size(source), small_work_size((int)m));
+}
+
+static void fit_one(const hr_rows *source, int64_t start, int64_t stop, const hr_fits *out,
+                    ptrdiff_t index, double *work) {
+    const int m = source->n_columns;
+    const ptrdiff_t k = m - 1 + out->intercept;
+    double *factor = work, *solution = factor + hr_factor_size(m);
+    double *state = solution + hr_solution_size(m), *rest = state + hr_meat_size(m);
+    double *coef = out->coef + index * k, *se = out->se + index * k;
+    double *vcov = out->vcov ? out->vcov + index * k * k : NULL;
+    const hr_summary *summary = (const hr_summary *)solution;
+
+    factor_pass(source, start, stop, factor, rest);
+    hr_status status = solve(m, out->intercept, factor, solution, rest);
+    if (status >= HR_TOO_FEW_ROWS) {
+        fill(coef, k, NAN);
+        fill(se, k, NAN);
+        fill(vcov, k * k, NAN);
+    } else {
+        while (summary->inexact) {
+            gradient_pass(source, start, stop, solution, state, rest);
+            refine(solution, state, rest);
+        }
+        if (out->cov >= HR_HC0 && summary->rss > 0) {
+            meat_pass(source, start, stop, solution, out->cov, 0, state, rest);
+            if (out->cov == HR_HC5)
+                meat_pass(source, start, stop, solution, HR_HC5, state[HR_TALLY_SIZE], state, rest);
+        }
+        memcpy(coef, open_solution(solution).coef, sizeof(double) * k);
+        status = standard_errors(solution, out->cov, state, se, vcov, rest);
+    }
+    const double failed = status >= HR_TOO_FEW_ROWS ? NAN : 0, root = triangle_of(factor, m + 1)[0];
+    const double statistics[HR_N_STATISTICS] = {
+        summary->n, ((const hr_tally *)factor)->n_missing, summary->rank, summary->rss + failed,
+        summary->tss + failed, summary->has_constant, root * root};
+    for (int i = 0; i < HR_N_STATISTICS; i++) out->statistics[i * out->count + index] = statistics[i];
+    out->status[index] = (uint8_t)status;
+}
+
+#endif

@@ -1,0 +1,270 @@
+/* Many tiny fits at once, one to a vector lane, by modified Gram-Schmidt.
+ *
+ * This is only a shortcut. It declines any fit that is near one of the decisions of solve.h or
+ * sandwich.h (rank, refinement, leverage one, range), and fit_one then takes that fit. */
+#ifndef HR_LANES_H
+#define HR_LANES_H
+
+#include "fit.h"
+
+enum { LANE_ROWS = 128, LANE_COLUMNS = 13, LANE_CAPACITY = (LANES + 1) * LANE_ROWS };
+
+/* Columns are [1, X, y] with an intercept, and [X, y, 1] without. */
+typedef struct {
+    int rows, k, intercept;
+    vec *a;      /* rows by m, row-major; becomes the orthogonal q and the residual */
+    vec *root;   /* by row */
+    vec *spare;  /* by row */
+    vec n, sum_weights, centred_tss, ones_left, top;
+    vec shift[LANE_COLUMNS], norms[LANE_COLUMNS];
+    vec squares[LANE_COLUMNS], inverse[LANE_COLUMNS]; /* of each q's squared norm */
+    vec u[LANE_COLUMNS][LANE_COLUMNS];                /* A = Q U, with a unit diagonal */
+    vec meat[LANE_COLUMNS][LANE_COLUMNS];
+} lanes;
+
+/* Transposes the groups of a screened tile into lanes, then centres and weighs them. */
+INLINE void gather_lanes(int m, lanes *l, tile *t, const ptrdiff_t *offset, vec length) {
+    vec *a = l->a + l->intercept, sum[LANE_COLUMNS] = {{0}}, n = {0}, total = {0};
+    for (int i = 0; i < l->rows; i += 2) {
+        vec root[2], x[2];
+        if (i % 4 == 0) prefetch_step(&t->ahead);
+        load_pairs((const char *)(t->root + i), offset, root, root + 1);
+        UNROLL for (int h = 0; h < 2; h++) {
+            l->root[i + h] = root[h] = keep((mask)(length > (double)(i + h)), root[h]);
+            total = vfma(root[h], root[h], total);
+            n += keep((mask)(root[h] > 0), splat(1));
+        }
+        UNROLL for (int j = 0; j < m - 1; j++) {
+            load_pairs((const char *)(t->values[j + 1] + i), offset, x, x + 1);
+            UNROLL for (int h = 0; h < 2; h++) {
+                a[(i + h) * m + j] = x[h] = keep((mask)(root[h] > 0), x[h]);
+                sum[j] = vfma(root[h] * root[h], x[h], sum[j]);
+            }
+        }
+    }
+    l->sum_weights = total;
+    l->n = t->source->frequency ? (total + ROUNDER) - ROUNDER : n;
+    vec share = 1 / total, mean_y = sum[m - 2] * share, tss = {0};
+    l->shift[0] = splat(0);
+    UNROLL for (int j = 0; j < m - 1; j++)
+        l->shift[j + l->intercept] = sum[j] = l->intercept ? sum[j] * share : splat(0);
+    for (int i = 0; i < l->rows; i++) {
+        vec root = l->root[i], deviation = (a[i * m + m - 2] - mean_y) * root;
+        if (i % 8 == 0) prefetch_step(&t->ahead);
+        tss = vfma(deviation, deviation, tss);
+        UNROLL for (int j = 0; j < m - 1; j++) a[i * m + j] = (a[i * m + j] - sum[j]) * root;
+        l->a[i * m + (l->intercept ? 0 : m - 1)] = root;
+    }
+    l->centred_tss = tss;
+}
+
+/* Sweep j removes q[j - 1] from the later columns, and gathers their products with q[j]. */
+INLINE void orthogonalise_lanes(int m, lanes *l, prefetcher *ahead) {
+    vec gain[LANE_COLUMNS] = {{0}};
+    UNROLL for (int j = 0; j < m; j++) {
+        if (j > l->k) break;
+        vec dots[LANE_COLUMNS] = {{0}}, ones = {0};
+        prefetch_step(ahead);
+        for (vec *row = l->a; row < l->a + l->rows * m; row += m) {
+            vec x[LANE_COLUMNS];
+            UNROLL for (int c = j; c < m; c++) {
+                x[c] = row[c];
+                if (j > 0) row[c] = x[c] = vfma(row[j - 1], gain[c], x[c]);
+                dots[c] = vfma(x[j], x[c], dots[c]);
+            }
+            if (j == m - 2) ones = vfma(x[m - 1], x[m - 1], ones);
+        }
+        if (j == m - 2) l->ones_left = ones;
+        l->squares[j] = dots[j];
+        l->inverse[j] = j < l->k ? 1 / dots[j] : splat(0);
+        UNROLL for (int c = j + 1; c < m; c++) gain[c] = -(l->u[j][c] = dots[c] * l->inverse[j]);
+    }
+}
+
+INLINE void meat_lanes(int m, lanes *l, hr_cov cov, int frequency, prefetcher *ahead) {
+    vec top = {0}, meat[LANE_COLUMNS][LANE_COLUMNS];
+    mask alone;
+    row_rule rule = make_rule(HR_HC0, frequency, l->n, splat(l->k), splat(1), top);
+    for (int i = 0; i < l->rows; i++) {
+        vec h = {0};
+        UNROLL for (int j = 0; j < m - 1; j++)
+            h = vfma(l->a[i * m + j] * l->a[i * m + j], l->inverse[j], h);
+        l->spare[i] = h;
+        residual_factor(&rule, l->root[i], &h, &alone);
+        top = vmax(top, h);
+    }
+    l->top = top;
+    rule = make_rule(cov, frequency, l->n, splat(l->k), splat(1), top);
+    for (int i = 0; i < l->rows; i++) {
+        if (i % 8 == 0) prefetch_step(ahead);
+        vec h = l->spare[i], e = l->a[i * m + l->k] * residual_factor(&rule, l->root[i], &h, &alone);
+        l->spare[i] = e * e;
+    }
+    UNROLL for (int j = 0; j < m - 1; j++) UNROLL for (int c = j; c < m - 1; c++) meat[j][c] = splat(0);
+    for (int i = 0; i < l->rows; i++) {
+        const vec *q = l->a + i * m;
+        if (i % 4 == 0) prefetch_step(ahead);
+        UNROLL for (int j = 0; j < m - 1; j++) {
+            vec scaled = q[j] * l->spare[i];
+            UNROLL for (int c = j; c < m - 1; c++) meat[j][c] = vfma(scaled, q[c], meat[j][c]);
+        }
+    }
+    UNROLL for (int j = 0; j < m - 1; j++)
+        UNROLL for (int c = j; c < m - 1; c++)
+            l->meat[j][c] = l->meat[c][j] = meat[j][c] * l->inverse[j] * l->inverse[c];
+}
+
+INLINE void sweep_lanes(int m, lanes *l, tile *t, const ptrdiff_t *offset, vec length, hr_cov cov) {
+    gather_lanes(m, l, t, offset, length);
+    orthogonalise_lanes(m, l, &t->ahead);
+    l->top = splat(0);
+    if (cov >= HR_HC0) meat_lanes(m, l, cov, t->source->frequency, &t->ahead);
+}
+
+/* Overwrites U with its inverse, whose column k is then minus the shifted coefficients.
+ * Returns the lanes that are far from every decision, and sets the error scale of solve.h. */
+static mask invert_lanes(lanes *l, vec *error) {
+    const int k = l->k;
+    mask fine = (mask)(l->n > (double)k) & (mask)(l->top < 1 - 1e-6);
+    vec offset = splat(1), inflation = {0}, terms = {0};
+    for (int j = 0; j <= k; j++) {
+        l->norms[j] = l->squares[j];
+        for (int i = 0; i < j; i++) l->norms[j] += l->u[i][j] * l->u[i][j] * l->squares[i];
+        fine &= (mask)(l->squares[j] > 1e-60) & (mask)(l->norms[j] < 1e60);
+        offset = vmax(offset, l->shift[j] * l->shift[j] * l->sum_weights / l->norms[j]);
+    }
+    for (int j = 0; j <= k; j++) {
+        l->u[j][j] = splat(1);
+        for (int i = 0; i < j; i++) {
+            vec sum = l->u[i][j];
+            for (int c = i + 1; c < j; c++) sum = vfma(l->u[i][c], l->u[c][j], sum);
+            l->u[i][j] = -sum;
+        }
+    }
+    for (int i = 0; i <= k; i++) {
+        vec variance = {0};
+        for (int j = i; j < k; j++) variance = vfma(l->u[i][j] * l->u[i][j], l->inverse[j], variance);
+        inflation = vmax(inflation, variance * l->norms[i]);
+        terms = vfma(l->u[i][k] * l->u[i][k], l->norms[i], terms);
+    }
+    *error = vsqrt(terms) + vsqrt(inflation * l->squares[k]);
+    if (!l->intercept)
+        fine &= (mask)(l->ones_left < 1e-28 * l->sum_weights) | (mask)(l->ones_left > 1e-16 * l->sum_weights);
+    return fine & (mask)(inflation < 1e6) & (mask)(*error * *error * offset < 1e22 * l->squares[k]);
+}
+
+INLINE void write_lanes(double *out, ptrdiff_t stride, int count, vec values) {
+    for (int lane = 0; lane < count; lane++) out[lane * stride] = values[lane];
+}
+
+/* Writes `count` fits from `first` on. Returns the lanes whose results stand. */
+static mask finish_lanes(lanes *l, const hr_fits *out, ptrdiff_t first, int count) {
+    const ptrdiff_t k = l->k;
+    vec error;
+    mask fine = invert_lanes(l, &error);
+    const vec rss = l->squares[k], scale = rss / (l->n - (double)k);
+    const mask benign = (mask)(error * error <= BENIGN_AMPLIFICATION * BENIGN_AMPLIFICATION * rss);
+    for (int j = 1; l->intercept && j <= k; j++) /* U^-1 becomes the bread */
+        for (int i = 1; i <= j; i++) l->u[0][j] = vfma(-l->shift[i], l->u[i][j], l->u[0][j]);
+
+    for (int i = 0; i < k; i++) {
+        const vec *bread = l->u[i], coef = -bread[k];
+        vec product[LANE_COLUMNS], plain = {0}, variance = {0};
+        for (int j = 0; j < k; j++) {
+            vec classical = j < i ? splat(0) : bread[j] * l->inverse[j], sum = {0};
+            for (int c = i; out->cov >= HR_HC0 && c < k; c++) sum = vfma(l->meat[j][c], bread[c], sum);
+            product[j] = out->cov >= HR_HC0 ? sum : classical * scale;
+            if (j < i) continue;
+            plain = vfma(classical, bread[j], plain);
+            variance = vfma(product[j], bread[j], variance);
+        }
+        vec bound = error * (DBL_EPSILON / COEFFICIENT_TOLERANCE);
+        fine &= (benign | (mask)(bound * bound * plain <= coef * coef)) &
+                (mask)(variance > 1e-6 * plain * scale);
+        vec wanted = splat(out->cov == HR_NONE ? NAN : 1);
+        write_lanes(out->coef + first * k + i, k, count, coef);
+        write_lanes(out->se + first * k + i, k, count, wanted * vsqrt(variance));
+        for (int other = 0; out->vcov && other <= i; other++) {
+            vec sum = {0};
+            for (int j = other; j < k; j++) sum = vfma(product[j], l->u[other][j], sum);
+            write_lanes(out->vcov + (first * k + i) * k + other, k * k, count, wanted * sum);
+            write_lanes(out->vcov + (first * k + other) * k + i, k * k, count, wanted * sum);
+        }
+    }
+    mask constant = l->intercept ? (mask){0} - 1 : (mask)(l->ones_left < 1e-28 * l->sum_weights);
+    const vec statistics[HR_N_STATISTICS] = {l->n, splat(0), splat((double)k), rss,
+        choose(constant, l->centred_tss, l->norms[k]), keep(constant, splat(1)), l->sum_weights};
+    for (int i = 0; i < HR_N_STATISTICS; i++)
+        write_lanes(out->statistics + i * out->count + first, 1, count, statistics[i]);
+    memset(out->status + first, HR_OK, (size_t)count);
+    return fine;
+}
+
+/* Fits `count` small neighbouring groups. Returns the lanes whose results stand. */
+static mask fit_lanes(tile *t, const int64_t *offsets, ptrdiff_t first, int count,
+                      const hr_fits *out) {
+    const int m = t->source->n_columns + 1;
+    ptrdiff_t offset[LANES] = {0};
+    vec length = {0};
+    lanes l;
+    l.rows = 0;
+    l.intercept = out->intercept;
+    l.k = m - 2 + out->intercept;
+    l.root = (vec *)align_to_line(t->work);
+    l.spare = l.root + LANE_ROWS;
+    l.a = l.spare + LANE_ROWS;
+    offsets += first;
+    for (int lane = 0; lane < count; lane++) {
+        offset[lane] = (offsets[lane] - offsets[0]) * (ptrdiff_t)sizeof(double);
+        length[lane] = (double)(offsets[lane + 1] - offsets[lane]);
+        l.rows = MAX(l.rows, (int)length[lane]);
+    }
+    if (l.rows == 0) return (mask){0};
+    t->row = offsets[0];
+    clear_tally(t->tally);
+    fill_tile(t, (int)(offsets[count] - offsets[0]));
+    screen_tile(t);
+    if (t->tally->first_bad >= 0 || (t->has_missing && t->source->frequency)) return (mask){0};
+
+#define SWEEP(m) case m: sweep_lanes(m, &l, t, offset, length, out->cov); break;
+    switch (m) {
+        SWEEP(2) SWEEP(3) SWEEP(4) SWEEP(5) SWEEP(6) SWEEP(7) SWEEP(8) SWEEP(9) SWEEP(10)
+        SWEEP(11) SWEEP(12) SWEEP(13)
+    default: return (mask){0};
+    }
+    mask fine = finish_lanes(&l, out, first, count);
+    for (int lane = 0; t->has_missing && lane < count; lane++) {
+        int missing = 0;
+        for (int64_t row = offsets[lane]; row < offsets[lane + 1]; row++)
+            missing += isnan(t->missing[row - offsets[0]]) != 0;
+        out->statistics[HR_N_MISSING * out->count + first + lane] = missing;
+    }
+    return fine;
+}
+
+static size_t fits_work_size(const hr_rows *source) {
+    size_t lane_size = tile_size(source, LANE_CAPACITY) + 8 + (LANE_COLUMNS + 2) * LANE_ROWS * LANES;
+    return fit_work_size(source) + (source->n_columns < LANE_COLUMNS ? lane_size : 0);
+}
+
+static void fit_groups(const hr_rows *source, const int64_t *offsets, ptrdiff_t first,
+                       ptrdiff_t last, const hr_fits *out, double *work) {
+    const int narrow = source->n_columns < LANE_COLUMNS;
+    hr_tally tally;
+    tile t;
+    if (narrow) {
+        open_tiles_of(LANE_CAPACITY, &t, source, 0, offsets[last], &tally, work + fit_work_size(source));
+        t.always_copy = 1; /* a lane reads on past its group, as far as the longest one */
+    }
+    for (ptrdiff_t g = first; g < last;) {
+        int count = 0;
+        while (narrow && count < LANES && g + count < last &&
+               offsets[g + count + 1] - offsets[g + count] <= LANE_ROWS)
+            count++;
+        mask done = count ? fit_lanes(&t, offsets, g, count, out) : (mask){0};
+        for (int lane = 0; lane < MAX(count, 1); lane++, g++)
+            if (!done[lane]) fit_one(source, offsets[g], offsets[g + 1], out, g, work);
+    }
+}
+
+#endif

@@ -1,0 +1,78 @@
+"""Group keys of one or several columns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hetreg._data.labels import Labels, factorize, object_array, plain, sort_order
+from hetreg._data.table import Table
+from hetreg._errors import DataError
+from hetreg._types import Codes, PerRow
+
+
+def key_specs(by: Any, n_rows: int, names: Sequence[str]) -> list[PerRow]:
+    """Tell a list of keys from a list with a label for each row."""
+    if not isinstance(by, list | tuple):
+        return [by]
+    if not by:
+        raise DataError("the list of keys is empty")
+    are_keys = len(by) != n_rows or all(
+        spec in names if isinstance(spec, str) else np.ndim(spec) == 1 and len(spec) == n_rows
+        for spec in by
+    )
+    return list(by) if are_keys and (isinstance(by[0], str) or np.ndim(by[0])) else [by]
+
+
+def _ascending(labels: Labels, argument: str) -> Labels:
+    if not labels.declared:
+        return labels
+    order = sort_order(labels.levels, argument)
+    return Labels(labels.recode(np.argsort(order)), labels.levels[order])
+
+
+@dataclass(frozen=True)
+class Keys:
+    """The combinations that occur, sorted: a vector of levels for each column."""
+
+    columns: dict[str, NDArray[Any]]
+    named: bool  # the names are columns of the data
+
+    @classmethod
+    def of(cls, table: Table, by: Any, argument: str = "by") -> tuple[Keys, Codes]:
+        """Read the keys, and code each row; -1 if one of its keys is missing."""
+        specs = key_specs(by, table.n_rows, table.names)
+        found = [table.labels(spec, argument) for spec in specs]
+        first, *others = [_ascending(labels, argument) for labels in found]
+        codes, levels = first.codes, [first.levels]
+        if found[0].declared and not others:  # it may have unused levels
+            others = [Labels(np.zeros_like(codes), np.zeros(1))]
+        for other in others:
+            pairs = codes.astype(np.int64) * len(other.levels) + other.codes
+            missing = (codes < 0) | (other.codes < 0)
+            joint = factorize(np.where(missing, np.nan, pairs), argument)
+            outer, inner = np.divmod(joint.levels.astype(np.int64), max(len(other.levels), 1))
+            codes, levels = joint.codes, [*(v[outer] for v in levels), other.levels[inner]]
+        unnamed = ["key"] if len(specs) == 1 else [f"key{i + 1}" for i in range(len(specs))]
+        names = [s if isinstance(s, str) else name for s, name in zip(specs, unnamed, strict=True)]
+        if len(set(names)) < len(names):
+            raise DataError(f"{argument} names a column twice")
+        columns = dict(zip(names, levels, strict=False))
+        return cls(columns, all(isinstance(spec, str) for spec in specs)), codes
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def values(self) -> NDArray[Any]:
+        """Give the keys as they were: labels, or tuples of them."""
+        if len(self.columns) == 1:
+            return next(iter(self.columns.values()))
+        return object_array(list(zip(*map(plain, self.columns.values()), strict=True)))
+
+    def comparable(self) -> list[tuple[Any, ...]]:
+        """Give each key as a tuple that is equal across libraries."""
+        return list(zip(*map(plain, self.columns.values()), strict=True))

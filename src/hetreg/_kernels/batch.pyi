@@ -1,0 +1,36 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from hetreg._kernels.rows import Rows
+from hetreg._kernels.solution import Solution
+from hetreg._types import Codes, Floats, Positions
+
+STATISTICS: tuple[str, ...]
+
+def sort_rows(codes: Codes, n_groups: int) -> tuple[Positions, Positions | None]: ...
+def scatter(start: int, stop: int, rows: Rows, position: Positions, out: Floats) -> None: ...
+def fit_groups(
+    rows: Rows,
+    offsets: Positions,
+    first: int,
+    last: int,
+    intercept: bool,
+    cov: int,
+    coef: Floats,
+    se: Floats,
+    vcov: Floats | None,
+    statistics: Floats,
+    status: NDArray[np.uint8],
+) -> None: ...
+def response_sums(
+    start: int,
+    stop: int,
+    rows: Rows,
+    responses: Rows,
+    solution: Solution,
+    origin: Floats,
+    effects: Floats | None,
+    cov: int,
+    top_leverage: float,
+) -> Floats: ...
+def t_tails(t: Floats, df: Floats, out: Floats) -> None: ...

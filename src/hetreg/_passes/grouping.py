@@ -1,0 +1,76 @@
+"""Rows arranged so that each group is consecutive, and the work cut into even shares."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from hetreg._data.design import Design
+from hetreg._data.table import TableRows
+from hetreg._kernels.batch import scatter, sort_rows
+from hetreg._kernels.column import from_matrix
+from hetreg._kernels.rows import Rows
+from hetreg._passes.blocks import LEAST_WORK, MOST_WORK, run_blocks
+from hetreg._types import Codes, Positions
+
+_SHARES = 32
+_ROWS_PER_FIT = 8  # what a fit costs besides its rows
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Group g is rows offsets[g] to offsets[g + 1] of the design."""
+
+    design: Design
+    offsets: Positions
+    position: Positions | None = None  # of each input row, if the rows had to be moved
+
+    @classmethod
+    def of(cls, design: Design, codes: Codes, n_groups: int) -> Grouping:
+        """Sort by code. Unsorted rows are copied once: the stored columns, not the design."""
+        offsets, position = sort_rows(np.ascontiguousarray(codes), n_groups)
+        if position is None:
+            return cls(design, offsets)
+        stored = design.rows.stored_columns
+        rows, packed = Rows(len(codes), stored), np.empty((offsets[-1], len(stored)))
+        run_blocks(rows, design.threads, scatter, (rows, position, packed), lambda *_: None)
+        columns = from_matrix(packed, [column.label for column in stored])
+
+        def order() -> Positions:
+            return np.argsort(codes, kind="stable")[len(codes) - len(packed) :]
+
+        table = TableRows(design.table, len(packed), order)
+        return cls(
+            design.on_rows(table, dict(zip(stored, columns, strict=True))), offsets, position
+        )
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def codes(self) -> Codes:
+        """Give the group of each row of the design."""
+        return np.arange(len(self), dtype=np.int32).repeat(np.diff(self.offsets))
+
+    def part(self, group: int) -> Design:
+        """Give one group's design."""
+        start, stop = self.offsets[group : group + 2].tolist()
+        table = TableRows(self.design.table, stop - start, lambda: np.arange(start, stop))
+        stored = self.design.rows.stored_columns
+        return self.design.on_rows(table, {column: column.window(start, stop) for column in stored})
+
+    def plan(self, cost: float) -> tuple[list[tuple[int, int]], list[int]]:
+        """Give ranges of groups for threads to share, and the groups that need all threads."""
+        total = int(self.offsets[-1]) + _ROWS_PER_FIT * len(self)
+        share = int(min(max(total / _SHARES, LEAST_WORK / cost), MOST_WORK / cost)) + 1
+        large = np.flatnonzero(np.diff(self.offsets) > 2 * share)
+        done = self.offsets + _ROWS_PER_FIT * np.arange(len(self) + 1)
+        cuts = done.searchsorted(np.arange(0, total, share))
+        edges = np.unique(np.concatenate([cuts, large, large + 1, [len(self)]])).tolist()
+        apart = set(large.tolist())
+        return [pair for pair in pairwise(edges) if pair[0] not in apart], sorted(apart)
+
+    def __iter__(self) -> Iterator[Design]:
+        return map(self.part, range(len(self)))

@@ -1,0 +1,1 @@
+"""Declared for Cython alone, in cython_api.pxd."""

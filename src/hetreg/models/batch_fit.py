@@ -1,0 +1,327 @@
+"""The results of a batch, as stacked arrays."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hetreg._data.design import Design, requiring
+from hetreg._data.keys import Keys
+from hetreg._data.labels import object_array, plain
+from hetreg._data.table import Table
+from hetreg._errors import DataError, listed, warn
+from hetreg._extras import progress_bar
+from hetreg._kernels.column import Column, constant, from_codes, linear
+from hetreg._kernels.solution import STATUS_NAMES
+from hetreg._options import lists_keywords
+from hetreg._passes.grouping import Grouping
+from hetreg._passes.per_row import evaluate
+from hetreg._passes.problem import Problem
+from hetreg._passes.source import Memory
+from hetreg._results import frozen
+from hetreg._types import Codes, Data, Floats
+from hetreg.models.batch_layouts import Batch, Responses, unstack
+from hetreg.models.batch_passes import Stack, fit_each_group, fit_each_response
+from hetreg.models.estimates import CoefficientTable, lazy
+from hetreg.models.linear_fit import LinearFit
+from hetreg.models.regression import coefficient_names
+from hetreg.models.weighting import Weighting
+from hetreg.models.wls import fit_problem
+
+
+class StackedFits(CoefficientTable):
+    """What every kind of batch has: keys, a status for each fit, and predictions by group."""
+
+    formula: str | None
+    cov: str
+    _batch: Batch | None
+    _keys: Keys
+
+    def __init__(self, batch: Batch, **fields: Any) -> None:
+        vars(self).update(
+            names=coefficient_names(batch.problem.predictors),
+            formula=batch.problem.formula,
+            _batch=batch,
+            _form=batch.form,
+            _keys=batch.keys,
+            _library=batch.problem.library,
+            _predictors=batch.problem.predictors,
+            _threads=batch.members.design.threads,
+            **fields,
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        kept = {name: v for name, v in vars(self).items() if name != "_fitted_and_resid"}
+        return kept | {"_batch": None}
+
+    def _warn_of_failures(self) -> None:
+        failed = np.flatnonzero(self.status != "ok")
+        kinds = ", ".join(f"{n:,} {s}" for s, n in Counter(self.status[failed].tolist()).items())
+        if kinds:
+            warn(
+                f"{len(failed):,} of {len(self):,} fits have NaN results ({kinds}), such as "
+                f"{listed(self.keys[failed], 3)}; see .status"
+            )
+
+    @lazy
+    def status(self) -> NDArray[np.str_]:
+        """Each fit's outcome: "ok", or why some of its results are NaN."""
+        raise NotImplementedError
+
+    @lazy
+    def keys(self) -> NDArray[Any]:
+        """The sorted keys; tuples if there are several key columns."""
+        return frozen(self._keys.values().copy())
+
+    @lazy
+    def _positions(self) -> dict[tuple[Any, ...], int]:
+        return {key: i for i, key in enumerate(self._keys.comparable())}
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.keys)
+
+    def _find(self, key: Any) -> int | None:
+        parts = key if len(self._keys.columns) > 1 and isinstance(key, tuple) else (key,)
+        arrays = (np.array([p]) if isinstance(p, np.generic) else object_array([p]) for p in parts)
+        return self._positions.get(tuple(plain(array)[0] for array in arrays))
+
+    def __contains__(self, key: Any) -> bool:
+        return self._find(key) is not None
+
+    def _members(self) -> Batch:
+        if self._batch is None:
+            raise DataError("these fits hold no rows (pickling leaves them out); fit them again")
+        return self._batch
+
+    def _member(self, key: Any) -> tuple[int, Problem]:
+        if (index := self._find(key)) is None:
+            raise KeyError(f"no fit has the key {key!r}; the keys are {listed(self.keys)}")
+        batch = self._members()
+        return index, replace(batch.problem, source=Memory(batch.members.part(index)))
+
+    def _tidy_keys(self) -> dict[str, Any]:
+        each = self.coef[0].size if len(self) else 0
+        taken = ("term", "status", "estimate", "std_error", "statistic", "p_value")
+        keys = {
+            f"{n}_key" if n in taken else n: v.repeat(each) for n, v in self._keys.columns.items()
+        }
+        terms = object_array(self.names * (self.coef.size // len(self.names)))
+        return keys | {"term": terms, "status": self.status.astype(object).repeat(each)}
+
+    def _line(self, design: Design, codes: Codes, coef: Floats) -> Column:
+        """Build x'b with each row's own coefficients; missing where its fit failed."""
+        failed = np.append(np.isnan(coef).all(axis=1), True)
+        group = from_codes(np.where(failed[codes], -1, codes))
+        slopes = [group.lookup(values) for values in np.nan_to_num(coef).T]
+        x = slopes[design.intercept :]
+        terms = slopes[: design.intercept] + [b * c for b, c in zip(x, design.x, strict=True)]
+        return linear(terms, np.ones(len(terms)))
+
+    def _codes_of(self, table: Table, by: Any) -> Codes:
+        if by is None and not self._keys.named:
+            raise DataError("pass by=, the key of each new row")
+        keys, codes = Keys.of(table, list(self._keys.columns) if by is None else by)
+        found = np.array([*(self._positions.get(key, -1) for key in keys.comparable()), -1])
+        if (found[:-1] < 0).any():
+            raise DataError(f"no fit has the key {listed(keys.values()[found[:-1] < 0])}")
+        return found.astype(np.int32).take(codes)
+
+    @lists_keywords
+    def predict(self, new: Data, *, by: Any = None) -> Floats:
+        """Predict each row by its own group's fit.
+
+        Parameters
+        ----------
+        new : frame, dict or array
+            Rows in the form that the batch was given.
+        by : str, array_like or list of them, optional
+            The new rows' keys. By default, the columns that the batch was grouped by.
+
+        Returns
+        -------
+        ndarray
+            Shape (n,); (fits, n) for stacked arrays; (n, responses) for many responses.
+            NaN where a predictor or key is missing, or the fit failed.
+        """
+        form, predictors = vars(self)["_form"], vars(self)["_predictors"]
+        if form == "stacked" and by is None:
+            new, shape = unstack(new)
+            if shape[0] != len(self):
+                raise DataError(f"X stacks {shape[0]} matrices, but there are {len(self)} fits")
+            return self.predict(new, by=np.arange(len(self)).repeat(shape[1])).reshape(
+                *shape, *self.coef.shape[1:-1]
+            )
+        table = Table(new)
+        x = predictors.columns(table, strict=True)
+        design = Design(
+            table, x, constant(0), intercept=predictors.intercept, threads=self._threads
+        )
+        if form == "responses" and by is None:
+            return self._predict_all(design)
+        codes = self._codes_of(table, by)
+        lines = self.coef.reshape(len(self), -1, len(self.names)).swapaxes(0, 1)
+        values = evaluate(design, [self._line(design, codes, coef) for coef in lines])[0]
+        return values.T.reshape(table.n_rows, *self.coef.shape[1:-1])
+
+    def _predict_all(self, design: Design) -> Floats:
+        X = evaluate(design, [constant(1)] * design.intercept + [*design.x])[0].T
+        failed = np.where(np.isnan(self.coef).all(axis=-1), np.nan, 0)
+        predictions: Floats = np.tensordot(X, np.nan_to_num(self.coef), (1, -1)) + failed
+        return predictions
+
+
+class BatchFit(StackedFits):
+    """Many least-squares fits. ``fits[key]`` gives one of them as a `LinearFit`.
+
+    Attributes
+    ----------
+    keys, status : ndarray of shape (fits,)
+    coef, se, tvalue, pvalue : ndarray of shape (fits, k)
+    vcov : ndarray of shape (fits, k, k)
+    nobs, n_dropped, rank, df_resid, sigma, r2, r2_adj : ndarray of shape (fits,)
+    fitted, resid : ndarray
+        In the shape and order of the response.
+    """
+
+    _stack: Stack
+    _weighting: Weighting
+
+    def __init__(self, batch: Batch, weighting: Weighting, cov: str, progress: bool) -> None:
+        members = batch.members
+        with progress_bar(progress, len(members), "fits") as advance:
+            if isinstance(members, Responses):
+                stack = fit_each_response(members.design, members.columns, cov, advance)
+            else:
+                stack = fit_each_group(members, cov, advance)
+        if members.design.refuse_missing and stack["n_missing"].any():
+            whole = batch.problem.source.first()
+            rows = (
+                members.part(int(stack["n_missing"].argmax()))
+                if batch.form == "responses"
+                else whole
+            )
+            evaluate(replace(rows, weights=None), [*rows.x, rows.y, rows.weights or constant(1)])
+        coef, se = frozen(stack.coef), frozen(stack.se)
+        super().__init__(batch, coef=coef, se=se, cov=cov, _stack=stack, _weighting=weighting)
+        if stack.status.any():
+            self._warn_of_failures()
+
+    def __getitem__(self, key: Any) -> LinearFit:
+        index, problem = self._member(key)
+        fit = fit_problem(problem, self._weighting, self.cov)
+        self._verify(index, fit.nobs, fit._solution.rss, fit._solution.noise)
+        return fit
+
+    def _verify(self, index: Any, n: Any, rss: Any, noise: Any = 0.0) -> None:
+        before = self._stack["rss"][index]
+        allowed = 1e-9 * before + 4 * noise * (np.sqrt(before) + noise)
+        if np.any((n != self._stack["n"][index]) & (before >= 0) | (abs(rss - before) > allowed)):
+            raise DataError("the data changed after the batch was fitted")
+
+    @lazy
+    def status(self) -> NDArray[np.str_]:
+        """Each fit's outcome: "ok", or why some of its results are NaN."""
+        return frozen(np.array(list(STATUS_NAMES.values()))[self._stack.status])
+
+    @lazy
+    def nobs(self) -> NDArray[np.int64]:
+        """The observations used by each fit."""
+        return frozen(self._stack["n"].astype(np.int64))
+
+    @lazy
+    def n_dropped(self) -> NDArray[np.int64]:
+        """The observations of each fit that had a missing value."""
+        return frozen(self._stack["n_missing"].astype(np.int64))
+
+    @lazy
+    def rank(self) -> NDArray[np.int64]:
+        """The coefficients that each fit estimated."""
+        return frozen(self._stack["rank"].astype(np.int64))
+
+    @lazy
+    def df_resid(self) -> NDArray[np.int64]:
+        """Observations less coefficients."""
+        return frozen(self.nobs - self.rank)
+
+    @lazy
+    def df(self) -> Any:
+        """Degrees of freedom of the t statistics, as a column."""
+        return frozen(np.maximum(self._stack["n"] - self._stack["rank"], 1)[:, None])
+
+    @lazy
+    def sigma(self) -> Floats:
+        """Each fit's error standard deviation for a row of weight 1."""
+        stack, is_sample = self._stack, self._weighting.kind == "probability"
+        with np.errstate(all="ignore"):
+            mean_weight = stack["sum_weights"] / stack["n"] if is_sample else 1
+            return frozen(np.sqrt(stack["rss"] / mean_weight / self.df_resid))
+
+    @lazy
+    def r2(self) -> Floats:
+        """Each fit's share of variation explained."""
+        with np.errstate(all="ignore"):
+            return frozen(np.maximum(0, 1 - self._stack["rss"] / self._stack["tss"]))
+
+    @lazy
+    def r2_adj(self) -> Floats:
+        """R², adjusted for degrees of freedom."""
+        with np.errstate(all="ignore"):
+            df_total = self.nobs - self._stack["has_constant"]
+            return frozen(1 - (1 - self.r2) * df_total / self.df_resid)
+
+    def _refit(self, cov: str, with_vcov: bool) -> Stack:
+        """Fit again, which also shows that the data are unchanged."""
+        members = self._members().members
+        if isinstance(members, Grouping):
+            stack = fit_each_group(members, cov, with_vcov=with_vcov)
+        elif not with_vcov:
+            stack = fit_each_response(members.design, members.columns, cov, lambda _: None)
+        else:
+            stack = Stack(len(self), len(self.names), with_vcov)
+            for index in range(len(self)):
+                stack.fit_alone(index, members.part(index), cov)
+        self._verify(slice(None), stack["n"], stack["rss"])
+        return stack
+
+    @lazy
+    def vcov(self) -> Floats:
+        """Each fit's covariance matrix, from a second run over the rows."""
+        vcov = self._refit(self.cov, True).vcov
+        assert vcov is not None
+        return frozen(vcov)
+
+    @lazy
+    def _fitted_and_resid(self) -> tuple[Floats, Floats]:
+        self._refit("none", False)
+        batch = self._members()
+        members = batch.members
+        design = replace(members.design, weights=constant(0))  # a bad row spoils only its own fit
+        if isinstance(members, Responses):
+            y = np.column_stack([evaluate(design, [c])[0][0] for c in members.columns])
+            fitted = self._predict_all(design) + 0 * y
+            return fitted, y - fitted
+        line = requiring(self._line(design, members.codes(), self.coef), [design.y])
+        weights = members.design.weights or constant(1)
+        values = evaluate(design, [line, design.y - line, weights])[0][:2]
+        if members.position is not None:
+            values = np.where(members.position < 0, np.nan, values[:, members.position])
+        fitted, resid = values.reshape(2, len(self), -1) if batch.form == "stacked" else values
+        return fitted, resid
+
+    @property
+    def fitted(self) -> Floats:
+        """Fitted values; NaN in dropped rows and failed fits."""
+        return frozen(self._fitted_and_resid[0])
+
+    @property
+    def resid(self) -> Floats:
+        """Unweighted residuals; NaN in dropped rows and failed fits."""
+        return frozen(self._fitted_and_resid[1])

@@ -1,0 +1,95 @@
+"""The forms that a batch takes. Each says how to fit, find and predict its members."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from hetreg._data.design import Design
+from hetreg._data.keys import Keys
+from hetreg._data.numbers import real_array
+from hetreg._data.table import Table
+from hetreg._errors import DataError
+from hetreg._kernels.column import Column
+from hetreg._passes.grouping import Grouping
+from hetreg._passes.problem import Problem, Reading, matrix_problem, open_problem
+from hetreg._passes.source import Memory
+from hetreg._types import Data
+
+
+@dataclass(frozen=True)
+class Responses:
+    """One design, and the responses that share it."""
+
+    design: Design
+    columns: Sequence[Column]
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+    def part(self, index: int) -> Design:
+        """Give one response's design."""
+        return replace(self.design, y=self.columns[index])
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A problem with many members."""
+
+    problem: Problem
+    members: Grouping | Responses
+    keys: Keys
+    form: str  # "by", "stacked" or "responses"
+
+
+def _numbered(name: str, keys: Any) -> Keys:
+    return Keys({name: np.asarray(keys)}, named=False)
+
+
+def unstack(X: Data) -> tuple[Any, tuple[int, int]]:
+    """Lay the matrices of a 3-D array end to end. Also returns its first two sizes."""
+    array = real_array(X, "X")
+    if array is None or array.ndim != 3:
+        raise DataError("X must be a real array of shape (fits, rows, predictors)")
+    count, n, p = array.shape
+    return array.reshape(count * n, p), (count, n)
+
+
+def _stacked_rows(values: Data, shape: tuple[int, int], label: str) -> Any:
+    array = real_array(values, label)
+    if array is None or array.shape not in (shape, shape[1:]):
+        raise DataError(f"{label} must be a real array of shape {shape} or {shape[1:]}")
+    return np.broadcast_to(array, shape).reshape(-1)
+
+
+def open_batch(formula: str | Data, data: Data, by: Any, reading: Reading) -> Batch:
+    """Read any of the four forms."""
+    if by is not None:
+        specs = by if isinstance(by, list | tuple) else [by]
+        problem = open_problem(formula, data, replace(reading, reserved=specs))
+        design = problem.source.first()
+        keys, codes = Keys.of(design.table, by)
+        if design.refuse_missing and codes.min(initial=0) < 0:
+            raise DataError(f"by is missing in {design.table.locate(int(codes.argmin()))}")
+        return Batch(problem, Grouping.of(design, codes, len(keys)), keys, "by")
+    if isinstance(formula, str):
+        raise DataError("a batch from a formula needs by=, the column or columns to group by")
+    if np.ndim(formula) == 3:
+        X, shape = unstack(formula)
+        if reading.weights is not None:
+            reading = replace(reading, weights=_stacked_rows(reading.weights, shape, "weights"))
+        problem = open_problem(X, _stacked_rows(data, shape, "y"), reading)
+        grouping = Grouping(problem.source.first(), shape[1] * np.arange(shape[0] + 1))
+        return Batch(problem, grouping, _numbered("key", np.arange(shape[0])), "stacked")
+    if len(np.shape(data)) != 2:
+        raise DataError("a batch needs by=, a 3-D X, or a y with a column for each response")
+    table, responses = Table(formula), Table(data)
+    table.aligned(data, "y")
+    problem = matrix_problem(Memory(table), np.broadcast_to(0.0, table.n_rows), reading)
+    columns = responses.matrix or [responses.numbers(name) for name in responses.names]
+    names = np.arange(len(columns)) if responses.matrix else responses.names
+    members = Responses(problem.source.first(), columns)
+    return Batch(problem, members, _numbered("response", names), "responses")
