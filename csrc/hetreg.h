@@ -48,6 +48,7 @@ typedef struct {
     hr_type type;
     ptrdiff_t stride; /* bytes */
     const hr_segment *segments;
+    const int64_t *index; /* the stored row of each row, or NULL if they are the same */
     int count; /* of segments, or of operands */
     const int *operands; /* slots */
     const double *numbers;
@@ -179,10 +180,22 @@ typedef struct {
     uint8_t *status;    /* [count] */
 } hr_fits;
 
-/* Responses that share a design: tally, then per response the products with z [k], the
- * variances of the coefficients [k], the sum of squares, and the weighted sum. */
+enum { HR_RESPONSE_BLOCK = 96 };
+
+/* Columns of doubles that share a design. Strides are in bytes. */
+typedef struct {
+    const char *data;
+    ptrdiff_t row_stride, stride;
+    int count;
+    const double *origin;  /* subtracted from each; padded to whole blocks */
+    const double *effects; /* [blocks][k][HR_RESPONSE_BLOCK], or NULL for zero */
+} hr_responses;
+
+/* Sums over their negated residuals: tally, then [blocks][2 k + 2][HR_RESPONSE_BLOCK] holding
+ * the products with z, the coefficients' variances, the sum of squares and the weighted sum. */
 static inline size_t hr_responses_size(size_t k, size_t count) {
-    return HR_TALLY_SIZE + count * (2 * k + 2);
+    size_t blocks = (count + HR_RESPONSE_BLOCK - 1) / HR_RESPONSE_BLOCK;
+    return HR_TALLY_SIZE + blocks * HR_RESPONSE_BLOCK * (2 * k + 2);
 }
 
 /* ---- Kernels ---- */
@@ -205,16 +218,11 @@ typedef struct {
     void (*squared_norms)(const hr_rows *rows, int64_t start, int64_t stop, int intercept,
                           const double *shift, const double *upper, double *out, hr_tally *tally,
                           double *work);
-    /* out[position[row] * n_columns + j] = column j, unscreened. Skips negative positions. */
-    void (*scatter)(const hr_rows *rows, int64_t start, int64_t stop, const int64_t *position,
-                    double *out, double *work);
 
-    /* Sums over the negated residuals of responses - origin, given their `effects`
-     * (k each; NULL for zero). */
-    size_t (*responses_work_size)(const hr_rows *rows, const hr_rows *responses);
-    void (*responses)(const hr_rows *rows, const hr_rows *responses, int64_t start, int64_t stop,
-                      const double *solution, const double *origin, const double *effects,
-                      hr_cov cov, double top_leverage, double *state, double *work);
+    size_t (*responses_work_size)(const hr_rows *rows);
+    void (*responses)(const hr_rows *rows, const hr_responses *responses, int64_t start,
+                      int64_t stop, const double *solution, hr_cov cov, double top_leverage,
+                      double *state, double *work);
 
     /* Whole fits: number g takes rows [offsets[g], offsets[g + 1]), for first <= g < last. */
     size_t (*fits_work_size)(const hr_rows *rows);

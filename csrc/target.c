@@ -20,7 +20,6 @@ const hr_kernels JOIN(hr_kernels_, HR_TARGET) = {
     .gradient = gradient_pass,
     .evaluate = evaluate_pass,
     .squared_norms = squared_norms_pass,
-    .scatter = scatter_pass,
     .responses_work_size = responses_work_size,
     .responses = responses_pass,
     .fits_work_size = fits_work_size,

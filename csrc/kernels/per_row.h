@@ -19,24 +19,6 @@ static void evaluate_pass(const hr_rows *source, int64_t start, int64_t stop, do
             write_rows(&t, t.values[j + 1], out + j * out_stride + (t.row - start));
 }
 
-static void scatter_pass(const hr_rows *source, int64_t start, int64_t stop,
-                         const int64_t *position, double *out, double *work) {
-    enum { LOOKAHEAD = 24 };
-    const ptrdiff_t m = source->n_columns;
-    hr_tally unused;
-    tile t;
-    for (open_tiles(&t, source, start, stop, &unused, work); t.row < stop; t.row += t.n) {
-        fill_tile(&t, (int)MIN(t.capacity, stop - t.row));
-        for (int64_t i = 0, row = t.row; i < t.n; i++, row++) {
-            if (row + LOOKAHEAD < stop && position[row + LOOKAHEAD] >= 0)
-                __builtin_prefetch(out + position[row + LOOKAHEAD] * m + m - 1, 1);
-            if (position[row] < 0) continue;
-            double *restrict to = out + position[row] * m;
-            for (ptrdiff_t j = 0; j < m; j++) to[j] = t.values[j + 1][i];
-        }
-    }
-}
-
 static void squared_norms_pass(const hr_rows *source, int64_t start, int64_t stop, int intercept,
                                const double *shift, const double *upper, double *out,
                                hr_tally *tally, double *work) {

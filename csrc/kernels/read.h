@@ -26,32 +26,50 @@ INLINE int rows_within(const hr_node *node, int segment, int64_t row, int n) {
     return (int)MIN(n, node->segments[segment + 1].first_row - row);
 }
 
-/* The contiguous case is apart so that the compiler vectorises it. */
-#define CONVERT(type, expression)                                                                  \
-    do {                                                                                           \
-        type x;                                                                                    \
-        if (stride == sizeof x)                                                                    \
-            for (ptrdiff_t i = 0; i < n; i++) memcpy(&x, p + i * sizeof x, sizeof x), out[i] = expression; \
-        else                                                                                       \
-            for (ptrdiff_t i = 0; i < n; i++) memcpy(&x, p + i * stride, sizeof x), out[i] = expression; \
-    } while (0)
+#define FOR_TYPE(kind, apply)                                                                      \
+    switch (kind) {                                                                                \
+    case HR_FLOAT64: apply(double) break;                                                          \
+    case HR_FLOAT32: apply(float) break;                                                           \
+    case HR_INT64: apply(int64_t) break;                                                           \
+    case HR_INT32: case HR_CODE: apply(int32_t) break;                                             \
+    case HR_INT16: apply(int16_t) break;                                                           \
+    case HR_INT8: apply(int8_t) break;                                                             \
+    case HR_UINT64: apply(uint64_t) break;                                                         \
+    case HR_UINT32: apply(uint32_t) break;                                                         \
+    case HR_UINT16: apply(uint16_t) break;                                                         \
+    case HR_UINT8: apply(uint8_t) break;                                                           \
+    }                                                                                              \
+    for (int i = 0; kind == HR_CODE && i < n; i++) out[i] = out[i] < 0 ? NAN : out[i];
 
-static void convert(hr_type type, const char *p, ptrdiff_t stride, int n, double *restrict out) {
-    switch (type) {
-    case HR_FLOAT64: CONVERT(double, x); break;
-    case HR_FLOAT32: CONVERT(float, x); break;
-    case HR_INT64: CONVERT(int64_t, (double)x); break;
-    case HR_INT32: CONVERT(int32_t, x); break;
-    case HR_INT16: CONVERT(int16_t, x); break;
-    case HR_INT8: CONVERT(int8_t, x); break;
-    case HR_UINT64: CONVERT(uint64_t, (double)x); break;
-    case HR_UINT32: CONVERT(uint32_t, x); break;
-    case HR_UINT16: CONVERT(uint16_t, x); break;
-    case HR_UINT8: CONVERT(uint8_t, x); break;
-    case HR_CODE:
-        CONVERT(int32_t, x);
-        for (int i = 0; i < n; i++) out[i] = out[i] < 0 ? NAN : out[i];
-        break;
+#define READ_EACH(type, offset)                                                                    \
+    for (ptrdiff_t i = 0; i < n; i++) {                                                            \
+        type x;                                                                                    \
+        memcpy(&x, p + (offset), sizeof x);                                                        \
+        out[i] = (double)x;                                                                        \
+    }
+
+/* The contiguous case is apart so that the compiler vectorises it. */
+#define CONVERT(type)                                                                              \
+    if (stride == sizeof(type)) READ_EACH(type, i * sizeof(type)) else READ_EACH(type, i * stride)
+
+static void convert(hr_type kind, const char *p, ptrdiff_t stride, int n, double *restrict out) {
+    FOR_TYPE(kind, CONVERT)
+}
+
+#define GATHER(type) READ_EACH(type, (index[i] - s->first_row) * node->stride)
+
+/* Reads rows by their index, a segment's worth at a time. */
+static void gather(const hr_node *node, const int64_t *index, int count, double *restrict out) {
+    for (int n; count > 0; count -= n, index += n, out += n) {
+        const hr_segment *s = node->segments + segment_of(node, *index);
+        const char *p = s->data;
+        int64_t end = s + 1 < node->segments + node->count ? s[1].first_row : INT64_MAX;
+        for (n = node->count > 1 ? 1 : count; n < count && index[n] >= s->first_row && index[n] < end;) n++;
+        FOR_TYPE(node->type, GATHER)
+        for (int i = 0; s->validity && i < n; i++) {
+            int64_t bit = s->validity_offset + index[i] - s->first_row;
+            if (!(s->validity[bit / 8] >> bit % 8 & 1)) out[i] = NAN;
+        }
     }
 }
 
@@ -72,6 +90,10 @@ static void mark_nulls(const uint8_t *validity, int64_t first_bit, int n, double
  * as they lie there; otherwise in `out`. */
 static const double *read_column(const hr_node *node, int64_t row, int n, int may_borrow,
                                  double *out) {
+    if (node->index) {
+        gather(node, node->index + row, n, out);
+        return out;
+    }
     int segment = segment_of(node, row);
     const char *start = address_of(node, segment, row);
     if (node->type == HR_FLOAT64 && node->stride == sizeof(double) && may_borrow &&
@@ -97,7 +119,7 @@ static int row_major_run(const hr_node *node, int n_nodes) {
     int run = 0;
     for (const hr_node *next = node; size && run < n_nodes; run++, next++)
         if (next->op != HR_READ || next->type != node->type || next->stride != node->stride ||
-            next->count != 1 || next->segments->validity ||
+            next->count != 1 || next->index || next->segments->validity ||
             next->segments->first_row != node->segments->first_row || next->slot != node->slot + run ||
             (uintptr_t)next->segments->data != (uintptr_t)node->segments->data + run * size)
             break;

@@ -2,14 +2,15 @@
 #ifndef HR_RESPONSES_H
 #define HR_RESPONSES_H
 
-#include "meat.h"
+#include "fit.h"
 
-enum { RESPONSE_ROWS = 64 };
+/* The products run on the transpose, with responses along the lanes and a column to a row. */
+enum { RESPONSE_ROWS = 32, WIDTH = HR_RESPONSE_BLOCK };
 
-static size_t responses_work_size(const hr_rows *source, const hr_rows *responses) {
+static size_t responses_work_size(const hr_rows *source) {
     size_t k = (size_t)source->n_columns;
-    return tile_size(source, RESPONSE_ROWS) + tile_size(responses, RESPONSE_ROWS) + 8 +
-           k * tile_stride(RESPONSE_ROWS);
+    return tile_size(source, RESPONSE_ROWS) + 8 + 2 * k * tile_stride(RESPONSE_ROWS) +
+           RESPONSE_ROWS * WIDTH;
 }
 
 /* Each row's share of each coefficient's variance, per unit of squared residual. */
@@ -28,48 +29,72 @@ static void variance_shares(const tile *t, const double *z, hr_solution s, const
     }
 }
 
-static void responses_pass(const hr_rows *source, const hr_rows *responses, int64_t start,
-                           int64_t stop, const double *solution, const double *origin,
-                           const double *effects, hr_cov cov, double top_leverage, double *state,
-                           double *work) {
+/* Column i of `e` = root[i] (origin - row i of a block of responses). */
+static void read_responses(tile *t, const hr_responses *y, int first, int padded, double *e) {
+    const int count = MIN(WIDTH, y->count - first);
+    const char *start = y->data + t->row * y->row_stride + first * y->stride;
+    for (int i = 0; i < t->n; i++, e += WIDTH) {
+        const char *row = start + i * y->row_stride;
+        const vec root = splat(t->root[i]);
+        const mask present = ~is_nan(splat(t->has_missing ? t->missing[i] : 0));
+        if (i % 4 == 0) prefetch_step(&t->ahead);
+        if (y->stride != sizeof(double) || count < padded) {
+            fill(e + count, padded - count, 0);
+            convert(HR_FLOAT64, row, y->stride, count, e);
+            row = (const char *)e;
+        }
+        for (int j = 0; j < padded; j += LANES)
+            store(e + j, keep(present, (load(y->origin + first + j) - load(row + 8 * j)) * root));
+    }
+}
+
+/* Squares `e` in place, and adds its sums of squares and its weighted sums to `totals`. */
+static void square_residuals(tile *t, int padded, double *e, double *totals) {
+    for (int j = 0; j < padded; j += STRIP) {
+        vec squares[DEPTH] = {{0}}, sums[DEPTH] = {{0}};
+        prefetch_step(&t->ahead);
+        for (int i = 0; i < t->n; i++)
+            UNROLL for (int d = 0; d < DEPTH; d++) {
+                vec value = load(e + i * WIDTH + j + d * LANES);
+                store(e + i * WIDTH + j + d * LANES, value * value);
+                squares[d] += value * value;
+                sums[d] = vfma(value, splat(t->root[i]), sums[d]);
+            }
+        UNROLL for (int d = 0; d < DEPTH; d++) {
+            double *total = totals + j + d * LANES;
+            store(total, load(total) + squares[d]);
+            store(total + WIDTH, load(total + WIDTH) + sums[d]);
+        }
+    }
+}
+
+static void responses_pass(const hr_rows *source, const hr_responses *y, int64_t start,
+                           int64_t stop, const double *solution, hr_cov cov, double top_leverage,
+                           double *state, double *work) {
     const hr_solution s = open_solution(solution);
     const row_rule rule = solution_rule(cov, source, s, top_leverage);
-    const int k = (int)s.summary->k, count = responses->n_columns;
-    const ptrdiff_t width = 2 * k + 2;
-    hr_tally unused;
-    tile t, y;
-    memset(state, 0, sizeof(double) * hr_responses_size(k, count));
+    const int k = (int)s.summary->k;
+    tile t;
+    memset(state, 0, sizeof(double) * hr_responses_size(k, y->count));
     open_tiles_of(RESPONSE_ROWS, &t, source, start, stop, (hr_tally *)state, work);
-    open_tiles_of(RESPONSE_ROWS, &y, responses, start, stop, &unused, t.work);
     t.shape.blas = NULL;
-    double *shares = align_to_line(y.work);
+    const ptrdiff_t stride = t.shape.stride;
+    double *shares = align_to_line(t.work), *z_rows = shares + k * stride, *e = z_rows + k * stride;
     while (next_tile(&t)) {
-        double *z = project_tile(&t, s);
+        for (int64_t row = t.row + t.n; y->stride == 8 && row < MIN(stop, t.row + 2 * t.n); row++)
+            prefetch_add(&t.ahead, y->data + row * y->row_stride, 8 * y->count);
+        const double *z = project_tile(&t, s);
         if (cov >= HR_HC0) variance_shares(&t, z, s, &rule, shares);
-        y.row = t.row;
-        fill_tile(&y, t.n);
-        for (ptrdiff_t first = 0; first < count; first += PANEL) {
-            const int n = (int)MIN(PANEL, count - first);
-            double *e = slot(&y, (int)first + 1), *sums = state + HR_TALLY_SIZE + first * width;
-            for (int j = 0; j < n; j++)
-                for (int row = 0; row < y.shape.rows; row += LANES) {
-                    vec root = load(t.root + row), value = load(y.values[first + j + 1] + row);
-                    store(e + j * y.shape.stride + row,
-                          keep((mask)(root > 0), (origin[first + j] - value) * root));
-                }
-            if (effects) add_product(&y.shape, z, k, effects + first * k, k, e, n);
-            add_cross(&y.shape, z, k, e, n, sums, width);
-            for (int j = 0; j < n; j++) {
-                vec totals[2] = {{0}};
-                for (int row = 0; row < y.shape.rows; row += LANES) {
-                    vec value = load(e + j * y.shape.stride + row);
-                    store(e + j * y.shape.stride + row, value * value);
-                    totals[0] += value * value;
-                    totals[1] = vfma(value, load(t.root + row), totals[1]);
-                }
-                add_sums(sums + j * width + 2 * k, totals, 2);
-            }
-            if (cov >= HR_HC0) add_cross(&y.shape, shares, k, e, n, sums + k, width);
+        for (ptrdiff_t i = 0; y->effects && i < t.n; i++)
+            for (ptrdiff_t j = 0; j < k; j++) z_rows[i * k + j] = z[j * stride + i];
+        for (ptrdiff_t first = 0; first < y->count; first += WIDTH) {
+            tile_shape across = {round_up((int)MIN(WIDTH, y->count - first), STRIP), WIDTH, &t.ahead, NULL};
+            double *sums = state + HR_TALLY_SIZE + first * (2 * k + 2);
+            read_responses(&t, y, (int)first, across.rows, e);
+            if (y->effects) add_product(&across, y->effects + first * k, k, z_rows, k, e, t.n);
+            add_product(&across, e, t.n, z, stride, sums, k);
+            square_residuals(&t, across.rows, e, sums + 2 * k * WIDTH);
+            if (cov >= HR_HC0) add_product(&across, e, t.n, shares, stride, sums + k * WIDTH, k);
         }
     }
 }

@@ -9,7 +9,7 @@
 
 #include "vector_math.h"
 
-enum { SERIES_TERMS = 32, FRACTION_PAIRS = 26, GAMMA_STEPS = 12 };
+enum { SERIES_TERMS = 38, FRACTION_PAIRS = 26, GAMMA_STEPS = 12 };
 
 INLINE vec tail_front(vec a, vec odds) {
     vec above = splat(1), below = splat(1), far = a + (double)GAMMA_STEPS, r = 1 / far, r2 = r * r;
@@ -28,7 +28,7 @@ INLINE vec t_tail(vec t, vec df) {
     mask central = (mask)(t2 < 9) & (mask)(y < 0.15);
     if (any(central)) {
         vec series = splat(1), start = (a + 0.5) * y;
-        _Pragma("GCC unroll 32") for (int n = SERIES_TERMS - 1; n >= 0; n--)
+        _Pragma("GCC unroll 38") for (int n = SERIES_TERMS - 1; n >= 0; n--)
             series = vfma(vfma(y, splat(n), start) * (1 / (n + 1.5)), series, splat(1));
         result = 1 - 2 * front * root * series;
     }

@@ -89,7 +89,7 @@ INLINE void open_tiles(tile *t, const hr_rows *source, int64_t start, int64_t st
 
 static void plan_prefetch(tile *t, const hr_node *node, int run) {
     int64_t row = t->row + t->n;
-    if (row == t->stop || node->stride > 8 * run + 2 * CACHE_LINE) return;
+    if (row == t->stop || node->index || node->stride > 8 * run + 2 * CACHE_LINE) return;
     int segment = segment_of(node, row);
     int n = rows_within(node, segment, row, (int)MIN(t->n, t->stop - row));
     prefetch_add(&t->ahead, address_of(node, segment, row), n * node->stride);

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from hetreg._data.table import Table
+from hetreg._data.table import Table, TableRows
 from hetreg._errors import DataError
 from hetreg._kernels.column import Column, constant, linear
 from hetreg._kernels.rows import Rows
-from hetreg._types import Floats
+from hetreg._types import Floats, Positions
 
 MAX_COEFFICIENTS = 5000
 
@@ -70,17 +70,26 @@ class Design:
         """Give the same rows, each observation with equal weight."""
         return replace(self, weights=self.counts())
 
-    def on_rows(self, table: Table, stored: Mapping[Column, Column]) -> Design:
-        """Give the same expressions, of other stored columns."""
-        known = dict(stored)
+    def take(self, rows: Positions | slice) -> Design:
+        """Give the same expressions on some of the rows, without copying any."""
+        known = {
+            c: c.window(rows.start, rows.stop) if isinstance(rows, slice) else c.take(rows)
+            for c in self.rows.stored_columns
+        }
 
         def rebuilt(column: Column) -> Column:
             if column not in known:
                 known[column] = column.with_operands(tuple(map(rebuilt, column.operands)))
             return known[column]
 
-        x, y, weights = list(map(rebuilt, self.x)), rebuilt(self.y), self.weights
-        return replace(self, table=table, x=x, y=y, weights=weights and rebuilt(weights))
+        return replace(
+            self,
+            table=TableRows(self.table, rows),
+            x=list(map(rebuilt, self.x)),
+            y=rebuilt(self.y),
+            weights=self.weights and rebuilt(self.weights),
+            witness=self.witness and rebuilt(self.witness),
+        )
 
     def check(self, rows: Rows, tally: Floats) -> None:
         """Raise if a pass met a bad row, or a missing value that is not allowed."""

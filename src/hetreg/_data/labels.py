@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from hetreg._data.libraries import library_of
 from hetreg._errors import DataError
-from hetreg._kernels.codes import code_objects, code_words
+from hetreg._kernels.codes import code_objects, code_range, code_words
+from hetreg._kernels.text_codes import code_text
 from hetreg._types import Codes
 
 
@@ -79,6 +80,8 @@ def sort_order(levels: NDArray[Any], label: str) -> NDArray[np.intp]:
 def factorize(values: Any, label: str) -> Labels:
     """Code a vector of labels."""
     library = library_of(values)
+    if text := _from_text(values, library):
+        return text
     if library == "pandas":
         found = _from_pandas(values)
     elif library == "polars":
@@ -88,6 +91,17 @@ def factorize(values: Any, label: str) -> Labels:
     else:
         found = _from_numpy(values, label)
     return _without_missing_levels(found, label)
+
+
+def _from_text(values: Any, library: str | None) -> Labels | None:
+    """Code strings that are stored in one of Arrow's layouts."""
+    if library == "pandas" and getattr(values.dtype, "storage", None) == "pyarrow":
+        values, library = values.array.__arrow_array__(), "pyarrow"
+    declared = library == "polars" and str(values.dtype).startswith("Categorical")
+    if library not in ("polars", "pyarrow") or not hasattr(values, "__arrow_c_stream__"):
+        return None
+    found = code_text(values.cast(str) if declared else values)
+    return Labels(found[0], object_array(found[1]), declared) if found else None
 
 
 def _without_missing_levels(found: Labels, label: str) -> Labels:
@@ -102,6 +116,14 @@ def _without_missing_levels(found: Labels, label: str) -> Labels:
     return Labels(found.recode(mapping), levels[order], found.declared)
 
 
+def _narrow_range(array: NDArray[Any]) -> range | None:
+    """Give the range of integers that are dense enough to index a table."""
+    if array.dtype.kind not in "iub" or not len(array):
+        return None
+    low, high = int(array.min()), int(array.max())
+    return range(low, high + 1) if high - low < min(len(array), 2**22) and high < 2**63 else None
+
+
 def _from_numpy(values: Any, label: str) -> Labels:
     array = object_array(values) if isinstance(values, list | tuple) else np.asarray(values)
     if array.ndim != 1:
@@ -113,6 +135,9 @@ def _from_numpy(values: Any, label: str) -> Labels:
         except TypeError as error:
             raise DataError(f"{label} cannot serve as labels: {error}") from None
         levels = object_array(distinct)
+    elif span := _narrow_range(array):
+        codes, levels = code_range(array.astype(np.int64, copy=False), span.start, len(span))
+        levels = levels.astype(array.dtype)
     else:
         if kind == "f":
             words = np.add(array, 0.0, dtype=np.float64)  # -0.0 becomes 0.0
@@ -144,10 +169,6 @@ def _from_polars(values: Any) -> Labels:
     if values.dtype == pl.Enum:
         codes = values.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
         return Labels(codes, values.dtype.categories.to_numpy(), True)
-    if values.dtype in (pl.String, pl.Categorical):
-        text = values.cast(pl.String)
-        found = _from_polars(text.cast(pl.Enum(text.drop_nulls().unique().sort())))
-        return Labels(found.codes, found.levels, values.dtype == pl.Categorical)
     found = _from_numpy(values.drop_nulls().to_numpy(), "labels")
     if not values.has_nulls():
         return found

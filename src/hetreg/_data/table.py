@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import difflib
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hetreg._data.labels import Labels, factorize
 from hetreg._data.libraries import library_of
@@ -22,7 +21,7 @@ from hetreg._data.numbers import (
 )
 from hetreg._errors import DataError, listed
 from hetreg._kernels.column import Column, from_codes, from_matrix
-from hetreg._types import Data, PerRow
+from hetreg._types import Data, PerRow, Positions
 
 
 @functools.lru_cache(maxsize=64)
@@ -169,15 +168,25 @@ class Table:
 class TableRows(Table):
     """Some rows of a table, in any order. A column is gathered when it is asked for."""
 
-    def __init__(self, parent: Table, n_rows: int, rows: Callable[[], NDArray[Any]]) -> None:
+    def __init__(self, parent: Table, rows: Positions | slice) -> None:
         super().__init__({})
-        self.names, self.library, self.n_rows = parent.names, parent.library, n_rows
-        self._parent, self._rows = parent, functools.cache(rows)
+        self.names, self.library, self._parent, self._rows = (
+            parent.names,
+            parent.library,
+            parent,
+            rows,
+        )
+        self.n_rows = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+
+    def locate(self, row: int) -> str:
+        """Name a row by its position in the whole table."""
+        rows = self._rows
+        return self._parent.locate(rows.start + row if isinstance(rows, slice) else int(rows[row]))
 
     def raw(self, name: str) -> Any:
         """Gather a column."""
         if column := self._parent.numbers_if_any(name):
-            values = stored_values(column)[self._rows()]
+            values = stored_values(column)[self._rows]
             return values == 1 if is_boolean(self._parent.raw(name)) else values
         labels = self.labels(name)
         return np.ma.masked_array(labels.values(), labels.codes < 0)
@@ -187,7 +196,7 @@ class TableRows(Table):
         if not isinstance(spec, str):
             return super().labels(spec, argument)
         whole = self._parent.labels(spec, argument)
-        return replace(whole, codes=whole.codes[self._rows()])
+        return replace(whole, codes=whole.codes[self._rows])
 
 
 def describe(spec: PerRow, argument: str | None) -> str:

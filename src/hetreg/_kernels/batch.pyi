@@ -5,10 +5,10 @@ from hetreg._kernels.rows import Rows
 from hetreg._kernels.solution import Solution
 from hetreg._types import Codes, Floats, Positions
 
+RESPONSE_BLOCK: int
 STATISTICS: tuple[str, ...]
 
 def sort_rows(codes: Codes, n_groups: int) -> tuple[Positions, Positions | None]: ...
-def scatter(start: int, stop: int, rows: Rows, position: Positions, out: Floats) -> None: ...
 def fit_groups(
     rows: Rows,
     offsets: Positions,
@@ -26,7 +26,7 @@ def response_sums(
     start: int,
     stop: int,
     rows: Rows,
-    responses: Rows,
+    Y: Floats,
     solution: Solution,
     origin: Floats,
     effects: Floats | None,

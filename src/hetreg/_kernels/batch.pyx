@@ -12,46 +12,35 @@ from hetreg._kernels.target cimport kernels
 
 cnp.import_array()
 
+RESPONSE_BLOCK = c.HR_RESPONSE_BLOCK
 STATISTICS = ("n", "n_missing", "rank", "rss", "tss", "has_constant", "sum_weights")
 
 
 def sort_rows(const int32_t[::1] codes, Py_ssize_t n_groups):
-    """A stable counting sort: each group's first row, and each row's new position.
+    """A stable counting sort: where each group starts, and the rows in their new order.
 
-    The positions are None if the rows are in order already. A negative code keeps position -1.
+    The order is None if the rows are sorted already. It leaves out rows with a negative code.
     """
-    cdef int64_t[::1] offsets = np.zeros(n_groups + 2, dtype=np.int64), position, cursor
+    cdef int64_t[::1] offsets = np.zeros(n_groups + 2, dtype=np.int64), order, cursor
     cdef Py_ssize_t row, group
-    cdef int32_t previous = 0
-    cdef bint in_order = True
+    values = np.asarray(codes)
+    lowest = values.min(initial=0)
+    if lowest < -1 or values.max(initial=-1) >= n_groups:
+        raise IndexError("a code is out of range")
+    if lowest == 0 and (values[1:] >= values[:len(values) - 1]).all():
+        return values.searchsorted(np.arange(n_groups + 1, dtype=np.int32)), None
     for row in range(codes.shape[0]):
-        if not -1 <= codes[row] < n_groups:
-            raise IndexError("a code is out of range")
         offsets[codes[row] + 2] += 1
-        in_order &= codes[row] >= previous
-        previous = codes[row]
     offsets[1] = 0
     for group in range(n_groups):
         offsets[group + 2] += offsets[group + 1]
-    if in_order:
-        return np.asarray(offsets[1:]), None
-    position, cursor = np.empty(codes.shape[0], dtype=np.int64), offsets[1:].copy()
+    order, cursor = np.empty(offsets[n_groups + 1], dtype=np.int64), offsets[1:].copy()
     with nogil:
         for row in range(codes.shape[0]):
-            position[row] = -1
             if codes[row] >= 0:
-                position[row] = cursor[codes[row]]
+                order[cursor[codes[row]]] = row
                 cursor[codes[row]] += 1
-    return np.asarray(offsets[1:]), np.asarray(position)
-
-
-def scatter(Py_ssize_t start, Py_ssize_t stop, Rows rows not None, const int64_t[::1] position,
-            cnp.ndarray out):
-    """Copies rows to the positions that sort_rows gave them."""
-    cdef cnp.ndarray work = rows.workspace(start, stop)
-    cdef double *packed = doubles(out, 0)
-    with nogil:
-        kernels().scatter(&rows.c, start, stop, &position[0], packed, <double *>work.data)
+    return np.asarray(offsets[1:]), np.asarray(order)
 
 
 def fit_groups(Rows rows not None, const int64_t[::1] offsets, Py_ssize_t first, Py_ssize_t last,
@@ -74,20 +63,23 @@ def fit_groups(Rows rows not None, const int64_t[::1] offsets, Py_ssize_t first,
         kernels().fits(&rows.c, &offsets[0], first, last, &out, <double *>work.data)
 
 
-def response_sums(Py_ssize_t start, Py_ssize_t stop, Rows rows not None, Rows responses not None,
+def response_sums(Py_ssize_t start, Py_ssize_t stop, Rows rows not None, cnp.ndarray Y not None,
                   Solution solution not None, cnp.ndarray origin, cnp.ndarray effects, int cov,
                   double top_leverage):
-    cdef size_t count = responses.c.n_columns
-    if not 0 <= start <= stop <= rows.n_rows == responses.n_rows:
-        raise IndexError(f"rows {start} to {stop}")
+    if Y.ndim != 2 or Y.dtype != np.float64 or not 0 <= start <= stop <= rows.n_rows == len(Y):
+        raise ValueError("the responses do not fit the rows")
+    cdef c.hr_responses y
+    y.data, y.row_stride, y.stride, y.count = Y.data, Y.strides[0], Y.strides[1], Y.shape[1]
+    cdef size_t size = c.hr_responses_size(solution.k, y.count)
+    cdef size_t padded = (size - c.HR_TALLY_SIZE) // (2 * solution.k + 2)
+    y.origin = doubles(origin, padded)
+    y.effects = NULL if effects is None else doubles(effects, padded * solution.k)
     cdef const double *solved = solution.buffer_for(rows.c.n_columns)
-    cdef const double *origins = doubles(origin, count)
-    cdef const double *known = NULL if effects is None else doubles(effects, count * solution.k)
-    cdef cnp.ndarray state = new_doubles(c.hr_responses_size(solution.k, count))
-    cdef cnp.ndarray work = new_doubles(kernels().responses_work_size(&rows.c, &responses.c))
+    cdef cnp.ndarray state = new_doubles(size)
+    cdef cnp.ndarray work = new_doubles(kernels().responses_work_size(&rows.c))
     with nogil:
-        kernels().responses(&rows.c, &responses.c, start, stop, solved, origins, known,
-                            <c.hr_cov>cov, top_leverage, <double *>state.data, <double *>work.data)
+        kernels().responses(&rows.c, &y, start, stop, solved, <c.hr_cov>cov, top_leverage,
+                            <double *>state.data, <double *>work.data)
     return state
 
 

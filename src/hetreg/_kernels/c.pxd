@@ -24,6 +24,7 @@ cdef extern from "hetreg.h" nogil:
         hr_type type
         ptrdiff_t stride
         const hr_segment *segments
+        const int64_t *index
         int count
         const int *operands
         const double *numbers
@@ -74,6 +75,13 @@ cdef extern from "hetreg.h" nogil:
         double *statistics
         uint8_t *status
 
+    ctypedef struct hr_responses:
+        const char *data
+        ptrdiff_t row_stride, stride
+        int count
+        const double *origin
+        const double *effects
+
     ctypedef struct hr_data:
         int64_t n
         int p, frequency
@@ -83,7 +91,7 @@ cdef extern from "hetreg.h" nogil:
         ptrdiff_t row_stride, column_stride, y_stride, weight_stride
 
     enum:
-        HR_TALLY_SIZE, HR_N_STATISTICS
+        HR_TALLY_SIZE, HR_N_STATISTICS, HR_RESPONSE_BLOCK
 
     size_t hr_factor_size(size_t n_columns)
     size_t hr_meat_size(size_t k)
@@ -104,12 +112,9 @@ cdef extern from "hetreg.h" nogil:
                          double *) noexcept nogil
         void (*squared_norms)(const hr_rows *, int64_t, int64_t, int, const double *,
                               const double *, double *, hr_tally *, double *) noexcept nogil
-        void (*scatter)(const hr_rows *, int64_t, int64_t, const int64_t *, double *,
-                        double *) noexcept nogil
-        size_t (*responses_work_size)(const hr_rows *, const hr_rows *) noexcept nogil
-        void (*responses)(const hr_rows *, const hr_rows *, int64_t, int64_t, const double *,
-                          const double *, const double *, hr_cov, double, double *,
-                          double *) noexcept nogil
+        size_t (*responses_work_size)(const hr_rows *) noexcept nogil
+        void (*responses)(const hr_rows *, const hr_responses *, int64_t, int64_t,
+                          const double *, hr_cov, double, double *, double *) noexcept nogil
         size_t (*fits_work_size)(const hr_rows *) noexcept nogil
         void (*fits)(const hr_rows *, const int64_t *, ptrdiff_t, ptrdiff_t, const hr_fits *,
                      double *) noexcept nogil

@@ -1,4 +1,4 @@
-"""Dense codes for labels, numbered in order of first appearance."""
+"""Dense codes for labels. The hashed ones are numbered in order of first appearance."""
 import numpy as np
 
 cimport numpy as cnp
@@ -71,3 +71,21 @@ def code_objects(list values not None):
     for row in range(len(values)):
         codes[row] = seen.setdefault(values[row], len(seen))
     return np.asarray(codes), list(seen)
+
+
+def code_range(const int64_t[:] values, int64_t low, Py_ssize_t span):
+    """Sorted codes and distinct values of integers from `low` to `low + span - 1`."""
+    cdef int32_t[::1] codes = np.empty(len(values), dtype=np.int32)
+    cdef int32_t[::1] rank = np.zeros(span, dtype=np.int32)
+    cdef Py_ssize_t row
+    with nogil:
+        for row in range(values.shape[0]):
+            codes[row] = min(<uint64_t>(values[row] - low), <uint64_t>span - 1)
+            rank[codes[row]] = 1
+    present = np.flatnonzero(rank)
+    if len(present) < span:
+        rank = np.cumsum(rank, dtype=np.int32) - 1
+        with nogil:
+            for row in range(values.shape[0]):
+                codes[row] = rank[codes[row]]
+    return np.asarray(codes), present + low

@@ -2,7 +2,7 @@
 import numpy as np
 
 cimport numpy as cnp
-from libc.stdint cimport uint8_t
+from libc.stdint cimport int64_t, uint8_t
 
 from hetreg._kernels cimport c
 from hetreg._kernels.arrow cimport Chunk, import_chunks
@@ -69,6 +69,8 @@ cdef class Column:
         """Some consecutive rows of a stored column."""
         if self.node.op != c.HR_READ or not 0 <= start <= stop <= self.length:
             raise IndexError(f"rows {start} to {stop} of {self.length}")
+        if self.node.index != NULL:
+            return self.owner[0].take(self.owner[1][start:stop])
         cdef cnp.ndarray table = np.empty(self.node.count * sizeof(c.hr_segment), dtype=np.uint8)
         cdef c.hr_segment *segments = <c.hr_segment *>table.data
         cdef Column column = stored(
@@ -80,6 +82,17 @@ cdef class Column:
             segments[i].first_row -= start
         column.node.segments = segments
         column.node.count = self.node.count
+        return column
+
+    def take(self, cnp.ndarray index not None):
+        """Rows of a stored column in any order. The caller vouches for the int64 index."""
+        if self.node.op != c.HR_READ or index.dtype != np.int64 or not index.flags.c_contiguous:
+            raise ValueError("expected a stored column and a contiguous int64 index")
+        if self.node.index != NULL:
+            return self.owner[0].take(self.owner[1][index])
+        cdef Column column = stored((self, index), self.node.type, 0, len(index), self.label)
+        column.node = self.node
+        column.node.index = <const int64_t *>index.data
         return column
 
     def lookup(self, table):

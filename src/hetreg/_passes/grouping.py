@@ -9,11 +9,8 @@ from itertools import pairwise
 import numpy as np
 
 from hetreg._data.design import Design
-from hetreg._data.table import TableRows
-from hetreg._kernels.batch import scatter, sort_rows
-from hetreg._kernels.column import from_matrix
-from hetreg._kernels.rows import Rows
-from hetreg._passes.blocks import LEAST_WORK, MOST_WORK, run_blocks
+from hetreg._kernels.batch import sort_rows
+from hetreg._passes.blocks import LEAST_WORK, MOST_WORK
 from hetreg._types import Codes, Positions
 
 _SHARES = 32
@@ -26,26 +23,13 @@ class Grouping:
 
     design: Design
     offsets: Positions
-    position: Positions | None = None  # of each input row, if the rows had to be moved
+    order: Positions | None = None  # the input row of each row, unless they came sorted
 
     @classmethod
     def of(cls, design: Design, codes: Codes, n_groups: int) -> Grouping:
-        """Sort by code. Unsorted rows are copied once: the stored columns, not the design."""
-        offsets, position = sort_rows(np.ascontiguousarray(codes), n_groups)
-        if position is None:
-            return cls(design, offsets)
-        stored = design.rows.stored_columns
-        rows, packed = Rows(len(codes), stored), np.empty((offsets[-1], len(stored)))
-        run_blocks(rows, design.threads, scatter, (rows, position, packed), lambda *_: None)
-        columns = from_matrix(packed, [column.label for column in stored])
-
-        def order() -> Positions:
-            return np.argsort(codes, kind="stable")[len(codes) - len(packed) :]
-
-        table = TableRows(design.table, len(packed), order)
-        return cls(
-            design.on_rows(table, dict(zip(stored, columns, strict=True))), offsets, position
-        )
+        """Sort by code. The rows stay where they are, and are read through an index."""
+        offsets, order = sort_rows(np.ascontiguousarray(codes), n_groups)
+        return cls(design if order is None else design.take(order), offsets, order)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -56,10 +40,7 @@ class Grouping:
 
     def part(self, group: int) -> Design:
         """Give one group's design."""
-        start, stop = self.offsets[group : group + 2].tolist()
-        table = TableRows(self.design.table, stop - start, lambda: np.arange(start, stop))
-        stored = self.design.rows.stored_columns
-        return self.design.on_rows(table, {column: column.window(start, stop) for column in stored})
+        return self.design.take(slice(*self.offsets[group : group + 2].tolist()))
 
     def plan(self, cost: float) -> tuple[list[tuple[int, int]], list[int]]:
         """Give ranges of groups for threads to share, and the groups that need all threads."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hetreg._data.design import Design, requiring
+from hetreg._data.design import Design
 from hetreg._data.keys import Keys
 from hetreg._data.labels import object_array, plain
 from hetreg._data.table import Table
@@ -19,17 +19,18 @@ from hetreg._extras import progress_bar
 from hetreg._kernels.column import Column, constant, from_codes, linear
 from hetreg._kernels.solution import STATUS_NAMES
 from hetreg._options import lists_keywords
-from hetreg._passes.grouping import Grouping
 from hetreg._passes.per_row import evaluate
 from hetreg._passes.problem import Problem
 from hetreg._passes.source import Memory
+from hetreg._passes.states import Factor
 from hetreg._results import frozen
 from hetreg._types import Codes, Data, Floats
-from hetreg.models.batch_layouts import Batch, Responses, unstack
-from hetreg.models.batch_passes import Stack, fit_each_group, fit_each_response
+from hetreg.models.batch_layouts import Batch, unstack
+from hetreg.models.batch_passes import Advance, Stack, fit_each_group
 from hetreg.models.estimates import CoefficientTable, lazy
 from hetreg.models.linear_fit import LinearFit
 from hetreg.models.regression import coefficient_names
+from hetreg.models.responses import Responses
 from hetreg.models.weighting import Weighting
 from hetreg.models.wls import fit_problem
 
@@ -178,6 +179,12 @@ class StackedFits(CoefficientTable):
         return predictions
 
 
+def _fit_members(batch: Batch, cov: str, advance: Advance, with_vcov: bool) -> Stack:
+    if isinstance(batch.members, Responses):
+        return batch.members.fit(cov, advance, with_vcov)
+    return fit_each_group(batch.members, cov, advance, with_vcov)
+
+
 class BatchFit(StackedFits):
     """Many least-squares fits. ``fits[key]`` gives one of them as a `LinearFit`.
 
@@ -197,18 +204,12 @@ class BatchFit(StackedFits):
     def __init__(self, batch: Batch, weighting: Weighting, cov: str, progress: bool) -> None:
         members = batch.members
         with progress_bar(progress, len(members), "fits") as advance:
-            if isinstance(members, Responses):
-                stack = fit_each_response(members.design, members.columns, cov, advance)
-            else:
-                stack = fit_each_group(members, cov, advance)
+            stack = _fit_members(batch, cov, advance, False)
         if members.design.refuse_missing and stack["n_missing"].any():
-            whole = batch.problem.source.first()
-            rows = (
-                members.part(int(stack["n_missing"].argmax()))
-                if batch.form == "responses"
-                else whole
+            culprit = int(stack["n_missing"].argmax())
+            Factor.of(
+                members.part(culprit) if batch.form == "responses" else batch.problem.source.first()
             )
-            evaluate(replace(rows, weights=None), [*rows.x, rows.y, rows.weights or constant(1)])
         coef, se = frozen(stack.coef), frozen(stack.se)
         super().__init__(batch, coef=coef, se=se, cov=cov, _stack=stack, _weighting=weighting)
         if stack.status.any():
@@ -279,15 +280,7 @@ class BatchFit(StackedFits):
 
     def _refit(self, cov: str, with_vcov: bool) -> Stack:
         """Fit again, which also shows that the data are unchanged."""
-        members = self._members().members
-        if isinstance(members, Grouping):
-            stack = fit_each_group(members, cov, with_vcov=with_vcov)
-        elif not with_vcov:
-            stack = fit_each_response(members.design, members.columns, cov, lambda _: None)
-        else:
-            stack = Stack(len(self), len(self.names), with_vcov)
-            for index in range(len(self)):
-                stack.fit_alone(index, members.part(index), cov)
+        stack = _fit_members(self._members(), cov, lambda _: None, with_vcov)
         self._verify(slice(None), stack["n"], stack["rss"])
         return stack
 
@@ -303,16 +296,19 @@ class BatchFit(StackedFits):
         self._refit("none", False)
         batch = self._members()
         members = batch.members
-        design = replace(members.design, weights=constant(0))  # a bad row spoils only its own fit
+        # With zero weights no row is bad, so one spoils only its own fit.
+        design = replace(members.design, weights=constant(0), witness=members.design.weights)
         if isinstance(members, Responses):
-            y = np.column_stack([evaluate(design, [c])[0][0] for c in members.columns])
-            fitted = self._predict_all(design) + 0 * y
-            return fitted, y - fitted
-        line = requiring(self._line(design, members.codes(), self.coef), [design.y])
-        weights = members.design.weights or constant(1)
-        values = evaluate(design, [line, design.y - line, weights])[0][:2]
-        if members.position is not None:
-            values = np.where(members.position < 0, np.nan, values[:, members.position])
+            fitted = np.where(np.isnan(members.Y), np.nan, self._predict_all(design))
+            return fitted, members.Y - fitted
+        line = self._line(design, members.codes(), self.coef)
+        values = evaluate(design, [line, design.y - line])[0]
+        if members.order is not None:
+            grouped, values = (
+                values,
+                np.full((2, batch.problem.source.first().table.n_rows), np.nan),
+            )
+            values[:, members.order] = grouped
         fitted, resid = values.reshape(2, len(self), -1) if batch.form == "stacked" else values
         return fitted, resid
 

@@ -1,38 +1,22 @@
-"""The forms that a batch takes. Each says how to fit, find and predict its members."""
+"""The forms that a batch takes."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from hetreg._data.design import Design
 from hetreg._data.keys import Keys
-from hetreg._data.numbers import real_array
+from hetreg._data.libraries import library_of
+from hetreg._data.numbers import real_array, stored_values
 from hetreg._data.table import Table
 from hetreg._errors import DataError
-from hetreg._kernels.column import Column
 from hetreg._passes.grouping import Grouping
 from hetreg._passes.problem import Problem, Reading, matrix_problem, open_problem
 from hetreg._passes.source import Memory
-from hetreg._types import Data
-
-
-@dataclass(frozen=True)
-class Responses:
-    """One design, and the responses that share it."""
-
-    design: Design
-    columns: Sequence[Column]
-
-    def __len__(self) -> int:
-        return len(self.columns)
-
-    def part(self, index: int) -> Design:
-        """Give one response's design."""
-        return replace(self.design, y=self.columns[index])
+from hetreg._types import Data, Floats
+from hetreg.models.responses import Responses
 
 
 @dataclass(frozen=True)
@@ -86,10 +70,17 @@ def open_batch(formula: str | Data, data: Data, by: Any, reading: Reading) -> Ba
         return Batch(problem, grouping, _numbered("key", np.arange(shape[0])), "stacked")
     if len(np.shape(data)) != 2:
         raise DataError("a batch needs by=, a 3-D X, or a y with a column for each response")
-    table, responses = Table(formula), Table(data)
-    table.aligned(data, "y")
+    table = Table(formula)
+    Y, names = _response_matrix(table.aligned(data, "y"))
     problem = matrix_problem(Memory(table), np.broadcast_to(0.0, table.n_rows), reading)
-    columns = responses.matrix or [responses.numbers(name) for name in responses.names]
-    names = np.arange(len(columns)) if responses.matrix else responses.names
-    members = Responses(problem.source.first(), columns)
+    members = Responses(problem.source.first(), Y)
     return Batch(problem, members, _numbered("response", names), "responses")
+
+
+def _response_matrix(data: Data) -> tuple[Floats, Any]:
+    if library_of(data):
+        table = Table(data)
+        return np.array([stored_values(table.numbers(name)) for name in table.names]).T, table.names
+    if (Y := real_array(data, "y")) is None:
+        raise DataError("y must hold real numbers")
+    return Y.astype(np.float64, copy=False), np.arange(Y.shape[1])

@@ -1,0 +1,3 @@
+from hetreg._types import Codes
+
+def code_text(series: object) -> tuple[Codes, list[str]] | None: ...
