@@ -191,11 +191,11 @@ typedef struct {
     const double *effects; /* [blocks][k][HR_RESPONSE_BLOCK], or NULL for zero */
 } hr_responses;
 
-/* Sums over their negated residuals: tally, then [blocks][2 k + 2][HR_RESPONSE_BLOCK] holding
- * the products with z, the coefficients' variances, the sum of squares and the weighted sum. */
+/* Sums over their negated residuals: tally, then [blocks][2 k + 1][HR_RESPONSE_BLOCK] holding
+ * the products with z and, given effects, the coefficients' variances and the sum of squares. */
 static inline size_t hr_responses_size(size_t k, size_t count) {
     size_t blocks = (count + HR_RESPONSE_BLOCK - 1) / HR_RESPONSE_BLOCK;
-    return HR_TALLY_SIZE + blocks * HR_RESPONSE_BLOCK * (2 * k + 2);
+    return HR_TALLY_SIZE + blocks * HR_RESPONSE_BLOCK * (2 * k + 1);
 }
 
 /* ---- Kernels ---- */

@@ -48,23 +48,19 @@ static void read_responses(tile *t, const hr_responses *y, int first, int padded
     }
 }
 
-/* Squares `e` in place, and adds its sums of squares and its weighted sums to `totals`. */
+/* Squares `e` in place, and adds its sums of squares to `totals`. */
 static void square_residuals(tile *t, int padded, double *e, double *totals) {
     for (int j = 0; j < padded; j += STRIP) {
-        vec squares[DEPTH] = {{0}}, sums[DEPTH] = {{0}};
+        vec squares[DEPTH] = {{0}};
         prefetch_step(&t->ahead);
         for (int i = 0; i < t->n; i++)
             UNROLL for (int d = 0; d < DEPTH; d++) {
                 vec value = load(e + i * WIDTH + j + d * LANES);
                 store(e + i * WIDTH + j + d * LANES, value * value);
                 squares[d] += value * value;
-                sums[d] = vfma(value, splat(t->root[i]), sums[d]);
             }
-        UNROLL for (int d = 0; d < DEPTH; d++) {
-            double *total = totals + j + d * LANES;
-            store(total, load(total) + squares[d]);
-            store(total + WIDTH, load(total + WIDTH) + sums[d]);
-        }
+        UNROLL for (int d = 0; d < DEPTH; d++)
+            store(totals + j + d * LANES, load(totals + j + d * LANES) + squares[d]);
     }
 }
 
@@ -89,11 +85,12 @@ static void responses_pass(const hr_rows *source, const hr_responses *y, int64_t
             for (ptrdiff_t j = 0; j < k; j++) z_rows[i * k + j] = z[j * stride + i];
         for (ptrdiff_t first = 0; first < y->count; first += WIDTH) {
             tile_shape across = {round_up((int)MIN(WIDTH, y->count - first), STRIP), WIDTH, &t.ahead, NULL};
-            double *sums = state + HR_TALLY_SIZE + first * (2 * k + 2);
+            double *sums = state + HR_TALLY_SIZE + first * (2 * k + 1);
             read_responses(&t, y, (int)first, across.rows, e);
             if (y->effects) add_product(&across, y->effects + first * k, k, z_rows, k, e, t.n);
-            add_product(&across, e, t.n, z, stride, sums, k);
-            square_residuals(&t, across.rows, e, sums + 2 * k * WIDTH);
+            if (!y->effects || s.summary->condition > 2) /* else the first solve was exact */
+                add_product(&across, e, t.n, z, stride, sums, k);
+            if (y->effects) square_residuals(&t, across.rows, e, sums + 2 * k * WIDTH);
             if (cov >= HR_HC0) add_product(&across, e, t.n, shares, stride, sums + k * WIDTH, k);
         }
     }

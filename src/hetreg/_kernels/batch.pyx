@@ -71,7 +71,7 @@ def response_sums(Py_ssize_t start, Py_ssize_t stop, Rows rows not None, cnp.nda
     cdef c.hr_responses y
     y.data, y.row_stride, y.stride, y.count = Y.data, Y.strides[0], Y.strides[1], Y.shape[1]
     cdef size_t size = c.hr_responses_size(solution.k, y.count)
-    cdef size_t padded = (size - c.HR_TALLY_SIZE) // (2 * solution.k + 2)
+    cdef size_t padded = (size - c.HR_TALLY_SIZE) // (2 * solution.k + 1)
     y.origin = doubles(origin, padded)
     y.effects = NULL if effects is None else doubles(effects, padded * solution.k)
     cdef const double *solved = solution.buffer_for(rows.c.n_columns)

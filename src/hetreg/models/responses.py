@@ -15,11 +15,12 @@ from hetreg._kernels.solution import COVARIANCE_CODES, Solution, merge_tallies
 from hetreg._passes.blocks import run_blocks
 from hetreg._passes.least_squares import solve_factor
 from hetreg._passes.states import Factor, Meat
+from hetreg._passes.threads import run_in_order
 from hetreg._types import Floats
 from hetreg.covariance.sandwich import Covariance
 from hetreg.models.batch_passes import STATUS_CODES, Advance, Stack
 
-_AT_ONCE = 16 * RESPONSE_BLOCK  # their sums stay in the L2 cache
+_AT_ONCE = 6 * RESPONSE_BLOCK  # their sums stay in the L2 cache
 
 
 @dataclass(frozen=True)
@@ -40,13 +41,20 @@ class Responses:
         """Fit them all. One with its own missing rows, or short of digits, is fitted alone."""
         shared = _SharedDesign.of(self.design, cov)
         out = Stack(len(self), shared.solution.k, with_vcov)
-        for first in range(0, len(self), _AT_ONCE):
-            block = slice(first, first + _AT_ONCE)
+        count = -(-len(self) // _AT_ONCE)
+        size = -(-len(self) // max(count, 1))
+        if count > 1:  # threads share the responses, rather than the rows
+            shared = replace(shared, design=replace(self.design, threads=1))
+
+        def work(i: int) -> int:
+            block = slice(i * size, (i + 1) * size)
             with np.errstate(all="ignore"):
                 declined = shared.fit(self.Y[:, block], out, block) | with_vcov
-            for index in (first + np.flatnonzero(declined)).tolist():
-                out.fit_alone(index, self.part(index), cov)
-            advance(len(declined))
+            for index in (block.start + np.flatnonzero(declined)).tolist():
+                out.fit_alone(index, replace(self.part(index), threads=shared.design.threads), cov)
+            return len(declined)
+
+        run_in_order(count, work, advance, self.design.threads)
         return out
 
 
@@ -79,10 +87,10 @@ class _SharedDesign:
     def _sums(self, Y: Floats, origin: Floats, effects: Floats | None, cov: str) -> Floats:
         rows, k = self.design.rows, self.solution.k
         given = (self.solution, origin, effects, COVARIANCE_CODES[cov], self.top_leverage)
-        cost, size = (16 + 3 * k) * len(origin) + rows.cost, 8 * k * len(origin)
+        cost, size = (16 + 3 * k) * len(origin) + rows.cost, 64 * k * len(origin)
         threads = self.design.threads
         state = run_blocks(rows, threads, response_sums, (rows, Y, *given), _add_sums, size, cost)
-        return state[TALLY_SIZE:].reshape(-1, 2 * k + 2, RESPONSE_BLOCK)
+        return state[TALLY_SIZE:].reshape(-1, 2 * k + 1, RESPONSE_BLOCK)
 
     def fit(self, Y: Floats, out: Stack, block: slice) -> NDArray[np.bool_]:
         """Solve by corrected seminormal equations. Returns which responses to fit alone."""
@@ -92,15 +100,17 @@ class _SharedDesign:
             origin[:count] = Y[self.first_row]
         first = self._sums(Y, origin, None, "none")
         second = self._sums(Y, origin, -first[:, :k], self.cov)
-        first, second = (s.swapaxes(1, 2).reshape(len(origin), -1)[:count] for s in (first, second))
-        effects, origin = -first[:, :k] - second[:, :k], origin[:count]
-        rss, squares = second[:, -2], first[:, -2]
-        coef = np.einsum("ij,mj->mi", solution.bread, effects)
+        second[:, :k] += first[:, :k]
+        sums = second.swapaxes(0, 1).reshape(2 * k + 1, -1)[:, :count]
+        effects, variances, rss, origin = -sums[:k], sums[k:-1], sums[-1], origin[:count]
+        squares = rss + (effects**2).sum(axis=0)
+        coef = np.einsum("ij,jm->im", solution.bread, effects).T
         coef[:, 0] += origin / (solution.level or 1)
-        tss = squares - first[:, -1] ** 2 / self.factor.sum_weights * solution.has_constant
+        mean = solution.constant * solution.has_constant / np.sqrt(self.factor.sum_weights)
+        tss = rss + ((effects - np.outer(mean, np.einsum("j,jm", mean, effects))) ** 2).sum(axis=0)
 
-        classical = self.plain_se * np.sqrt(rss / (solution.n - solution.rank))[:, None]
-        se = classical if self.cov in ("classical", "none") else np.sqrt(second[:, k:-2])
+        classical = np.outer(self.plain_se, np.sqrt(rss / (solution.n - solution.rank))).T
+        se = classical if self.cov in ("classical", "none") else np.sqrt(variances).T
         out.coef[block] = coef + 0 * solution.coef
         out.se[block] = se + (np.nan if self.cov == "none" else 0 * self.plain_se)
         status = "collinear" if solution.rank < k else "leverage_one"
@@ -109,10 +119,10 @@ class _SharedDesign:
 
         # The rule for refinement of csrc/kernels/solve.h, then margins from its other decisions.
         error = solution.condition * (np.sqrt(squares) + np.sqrt(rss))
-        bound = np.outer(error * np.finfo(float).eps, np.linalg.norm(solution.bread, axis=1))
+        bound = np.outer(np.linalg.norm(solution.bread, axis=1), error * np.finfo(float).eps).T
         exact = (error <= 64 * np.sqrt(rss)) | (bound <= 5e-14 * np.abs(coef)).all(axis=1)
         raw = squares + origin**2 * self.factor.sum_weights
-        clear = (rss > 1e-20 * raw) & (tss > 1e-4 * squares) & (rss > 1e-200) & (raw < 1e200)
+        clear = (rss > 1e-20 * raw) & (rss > 1e-200) & (raw < 1e200)
         plausible = (se > 1e-3 * classical) & (se < np.inf) | np.isnan(self.plain_se)
         fine: NDArray[np.bool_] = exact & clear & plausible.all(axis=1)
         return ~fine
