@@ -78,7 +78,7 @@ hr_status hr_accumulate_meat(const hr_kernels *kernels, double *meat, const doub
     hr_rows rows;
     size_t size = hr_meat_size((size_t)summary->k);
     double *part = describe(data, &rows, work);
-    kernels->meat(&rows, 0, data->n, solution, cov, 0, part, part + size);
+    kernels->meat(&rows, 0, data->n, solution, cov, 0, (hr_extras){0}, part, part + size);
     if (((hr_tally *)part)->first_bad >= 0) return HR_BAD_VALUE;
     kernels->merge_tallies((hr_tally *)meat, (hr_tally *)part);
     for (size_t i = HR_TALLY_SIZE + 1; i < size; i++) meat[i] += part[i];

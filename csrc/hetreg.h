@@ -73,6 +73,7 @@ typedef struct {
     int n_columns;
     int weight;    /* slot, or 0 for unit weights */
     int witness;   /* slot of a column that is summed over the kept rows, or 0 */
+    int groups;    /* slot of the group codes, or 0 */
     int frequency; /* whether weights count repeated rows */
     const hr_blas *blas; /* or NULL */
 } hr_rows;
@@ -101,6 +102,10 @@ static inline size_t hr_factor_size(size_t n_columns) {
 /* Meat of k coefficients: tally (its witness is the residual sum of squares), the largest
  * leverage, meat[k * k], then blind[k * k], the sum of zz' over rows of leverage one. */
 static inline size_t hr_meat_size(size_t k) { return HR_TALLY_SIZE + 1 + 2 * k * k; }
+
+/* Group scores of n columns, a row to a group: the sums of each column times the last one,
+ * then the count, padded to this width. */
+static inline size_t hr_group_width(size_t n) { return n / 8 * 8 + 8; }
 
 /* Gradient: tally (witness as in the meat), then X'We as high[k] and low[k] parts. */
 static inline size_t hr_gradient_size(size_t k) { return HR_TALLY_SIZE + 2 * k; }
@@ -151,8 +156,15 @@ static inline hr_solution hr_solution_at(double *buffer, size_t k) {
 }
 
 typedef enum {
-    HR_NONE, HR_CLASSICAL, HR_HC0, HR_HC1, HR_HC2, HR_HC3, HR_HC4, HR_HC4M, HR_HC5
+    HR_NONE, HR_CLASSICAL, HR_HC0, HR_HC1, HR_HC2, HR_HC3, HR_HC4, HR_HC4M, HR_HC5,
+    HR_HC_CUBIC /* e^2 / (1 - h)^3, for weights that were iterated on the same residuals */
 } hr_cov;
+
+/* What a meat pass adds to its state, after the usual parts and in this order. */
+typedef struct {
+    int inverse_powers; /* meats with each row divided by w, by w^2, and so on */
+    ptrdiff_t n_groups; /* group scores of [z, e] */
+} hr_extras;
 
 typedef enum {
     HR_OK,
@@ -208,7 +220,10 @@ typedef struct {
     void (*factor)(const hr_rows *rows, int64_t start, int64_t stop, double *factor, double *work);
     /* `top_leverage` is the largest leverage of all rows, which only HC5 uses. */
     void (*meat)(const hr_rows *rows, int64_t start, int64_t stop, const double *solution,
-                 hr_cov cov, double top_leverage, double *meat, double *work);
+                 hr_cov cov, double top_leverage, hr_extras extras, double *meat, double *work);
+    /* Tally, then group scores of sqrt(w) [1, [X, y] - shift]. */
+    void (*group_scores)(const hr_rows *rows, int64_t start, int64_t stop, const double *shift,
+                         ptrdiff_t n_groups, double *state, double *work);
     void (*gradient)(const hr_rows *rows, int64_t start, int64_t stop, const double *solution,
                      double *gradient, double *work);
     /* out[j * out_stride + row - start] = column j, unweighted; NaN in missing rows. */

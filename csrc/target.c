@@ -17,6 +17,7 @@ const hr_kernels JOIN(hr_kernels_, HR_TARGET) = {
     .work_size = work_size,
     .factor = factor_pass,
     .meat = meat_pass,
+    .group_scores = group_scores_pass,
     .gradient = gradient_pass,
     .evaluate = evaluate_pass,
     .squared_norms = squared_norms_pass,

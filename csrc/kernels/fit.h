@@ -60,9 +60,11 @@ static void fit_one(const hr_rows *source, int64_t start, int64_t stop, const hr
             refine(solution, state, rest);
         }
         if (out->cov >= HR_HC0 && summary->rss > 0) {
-            meat_pass(source, start, stop, solution, out->cov, 0, state, rest);
-            if (out->cov == HR_HC5)
-                meat_pass(source, start, stop, solution, HR_HC5, state[HR_TALLY_SIZE], state, rest);
+            double *top_leverage = state + HR_TALLY_SIZE;
+            *top_leverage = 0;
+            for (int round = 0; round <= (out->cov == HR_HC5); round++)
+                meat_pass(source, start, stop, solution, out->cov, *top_leverage, (hr_extras){0},
+                          state, rest);
         }
         memcpy(coef, open_solution(solution).coef, sizeof(double) * k);
         status = standard_errors(solution, out->cov, state, se, vcov, rest);

@@ -2,7 +2,7 @@
 #ifndef HR_MEAT_H
 #define HR_MEAT_H
 
-#include "tile.h"
+#include "groups.h"
 
 INLINE hr_solution open_solution(const double *solution) {
     return hr_solution_at((double *)solution, (size_t)((const hr_summary *)solution)->k);
@@ -20,6 +20,7 @@ INLINE vec row_multiplier(hr_cov cov, vec room, vec ratio, vec cap) {
     switch (cov) {
     case HR_HC2: return 1 / vsqrt(room);
     case HR_HC3: return 1 / room;
+    case HR_HC_CUBIC: return 1 / (room * vsqrt(room));
     case HR_HC4: power = vmin(splat(4), ratio); break;
     case HR_HC4M: power = vmin(splat(1), ratio) + vmin(splat(1.5), ratio); break;
     case HR_HC5: power = 0.5 * vmin(ratio, cap); break;
@@ -81,14 +82,17 @@ INLINE vec residual_factor(const row_rule *rule, vec root, vec *h, mask *alone) 
 }
 
 static void meat_pass(const hr_rows *source, int64_t start, int64_t stop, const double *solution,
-                      hr_cov cov, double top_leverage, double *state, double *work) {
+                      hr_cov cov, double top_leverage, hr_extras extras, double *state,
+                      double *work) {
     const hr_solution s = open_solution(solution);
     const int k = (int)s.summary->k;
     const row_rule rule = solution_rule(cov, source, s, top_leverage);
     double *meat = state + HR_TALLY_SIZE + 1, *blind = meat + (ptrdiff_t)k * k;
+    double *divided = blind + (ptrdiff_t)k * k;
+    double *scores = divided + (ptrdiff_t)extras.inverse_powers * k * k;
     vec top = {0}, rss = {0};
     tile t;
-    memset(state, 0, sizeof(double) * hr_meat_size(k));
+    memset(state, 0, sizeof(double) * (scores - state + extras.n_groups * hr_group_width(k + 1)));
     open_tiles(&t, source, start, stop, (hr_tally *)state, work);
     const ptrdiff_t stride = t.shape.stride;
     while (next_tile(&t)) {
@@ -97,24 +101,27 @@ static void meat_pass(const hr_rows *source, int64_t start, int64_t stop, const 
             vec e = load(z + k * stride + row), h = row_norms(z + row, stride, k);
             rss = vfma(e, e, rss);
             mask alone;
-            store(scale + row, e * residual_factor(&rule, load(t.root + row), &h, &alone));
+            vec factor = residual_factor(&rule, load(t.root + row), &h, &alone);
+            store(scale + row, extras.n_groups ? factor : e * factor);
             top = vmax(top, h);
             if (cov >= HR_HC2 && __builtin_expect(any(alone), 0))
                 add_blind_rows(z + row, stride, k, alone, blind);
         }
-        for (ptrdiff_t j = 0; j < k; j++) {
-            if (j % 2 == 0) prefetch_step(&t.ahead);
-            for (int row = 0; row < t.shape.rows; row += STRIP)
-                UNROLL for (int d = row; d < row + STRIP; d += LANES)
-                    store(z + j * stride + d, load(z + j * stride + d) * load(scale + d));
-        }
+        if (extras.n_groups) add_group_scores(&t, z, k + 1, extras.n_groups, scores);
+        if (cov == HR_NONE) continue;
+        scale_columns(&t, z, k, scale);
         add_gram(&t.shape, z, k, meat);
+        for (int row = 0; extras.inverse_powers && row < t.shape.rows; row += LANES)
+            store(scale + row, keep((mask)(load(t.root + row) > 0), 1 / load(t.root + row)));
+        for (ptrdiff_t power = 0; power < extras.inverse_powers; power++) {
+            scale_columns(&t, z, k, scale);
+            add_gram(&t.shape, z, k, divided + power * k * k);
+        }
     }
     t.tally->witness = sum_lanes(rss);
     for (int lane = 0; lane < LANES; lane++)
         state[HR_TALLY_SIZE] = MAX(state[HR_TALLY_SIZE], top[lane]);
-    mirror_upper(meat, k);
-    mirror_upper(blind, k);
+    for (double *matrix = meat; matrix < scores; matrix += (ptrdiff_t)k * k) mirror_upper(matrix, k);
 }
 
 #endif

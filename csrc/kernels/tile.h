@@ -7,7 +7,7 @@
 #include "read.h"
 
 /* Scratch columns after the slots, for the pass to use. */
-enum { SPARE_COLUMNS = 2 };
+enum { SPARE_COLUMNS = 3 };
 
 typedef struct {
     const hr_rows *source;

@@ -11,11 +11,18 @@ _EXPORTS = {
     "_errors": ["ConvergenceError", "DataError", "HetregWarning"],
     "_results": ["TestResult"],
     "models.batch_fit": ["BatchFit"],
+    "diagnostics.margins": ["margins"],
+    "diagnostics.mean": ["curvature", "vif"],
+    "diagnostics.overview": ["diagnose"],
+    "diagnostics.score_tests": ["breusch_pagan", "cook_weisberg", "white"],
+    "diagnostics.spread": ["equal_variances", "goldfeld_quandt", "spread_level"],
+    "models.fgls": ["FeasibleFit", "fgls"],
+    "report.comparison": ["compare_fits"],
     "models.gls": ["gls", "whiten"],
     "models.linear_fit": ["LinearFit"],
     "models.wls": ["ols", "wls"],
 }
-_SUBMODULES = ["batch", "datasets", "sklearn"]
+_SUBMODULES = ["batch", "datasets", "plot", "sklearn"]
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(name for name in _HOMES if name[0] != "_")
 

@@ -50,9 +50,9 @@ class Design:
             self._rows = self.rows_of([*self.x, self.y])
         return self._rows
 
-    def rows_of(self, columns: Sequence[Column]) -> Rows:
+    def rows_of(self, columns: Sequence[Column], groups: Column | None = None) -> Rows:
         """Compile other columns, under the same weights."""
-        return Rows(self.table.n_rows, columns, self.weights, self.frequency, self.witness)
+        return Rows(self.table.n_rows, columns, self.weights, self.frequency, self.witness, groups)
 
     def counts(self) -> Column | None:
         """Give the number of observations that each row stands for; None if always one."""

@@ -36,6 +36,7 @@ class _Summaries:
 
 # Runs a task on every table of the data, with each row's count, and merges the results.
 Survey = Callable[[Callable[[Table, Floats], _Summaries]], _Summaries]
+FactorColumns = dict[tuple[Expression, bool], list[Column]]
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,8 @@ class Terms:
 
     def __init__(self, formula: Formula, sample: Table, survey: Survey) -> None:
         self.intercept, self._response = formula.intercept, formula.response
+        self.factors = formula.factors
+        self.variables = tuple(dict.fromkeys(v for f in formula.factors for v in f.variables))
         self._learnt = _learn_transforms(formula, survey)
         values = {factor: factor.evaluate(sample, self._learnt) for factor in formula.factors}
         categorical = [factor for factor in values if isinstance(values[factor], Labels)]
@@ -99,6 +102,10 @@ class Terms:
             for part in parts:
                 self.names += tuple(_products([self._names(*f) for f in part], "{}:{}".format))
             self.groups[":".join(factor.text for factor in term)] = range(start, len(self.names))
+
+    def is_categorical(self, factor: Expression) -> bool:
+        """Tell whether a factor is coded by levels."""
+        return factor in self._levels
 
     def _width(self, part: CodedTerm) -> int:
         return math.prod(len(self._levels.get(f) or self._widths[f]) - drops for f, drops in part)
@@ -125,9 +132,16 @@ class Terms:
 
     def columns(self, table: Table, strict: bool = False) -> list[Column]:
         """Build X, without the intercept. If `strict`, an unseen level is an error."""
+        return self.multiply_out(self.factor_columns(table, strict))
+
+    def factor_columns(self, table: Table, strict: bool) -> FactorColumns:
+        """Build each factor's own columns."""
         codes = self._codes(table, strict)
         built = {key: coding.columns(codes[key[0]]) for key, coding in self._codings.items()}
-        built |= {(factor, False): self._numbers(factor, table) for factor in self._widths}
+        return built | {(factor, False): self._numbers(factor, table) for factor in self._widths}
+
+    def multiply_out(self, built: FactorColumns) -> list[Column]:
+        """Build X from the factors' columns."""
         products = (_products([built[f] for f in part], operator.mul) for part in self._parts)
         return [column for columns in products for column in columns]
 

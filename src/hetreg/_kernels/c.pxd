@@ -40,7 +40,7 @@ cdef extern from "hetreg.h" nogil:
 
     ctypedef struct hr_rows:
         const hr_node *nodes
-        int n_nodes, n_slots, n_columns, weight, witness, frequency
+        int n_nodes, n_slots, n_columns, weight, witness, groups, frequency
         const hr_blas *blas
 
     ctypedef struct hr_tally:
@@ -60,6 +60,11 @@ cdef extern from "hetreg.h" nogil:
 
     ctypedef enum hr_cov:
         HR_NONE, HR_CLASSICAL, HR_HC0, HR_HC1, HR_HC2, HR_HC3, HR_HC4, HR_HC4M, HR_HC5
+        HR_HC_CUBIC
+
+    ctypedef struct hr_extras:
+        int inverse_powers
+        ptrdiff_t n_groups
 
     ctypedef enum hr_status:
         HR_OK, HR_COLLINEAR, HR_LEVERAGE_ONE, HR_PERFECT_FIT, HR_TOO_FEW_ROWS, HR_BAD_VALUE
@@ -95,6 +100,7 @@ cdef extern from "hetreg.h" nogil:
 
     size_t hr_factor_size(size_t n_columns)
     size_t hr_meat_size(size_t k)
+    size_t hr_group_width(size_t n)
     size_t hr_gradient_size(size_t k)
     size_t hr_solution_size(size_t k)
     size_t hr_responses_size(size_t k, size_t count)
@@ -105,7 +111,9 @@ cdef extern from "hetreg.h" nogil:
         size_t (*work_size)(const hr_rows *) noexcept nogil
         void (*factor)(const hr_rows *, int64_t, int64_t, double *, double *) noexcept nogil
         void (*meat)(const hr_rows *, int64_t, int64_t, const double *, hr_cov, double,
-                     double *, double *) noexcept nogil
+                     hr_extras, double *, double *) noexcept nogil
+        void (*group_scores)(const hr_rows *, int64_t, int64_t, const double *, ptrdiff_t,
+                             double *, double *) noexcept nogil
         void (*gradient)(const hr_rows *, int64_t, int64_t, const double *, double *,
                          double *) noexcept nogil
         void (*evaluate)(const hr_rows *, int64_t, int64_t, double *, ptrdiff_t, hr_tally *,

@@ -28,7 +28,7 @@ cdef int visit(Column column, dict slots, list ordered) except -1:
 
 cdef class Rows:
     def __cinit__(self, Py_ssize_t n_rows, columns, Column weights=None, bint frequency=False,
-                  Column witness=None, blas=None):
+                  Column witness=None, Column groups=None, blas=None):
         cdef Column column
         cdef list roots = list(columns)
         cdef dict slots = {}  # negative until the column is visited
@@ -42,6 +42,9 @@ cdef class Rows:
         if witness is not None:
             roots.append(witness)
             self.c.witness = len(roots)
+        if groups is not None:
+            roots.append(groups)
+            self.c.groups = len(roots)
         for i in range(len(roots)):  # passes overwrite slots, so no two roots may share one
             if <Column?>roots[i] in slots:
                 roots[i] = copy_of(roots[i])
@@ -105,13 +108,31 @@ cdef class Rows:
         return state
 
     def meat(self, Py_ssize_t start, Py_ssize_t stop, Solution solution not None, int cov,
-             double top_leverage):
+             double top_leverage, int inverse_powers=0, Py_ssize_t n_groups=0):
         cdef cnp.ndarray work = self.workspace(start, stop)
-        cdef cnp.ndarray state = new_doubles(c.hr_meat_size(solution.k))
+        cdef size_t k = solution.k
+        cdef c.hr_extras extras = c.hr_extras(inverse_powers, n_groups * (self.c.groups > 0))
+        cdef cnp.ndarray state = new_doubles(
+            c.hr_meat_size(k) + inverse_powers * k * k + extras.n_groups * c.hr_group_width(k + 1)
+        )
         cdef const double *solved = solution.buffer_for(self.c.n_columns)
         with nogil:
-            kernels().meat(&self.c, start, stop, solved, <c.hr_cov>cov, top_leverage,
+            kernels().meat(&self.c, start, stop, solved, <c.hr_cov>cov, top_leverage, extras,
                            <double *>state.data, <double *>work.data)
+        return state
+
+    def group_scores(self, Py_ssize_t start, Py_ssize_t stop, cnp.ndarray shift,
+                     Py_ssize_t n_groups):
+        if not self.c.groups or n_groups < 1:
+            raise ValueError("these rows have no groups")
+        cdef cnp.ndarray work = self.workspace(start, stop)
+        cdef cnp.ndarray state = new_doubles(
+            c.HR_TALLY_SIZE + n_groups * c.hr_group_width(self.c.n_columns + 1)
+        )
+        cdef const double *centres = doubles(shift, self.c.n_columns)
+        with nogil:
+            kernels().group_scores(&self.c, start, stop, centres, n_groups, <double *>state.data,
+                                   <double *>work.data)
         return state
 
     def gradient(self, Py_ssize_t start, Py_ssize_t stop, Solution solution not None):

@@ -1,6 +1,7 @@
 from hetreg._types import Floats
 
 COVARIANCE_CODES: dict[str, int]
+CUBIC_CODE: int
 STATUS_NAMES: dict[int, str]
 
 class Solution:

@@ -11,6 +11,7 @@ COVARIANCE_CODES = {
     "none": c.HR_NONE, "classical": c.HR_CLASSICAL, "HC0": c.HR_HC0, "HC1": c.HR_HC1,
     "HC2": c.HR_HC2, "HC3": c.HR_HC3, "HC4": c.HR_HC4, "HC4m": c.HR_HC4M, "HC5": c.HR_HC5,
 }
+CUBIC_CODE = c.HR_HC_CUBIC
 STATUS_NAMES = {
     c.HR_OK: "ok", c.HR_COLLINEAR: "collinear", c.HR_LEVERAGE_ONE: "leverage_one",
     c.HR_PERFECT_FIT: "perfect_fit", c.HR_TOO_FEW_ROWS: "too_few_rows",

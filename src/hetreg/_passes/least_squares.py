@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -94,3 +94,15 @@ class LinearPredictor:
         """Build y - x'b."""
         slopes, centres = np.append(-self.slopes, 1), np.append(self.centres, self.origin)
         return linear([*design.x, design.y], slopes, -self.offset, centres)
+
+
+def witnessed(design: Design, solution: Solution) -> tuple[Design, Column]:
+    """Make passes keep a solution's rows, and sum what `check_unchanged` expects.
+
+    Also returns the residual.
+    """
+    residual = LinearPredictor.of(solution).residual(design)
+    squares = residual * residual
+    return replace(
+        design, witness=squares * design.weights if design.weights else squares
+    ), residual

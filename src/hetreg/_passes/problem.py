@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from hetreg._data.auxiliary import auxiliary_inputs, auxiliary_predictors
 from hetreg._data.design import Design, check_width, requiring
 from hetreg._data.levels import LevelCounts
 from hetreg._data.predictors import MatrixPredictors, Predictors
@@ -33,6 +34,7 @@ class Reading:
     weight_kind: str = "precision"
     variances: PerRow = None
     labels: Mapping[str, PerRow] = field(default_factory=dict)  # by argument
+    auxiliary: Mapping[str, Any] = field(default_factory=dict)  # one-sided formulas or arrays
     reserved: Sequence[PerRow] = ()  # columns that a dot in the formula does not stand for
 
     def __post_init__(self) -> None:
@@ -54,6 +56,8 @@ class Reading:
             codes = table.labels(spec, argument).codes
             if codes.min(initial=0) < 0:
                 y = requiring(y, [from_codes(codes, describe(spec, argument))])
+        for argument, spec in self.auxiliary.items():
+            y = requiring(y, auxiliary_inputs(table, spec, argument))
         frequency, refuse = self.weight_kind == "frequency", self.missing == "raise"
         return Design(table, x, y, weights, frequency, intercept, self.threads, refuse)
 
@@ -131,6 +135,17 @@ def survey_of(source: Source[Any], design_of: Callable[[Any], Design]) -> Survey
         return designs.reduce(lambda design: task(design.table, design.kept_counts()))
 
     return survey
+
+
+def learn_auxiliary(source: Source[Design], spec: Any, argument: str) -> Predictors:
+    """Read further predictors, from a one-sided formula or an array, for the same rows."""
+
+    def inputs(design: Design) -> Design:
+        return replace(
+            design, y=requiring(design.y, auxiliary_inputs(design.table, spec, argument))
+        )
+
+    return auxiliary_predictors(source.first().table, spec, argument, survey_of(source, inputs))
 
 
 def _assemble(

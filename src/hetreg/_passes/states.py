@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
+
+import numpy as np
 
 from hetreg._data.design import Design
 from hetreg._kernels.rows import TALLY_SIZE
@@ -104,13 +107,40 @@ class Factor(Tally):
         means: Floats = self.shift[1:] + self.r[0, 1:] / self.r[0, 0]
         return means
 
+    @property
+    def deviations(self) -> Floats:
+        """Give the weighted standard deviations of [X, y]."""
+        deviations: Floats = np.linalg.norm(self.r[1:, 1:], axis=0) / abs(self.r[0, 0])
+        return deviations
+
+    def select(self, columns: Sequence[int]) -> Factor:
+        """Give the factor of some of [X, y], without a pass."""
+        picked = np.array([-1, *columns]) + 1
+        r = np.linalg.qr(self.r[:, picked])[1]
+        parts = (self.values[:TALLY_SIZE], self.shift[picked], r.T.ravel())
+        return Factor(np.concatenate(parts), len(columns))
+
+    def rows_in_basis(self, solution: Solution) -> Floats:
+        """Give a few rows with the same cross products as the data, in a solution's basis."""
+        k, first = solution.k, int(not solution.intercept)
+        moved = self.shift[first : first + k] - solution.shift[:k]
+        rows: Floats = self.r[:, first : first + k] + np.outer(self.r[:, 0], moved)
+        return rows @ solution.basis[:k, :k]
+
     def merge(self, other: Self) -> Self:
         """Add later rows."""
         merge_factors(self.values, other.values, self.n_columns)
         return self
 
 
-def _merge_meats(into: Floats, other: Floats) -> None:
+def add_sums(into: Floats, other: Floats) -> None:
+    """Merge states that hold only sums."""
+    merge_tallies(into, other)
+    into[TALLY_SIZE:] += other[TALLY_SIZE:]
+
+
+def merge_meats(into: Floats, other: Floats) -> None:
+    """Merge the states of a meat pass."""
     merge_tallies(into, other)
     into[TALLY_SIZE] = max(into[TALLY_SIZE], other[TALLY_SIZE])
     into[TALLY_SIZE + 1 :] += other[TALLY_SIZE + 1 :]
@@ -121,11 +151,18 @@ class Meat(Tally):
     """The sandwich's filling, in the solution's orthonormal basis."""
 
     @classmethod
-    def of(cls, design: Design, solution: Solution, cov: int, top_leverage: float) -> Self:
+    def of(
+        cls,
+        design: Design,
+        solution: Solution,
+        cov: int,
+        top_leverage: float = 0,
+        inverse_powers: int = 0,
+    ) -> Self:
         """Run the pass."""
-        rows, arguments = design.rows, (solution, cov, top_leverage)
+        rows, arguments = design.rows, (solution, cov, top_leverage, inverse_powers)
         values = run_blocks(
-            rows, design.threads, rows.meat, arguments, _merge_meats, 2 * solution.k**2
+            rows, design.threads, rows.meat, arguments, merge_meats, 2 * solution.k**2
         )
         design.check(rows, values)
         return cls(values)
@@ -136,12 +173,12 @@ class Meat(Tally):
         return float(self.values[TALLY_SIZE])
 
     def matrices(self, k: int) -> Floats:
-        """Give the meat, and the sum of zz' over rows of leverage one."""
-        return self.values[TALLY_SIZE + 1 :].reshape(2, k, k)
+        """Give the meat, the sum of zz' over rows of leverage one, then any further meats."""
+        return self.values[TALLY_SIZE + 1 :].reshape(-1, k, k)
 
     def merge(self, other: Self) -> Self:
         """Add later rows."""
-        _merge_meats(self.values, other.values)
+        merge_meats(self.values, other.values)
         return self
 
 

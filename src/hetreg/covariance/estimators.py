@@ -16,8 +16,8 @@ from hetreg._passes.source import Source
 from hetreg._passes.states import Meat
 from hetreg.covariance.sandwich import Covariance
 
-_NAMES = ("auto", *COVARIANCE_CODES, "exact")
-_DEFAULTS = {"known": "exact", "omega": "classical"}
+_NAMES = ("auto", *COVARIANCE_CODES, "exact", "corrected")
+_DEFAULTS = {"known": "exact", "omega": "classical", "estimated": "corrected"}
 
 
 def resolve(cov: str, weight_kind: str | None) -> str:
@@ -27,6 +27,8 @@ def resolve(cov: str, weight_kind: str | None) -> str:
         raise DataError("probability weights have no classical covariance; use cov='HC3'")
     if name == "exact" and weight_kind != "known":
         raise DataError("cov='exact' needs known variances, as in gls(..., variances=)")
+    if name == "corrected" and weight_kind != "estimated":
+        raise DataError("cov='corrected' is for the estimated weights of fgls")
     return _DEFAULTS.get(weight_kind or "", "HC3") if name == "auto" else name
 
 

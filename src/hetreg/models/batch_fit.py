@@ -19,6 +19,7 @@ from hetreg._extras import progress_bar
 from hetreg._kernels.column import Column, constant, from_codes, linear
 from hetreg._kernels.solution import STATUS_NAMES
 from hetreg._options import lists_keywords
+from hetreg._passes.least_squares import least_squares
 from hetreg._passes.per_row import evaluate
 from hetreg._passes.problem import Problem
 from hetreg._passes.source import Memory
@@ -220,6 +221,12 @@ class BatchFit(StackedFits):
         fit = fit_problem(problem, self._weighting, self.cov)
         self._verify(index, fit.nobs, fit._solution.rss, fit._solution.noise)
         return fit
+
+    def _plain_fit(self, index: int) -> LinearFit:
+        """Give a member without errors, or the warnings that the batch has given already."""
+        problem = self._member(self.keys[index])[1]
+        solved = least_squares(problem.source, problem.predictors.intercept)
+        return LinearFit(problem, *solved, self._weighting, None)
 
     def _verify(self, index: Any, n: Any, rss: Any, noise: Any = 0.0) -> None:
         before = self._stack["rss"][index]

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
+from hetreg._data.design import Design
 from hetreg._errors import DataError, listed, warn
 from hetreg._kernels.column import constant
 from hetreg._kernels.solution import Solution
 from hetreg._options import lists_keywords, one_of, probability
 from hetreg._passes.per_row import evaluate, squared_norms
 from hetreg._passes.problem import Problem
-from hetreg._passes.states import Factor
+from hetreg._passes.quantiles import quantiles
+from hetreg._passes.states import Factor, Tally
 from hetreg._results import TestResult, frozen
 from hetreg._types import Data, Floats, PerRow
 from hetreg.covariance.distributions import critical_value
@@ -48,7 +51,12 @@ class LinearFit(Regression):
     _weighting: Weighting
 
     def __init__(
-        self, problem: Problem, factor: Factor, solution: Solution, weighting: Weighting, cov: str
+        self,
+        problem: Problem,
+        factor: Factor,
+        solution: Solution,
+        weighting: Weighting,
+        cov: str | None,
     ) -> None:
         vars(self).update(
             names=coefficient_names(problem.predictors),
@@ -63,8 +71,9 @@ class LinearFit(Regression):
             _source=problem.source,
             _weighting=weighting,
         )
-        warn_of_collinearity(self.names, solution)
-        self._set_covariance(self._estimate(cov))
+        if cov:  # None is for fits that stay inside the package
+            warn_of_collinearity(self.names, solution)
+        self._set_covariance(self._estimate(cov or "none"))
 
     def _estimate(self, cov: str) -> Covariance:
         return estimate(cov, self._solution, self._rows)
@@ -159,14 +168,17 @@ class LinearFit(Regression):
     @lazy
     def leverage(self) -> Floats:
         """The diagonal of the weighted hat matrix; NaN in dropped rows."""
-        design, k = self._whole("leverage"), self._solution.k
-        values, tally = squared_norms(
-            design, self._solution.shift[:k], self._solution.basis[:k, :k]
-        )
-        self._verify(tally)
+        return frozen(self._leverage_of(self._whole("leverage"), self._verify))
+
+    def _leverage_of(self, design: Design, verify: Callable[[Tally], None] | None = None) -> Floats:
+        solution, k = self._solution, self._solution.k
+        values, tally = squared_norms(design, solution.shift[:k], solution.basis[:k, :k])
+        if verify:
+            verify(tally)
         if design.frequency and design.weights:  # that of one of the repeated rows
-            values /= np.maximum(self._per_row(design, design.weights)[0], 1)
-        return frozen(np.minimum(values, 1, out=values))
+            values /= np.maximum(evaluate(design, [design.weights])[0][0], 1)
+        np.minimum(values, 1, out=values)
+        return values
 
     @lazy
     def residual_quartiles(self) -> Floats | None:
@@ -178,8 +190,8 @@ class LinearFit(Regression):
             kept = weights > 0
             e, weights = e[kept] * (self._solution.rss > 0), weights[kept]
             if design.frequency:
-                return _repeated_quartiles(e, weights)
-            return np.asarray(np.quantile(e * np.sqrt(weights), np.linspace(0, 1, 5)))
+                return quantiles(e, weights, np.linspace(0, 1, 5))
+            return quantiles(e * np.sqrt(weights), None, np.linspace(0, 1, 5))
         return None
 
     @lists_keywords
@@ -192,6 +204,7 @@ class LinearFit(Regression):
         weights: PerRow = None,
         variances: PerRow = None,
         groups: PerRow = None,
+        z: Any = None,
     ) -> Floats:
         """Give intervals for new responses, or for their means.
 
@@ -206,6 +219,8 @@ class LinearFit(Regression):
         weights, variances, groups : str or array_like, optional
             The new rows' precision weights, variances or groups. A prediction interval from a
             weighted fit needs one of them, unless the fit can find the variances in `new`.
+        z : array_like, optional
+            The new rows' predictors of the variance, if the fit was given them as an array.
 
         Returns
         -------
@@ -213,24 +228,21 @@ class LinearFit(Regression):
         """
         one_of("kind", kind, ("prediction", "confidence"))
         design = self._new_design(new)
-        variance = self._prediction_variance(design)
+        variance, df = self._prediction_variance(design), self._prediction_degrees(design)
         if kind == "prediction":
-            given = self._weighting.for_new_rows(design.table, weights, variances, groups)
-            precision = evaluate(replace(design, weights=given), [given or constant(1)])[0][0]
-            if len(zero := np.flatnonzero(precision == 0)):
-                raise DataError(f"weights is 0 in row {zero[0]}, which has no finite interval")
-            variance += self.sigma**2 / precision
-        half = critical_value(probability("level", level), self._covariance.df) * np.sqrt(variance)
-        centre = evaluate(design, [self._line.fitted(design.x)])[0][0]
+            by_model, model = groups if z is None else z, self._weighting.model
+            variance += self._error_variance(design, weights, variances, by_model)
+            if model and weights is None and variances is None:
+                df = np.maximum(np.minimum(df, model.degrees(design.table, by_model)), 1)
+        half = critical_value(probability("level", level), df) * np.sqrt(variance)
+        centre = self._predict(design)
         return np.column_stack([centre - half, centre + half])
 
-
-def _repeated_quartiles(values: Floats, counts: Floats) -> Floats:
-    order = np.argsort(values)
-    ends = np.cumsum(counts[order])
-    position = np.linspace(0, ends[-1] - 1, 5)
-    low, high = (
-        values[order[ends.searchsorted(f(position), "right")]] for f in (np.floor, np.ceil)
-    )
-    quartiles: Floats = low + (high - low) * (position % 1)
-    return quartiles
+    def _error_variance(
+        self, design: Design, weights: PerRow, variances: PerRow, by_model: PerRow
+    ) -> Floats:
+        given = self._weighting.for_new_rows(design.table, weights, variances, by_model)
+        precision: Floats = evaluate(replace(design, weights=given), [given or constant(1)])[0][0]
+        if len(zero := np.flatnonzero(precision == 0)):
+            raise DataError(f"the weight of row {zero[0]} is 0, which gives no finite interval")
+        return self.sigma**2 / precision

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +13,7 @@ from hetreg._data.table import Table
 from hetreg._errors import DataError, listed, warn
 from hetreg._kernels.column import Column, constant
 from hetreg._kernels.solution import Solution
-from hetreg._passes.least_squares import LinearPredictor, check_unchanged
+from hetreg._passes.least_squares import LinearPredictor, check_unchanged, witnessed
 from hetreg._passes.per_row import evaluate, squared_norms
 from hetreg._passes.source import Source
 from hetreg._passes.states import Tally
@@ -94,9 +93,7 @@ class Regression(Estimates):
 
     def _witnessed(self, design: Design) -> Design:
         """Make passes over a design keep the fit's rows, and add up what `_verify` expects."""
-        residual = LinearPredictor.of(self._solution).residual(design)
-        squares = residual * residual
-        return replace(design, witness=squares * design.weights if design.weights else squares)
+        return witnessed(design, self._solution)[0]
 
     def _verify(self, tally: Tally) -> None:
         check_unchanged(tally, self._solution)
@@ -139,8 +136,13 @@ class Regression(Estimates):
         ndarray of shape (n,)
             NaN where a predictor is missing.
         """
-        design = self._new_design(new)
+        return self._predict(self._new_design(new))
+
+    def _predict(self, design: Design) -> Floats:
         return np.ravel(evaluate(design, [self._line.fitted(design.x)])[0])
+
+    def _prediction_degrees(self, design: Design) -> Any:
+        return self._covariance.df
 
     def _whitening(self) -> tuple[Floats, Floats]:
         """Give the shift and the upper triangle that take a new row to its loadings."""

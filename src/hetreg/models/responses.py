@@ -11,10 +11,10 @@ from hetreg._data.design import Design
 from hetreg._kernels.batch import RESPONSE_BLOCK, response_sums
 from hetreg._kernels.column import from_array
 from hetreg._kernels.rows import TALLY_SIZE
-from hetreg._kernels.solution import COVARIANCE_CODES, Solution, merge_tallies
+from hetreg._kernels.solution import COVARIANCE_CODES, Solution
 from hetreg._passes.blocks import run_blocks
 from hetreg._passes.least_squares import solve_factor
-from hetreg._passes.states import Factor, Meat
+from hetreg._passes.states import Factor, Meat, add_sums
 from hetreg._passes.threads import run_in_order
 from hetreg._types import Floats
 from hetreg.covariance.sandwich import Covariance
@@ -58,11 +58,6 @@ class Responses:
         return out
 
 
-def _add_sums(into: Floats, other: Floats) -> None:
-    merge_tallies(into, other)
-    into[TALLY_SIZE:] += other[TALLY_SIZE:]
-
-
 @dataclass(frozen=True)
 class _SharedDesign:
     design: Design
@@ -89,7 +84,7 @@ class _SharedDesign:
         given = (self.solution, origin, effects, COVARIANCE_CODES[cov], self.top_leverage)
         cost, size = (16 + 3 * k) * len(origin) + rows.cost, 64 * k * len(origin)
         threads = self.design.threads
-        state = run_blocks(rows, threads, response_sums, (rows, Y, *given), _add_sums, size, cost)
+        state = run_blocks(rows, threads, response_sums, (rows, Y, *given), add_sums, size, cost)
         return state[TALLY_SIZE:].reshape(-1, 2 * k + 1, RESPONSE_BLOCK)
 
     def fit(self, Y: Floats, out: Stack, block: slice) -> NDArray[np.bool_]:

@@ -8,19 +8,31 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from hetreg._data.auxiliary import auxiliary_columns
+from hetreg._data.design import Design
 from hetreg._data.levels import code_column
+from hetreg._data.predictors import Predictors
 from hetreg._data.table import Table, describe
 from hetreg._errors import DataError
-from hetreg._kernels.column import Column
+from hetreg._kernels.column import Column, constant
+from hetreg._kernels.solution import Solution
+from hetreg._passes.least_squares import LinearPredictor
+from hetreg._passes.per_row import evaluate, squared_norms
 from hetreg._passes.problem import precisions
-from hetreg._types import PerRow
+from hetreg._types import Floats, PerRow
 
 
 class VarianceModel(Protocol):
-    """Gives rows their weights, up to the fit's scale."""
+    """Gives rows their weights, up to the fit's scale.
+
+    `given` stands in for the model's own columns, if it is not None.
+    """
 
     def weights(self, table: Table, given: PerRow, strict: bool) -> Column:
-        """Build the weights. `given` stands in for the model's own columns, if it is not None."""
+        """Build the weights."""
+
+    def degrees(self, table: Table, given: PerRow) -> Floats | float:
+        """Give the degrees of freedom with which each row's variance is known."""
 
 
 @dataclass(frozen=True)
@@ -29,15 +41,51 @@ class GroupVariances:
 
     variances: Mapping[Any, float]
     column: str | None  # where new rows keep their labels
+    df: Floats | None = None  # of each variance, if it was estimated
 
-    def weights(self, table: Table, given: PerRow, strict: bool) -> Column:
-        """Look up each row's group."""
+    def _codes(self, table: Table, given: PerRow, strict: bool) -> Column:
         spec = self.column if given is None else given
         if spec is None:
             raise DataError("the variances are by group: pass groups= for the new rows")
-        labels, levels = table.labels(spec, "groups"), list(self.variances)
-        codes = code_column(labels, levels, describe(spec, "groups"), strict)
-        return codes.lookup(1 / np.array(list(self.variances.values())))
+        labels = table.labels(spec, "groups")
+        return code_column(labels, list(self.variances), describe(spec, "groups"), strict)
+
+    def weights(self, table: Table, given: PerRow, strict: bool) -> Column:
+        """Look up each row's group."""
+        return self._codes(table, given, strict).lookup(1 / np.array(list(self.variances.values())))
+
+    def degrees(self, table: Table, given: PerRow) -> Floats | float:
+        """Look up each row's group."""
+        if self.df is None:
+            return np.inf
+        column = self._codes(table, given, True).lookup(self.df)
+        return np.ravel(evaluate(Design(table, [], column), [column])[0])
+
+
+@dataclass(frozen=True)
+class VarianceFunction:
+    """A log variance that is linear in z, fitted to log squared residuals."""
+
+    predictors: Predictors
+    solution: Solution
+
+    def design(self, table: Table, given: PerRow, strict: bool) -> Design:
+        """Build z."""
+        return Design(table, auxiliary_columns(self.predictors, table, given, strict), constant(0))
+
+    def weights(self, table: Table, given: PerRow, strict: bool) -> Column:
+        """Build exp(-z'g)."""
+        z = self.design(table, given, strict).x
+        return (LinearPredictor.of(self.solution).fitted(z) * -1).exp()
+
+    def leverage(self, design: Design) -> Floats:
+        """Give each row's leverage in the variance regression."""
+        k = self.solution.k
+        return squared_norms(design, self.solution.shift[:k], self.solution.basis[:k, :k])[0]
+
+    def degrees(self, table: Table, given: PerRow) -> Floats | float:
+        """Match 2 / df to the variance of a fitted log variance, leverage times pi^2 / 2."""
+        return 4 / np.pi**2 / self.leverage(self.design(table, given, True))
 
 
 @dataclass(slots=True)

@@ -8,9 +8,10 @@ import numpy as np
 
 from hetreg._results import TestResult
 from hetreg.models.estimates import Estimates
+from hetreg.models.fgls import FeasibleFit
 from hetreg.models.linear_fit import LinearFit
 from hetreg.models.regression import Regression
-from hetreg.report.document import Grid, Report, degrees, describe, number, pvalue
+from hetreg.report.document import Block, Grid, Report, degrees, describe, number, pvalue
 
 _TITLES = {
     None: "Ordinary least squares",
@@ -57,6 +58,11 @@ def outcome(test: TestResult) -> str:
 
 @describe.register
 def _describe_test(test: TestResult) -> Report:
+    if np.ndim(test.pvalue):
+        known = test.pvalue[~np.isnan(test.pvalue)]
+        counts = f"{(known < 0.05).sum():,} of {len(known):,} fits have p < 0.05"
+        untested = len(test.pvalue) - len(known)
+        return Report([test.method, counts + f"; {untested:,} more have no test" * bool(untested)])
     return Report([test.method, f"Statistic: {outcome(test)}"])
 
 
@@ -87,4 +93,18 @@ def describe_linear_fit(fit: LinearFit) -> Report:
         bottom.append(f"{fit.f_test.method}: {outcome(fit.f_test)}")
     if collinear := int(np.isnan(fit.coef).sum()):
         bottom.append(f"Not estimated because of collinearity: {collinear}")
-    return Report(top, residuals, coefficient_grid(fit), bottom)
+    variances = _variance_blocks(fit) if isinstance(fit, FeasibleFit) else []
+    return Report(top, residuals, coefficient_grid(fit), *variances, bottom)
+
+
+def _variance_blocks(fit: FeasibleFit) -> list[Block]:
+    if fit.variance_coef is not None:
+        rows = zip(fit.variance_names or (), map(number, fit.variance_coef), strict=True)
+        return [Grid(["Log variance", "Estimate"], list(rows))]
+    groups = list((fit.variances or {}).items())
+    note = []
+    if len(groups) > 20:
+        note = [f"The 5 smallest and largest of {len(groups):,} variances; .variances has all."]
+        groups.sort(key=lambda pair: pair[1])
+        groups = groups[:5] + groups[-5:]
+    return [Grid(["Group", "Variance"], [[str(g), number(v)] for g, v in groups]), note]

@@ -1,0 +1,64 @@
+/* Sums by group, for rows in any order. */
+#ifndef HR_GROUPS_H
+#define HR_GROUPS_H
+
+#include "tile.h"
+
+static void scale_columns(tile *t, double *a, int n, const double *scale) {
+    const ptrdiff_t stride = t->shape.stride;
+    for (ptrdiff_t j = 0; j < n; j++) {
+        if (j % 2 == 0) prefetch_step(&t->ahead);
+        for (int row = 0; row < t->shape.rows; row += STRIP)
+            UNROLL for (int d = 0; d < STRIP; d += LANES)
+                store(a + j * stride + row + d, load(a + j * stride + row + d) * load(scale + row + d));
+    }
+}
+
+/* Each row's group. A row that is left out is all zeros, and may go to any group. */
+INLINE void find_groups(const tile *t, ptrdiff_t n_groups, int32_t *group) {
+    const double *codes = t->values[t->source->groups], limit = (double)n_groups;
+    for (int row = 0; row < t->shape.rows; row++)
+        group[row] = (int32_t)((codes[row] >= 0) & (codes[row] < limit) ? codes[row] : 0);
+}
+
+/* Multiplies n columns by the last of them, and adds each row and its count to its group. */
+static void add_group_scores(tile *t, double *a, int n, ptrdiff_t n_groups, double *sums) {
+    const ptrdiff_t stride = t->shape.stride, width = (ptrdiff_t)hr_group_width(n);
+    double *count = t->spare + stride;
+    int32_t *group = (int32_t *)(t->spare + 2 * stride);
+    find_groups(t, n_groups, group);
+    scale_columns(t, a, n, a + (n - 1) * stride);
+    for (int row = 0; row < t->shape.rows; row += LANES) {
+        vec each = t->source->frequency ? weights_at(t, row) : splat(1);
+        store(count + row, keep((mask)(load(t->root + row) > 0), each));
+    }
+    for (int first = 0; first <= n; first += LANES) {
+        ptrdiff_t offset[LANES];
+        for (int lane = 0; lane < LANES; lane++)
+            offset[lane] = 8 * (first + lane < n ? (first + lane) * stride : count - a);
+        for (int row = 0; row < t->n; row += 2) {
+            vec pair[2];
+            if (row % 32 == 0) prefetch_step(&t->ahead);
+            load_pairs((const char *)(a + row), offset, pair, pair + 1);
+            UNROLL for (int i = 0; i < 2; i++) {
+                double *sum = sums + group[row + i] * width + first;
+                store(sum, load(sum) + pair[i]);
+            }
+        }
+    }
+}
+
+static void group_scores_pass(const hr_rows *source, int64_t start, int64_t stop,
+                              const double *shift, ptrdiff_t n_groups, double *state,
+                              double *work) {
+    const int n = source->n_columns + 1;
+    tile t;
+    memset(state, 0, sizeof(double) * (HR_TALLY_SIZE + n_groups * hr_group_width(n)));
+    open_tiles(&t, source, start, stop, (hr_tally *)state, work);
+    while (next_tile(&t)) {
+        weigh_tile(&t, shift);
+        add_group_scores(&t, t.slots, n, n_groups, state + HR_TALLY_SIZE);
+    }
+}
+
+#endif

@@ -1,0 +1,188 @@
+"""Predictions along one predictor, with the others at their means."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hetreg._data.design import Design
+from hetreg._data.libraries import make_frame
+from hetreg._data.numbers import stored_values
+from hetreg._data.predictors import MatrixPredictors
+from hetreg._data.table import Table
+from hetreg._errors import DataError, listed
+from hetreg._kernels.column import Column, constant
+from hetreg._options import lists_keywords, probability
+from hetreg._passes.quantiles import quantiles
+from hetreg._passes.states import Factor
+from hetreg._results import Result, frozen
+from hetreg._types import Floats
+from hetreg.covariance.distributions import critical_value
+from hetreg.models.regression import Regression
+
+PERCENTILES = (10, 25, 50, 75, 90)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Margins(Result):
+    """Predicted means at some `values` of a `variable`.
+
+    Attributes
+    ----------
+    values, estimate, se, conf_low, conf_high : ndarray
+    percentiles : tuple or None
+        None if the values were given, or are categories.
+    """
+
+    variable: str
+    percentiles: tuple[float, ...] | None
+    values: NDArray[Any]
+    estimate: Floats
+    se: Floats
+    conf_low: Floats
+    conf_high: Floats
+    level: float
+    _library: str | None
+
+    @lists_keywords
+    def tidy(self, *, library: str | None = None) -> Any:
+        """Give the predictions as a frame.
+
+        Parameters
+        ----------
+        library : {"pandas", "polars", "pyarrow"}, optional
+
+        Returns
+        -------
+        frame
+        """
+        columns: dict[str, Any] = {"percentile": self.percentiles} if self.percentiles else {}
+        columns |= {"value": self.values, "estimate": self.estimate, "std_error": self.se}
+        columns |= {"conf_low": self.conf_low, "conf_high": self.conf_high}
+        return make_frame(
+            {name: np.array(v) for name, v in columns.items()}, library or self._library
+        )
+
+
+class Typical:
+    """A fit's rows, boiled down to their means, so that one variable can be moved."""
+
+    def __init__(self, fit: Regression, variable: str) -> None:
+        if not isinstance(fit, Regression) or getattr(fit, "weight_kind", None) == "omega":
+            raise DataError("this needs a single fit to independent rows")
+        self._predictors: Any = fit._predictors
+        self._is_matrix = isinstance(self._predictors, MatrixPredictors)
+        self._variables = self._predictors.names if self._is_matrix else self._predictors.variables
+        if variable not in self._variables:
+            raise DataError(f"{variable!r} is not a predictor; they are {listed(self._variables)}")
+        design = fit._whole("a predictor's percentiles")
+        sampled = getattr(fit, "weight_kind", None) == "probability"
+        self._design = design if sampled else design.unweighted()
+        self.variable, self.table, self.counts = variable, design.table, design.kept_counts()
+        self._verify = fit._verify
+
+    def _means(self, columns: Sequence[Column]) -> list[float]:
+        factor = Factor.of(replace(self._design, x=columns, y=constant(0)))
+        self._verify(factor)
+        return factor.means[:-1].tolist()
+
+    def is_categorical(self, name: str) -> bool:
+        """Tell whether a variable is text, or enters the model only as itself in C(...)."""
+        if not self.table.numbers_if_any(name):
+            return True
+        factors = (
+            [] if self._is_matrix else [f for f in self._predictors.factors if name in f.variables]
+        )
+        return any(f.name == name and self._predictors.is_categorical(f) for f in factors)
+
+    def observed(self) -> Floats:
+        """Give the variable's values in the kept rows."""
+        return stored_values(self.table.numbers(self.variable))[self.counts > 0]
+
+    def levels(self, name: str) -> tuple[NDArray[Any], Any]:
+        """Give a variable's levels, and the commonest."""
+        labels = self.table.labels(name)
+        sizes = labels.counts(self.counts)
+        return labels.levels[sizes > 0], labels.levels[sizes.argmax()]
+
+    def rows(self, values: NDArray[Any]) -> Table:
+        """Give rows with the other variables at their means, or commonest levels."""
+        numeric = [name for name in self._variables if not self.is_categorical(name)]
+        typical = dict(
+            zip(numeric, self._means(list(map(self.table.numbers, numeric))), strict=True)
+        )
+        typical |= {name: self.levels(name)[1] for name in self._variables if name not in typical}
+        columns = {name: np.full(len(values), typical[name]) for name in self._variables}
+        return Table(columns | {self.variable: values})
+
+    def design(self, values: NDArray[Any]) -> Design:
+        """Build X on `rows`, but with other categorical factors at their shares."""
+        table, predictors = self.rows(values), self._predictors
+        if self._is_matrix:
+            x = [table.numbers(name) for name in self._variables]
+        else:
+            built = predictors.factor_columns(table, True)
+            for key, columns in predictors.factor_columns(self.table, False).items():
+                factor = key[0]
+                averaged = predictors.is_categorical(factor) or any(
+                    map(self.is_categorical, factor.variables)
+                )
+                if averaged and self.variable not in factor.variables:
+                    built[key] = list(map(constant, self._means(columns)))
+            x = predictors.multiply_out(built)
+        return Design(table, x, constant(0), intercept=predictors.intercept)
+
+
+@lists_keywords
+def margins(
+    fit: Regression,
+    variable: str,
+    *,
+    percentiles: Sequence[float] = PERCENTILES,
+    at: Any = None,
+    level: float = 0.95,
+) -> Margins:
+    """Predict the mean response along one predictor, with the rest at their means.
+
+    Squares and interactions follow the predictor. Other categorical factors are held at their
+    shares. Precision weights enter neither the percentiles nor the means.
+
+    Parameters
+    ----------
+    fit : a single fit
+    variable : str
+        A variable of the formula, or a column's name such as "x1". A categorical one is set to
+        each of its levels.
+    percentiles : sequence of float
+    at : array_like, optional
+        Values to use instead.
+    level : float
+        The coverage of the confidence intervals.
+
+    Returns
+    -------
+    Margins
+    """
+    typical, shown = Typical(fit, variable), None
+    if at is not None:
+        values = np.atleast_1d(np.array(at))
+    elif typical.is_categorical(variable):
+        values = typical.levels(variable)[0]
+    else:
+        shown, counts = tuple(percentiles), typical.counts[typical.counts > 0]
+        if not all(0 <= p <= 100 for p in shown):
+            raise DataError(f"percentiles must lie between 0 and 100, not {percentiles!r}")
+        values = quantiles(
+            typical.observed(), counts if counts.max() > 1 else None, np.divide(shown, 100)
+        )
+    design = typical.design(values)
+    estimate, se = fit._predict(design), np.sqrt(fit._prediction_variance(design))
+    half = se * critical_value(probability("level", level), fit._prediction_degrees(design))
+    values, estimate, se, low, high = map(
+        frozen, (values, estimate, se, estimate - half, estimate + half)
+    )
+    return Margins(variable, shown, values, estimate, se, low, high, level, fit._library)
