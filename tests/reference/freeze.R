@@ -38,9 +38,12 @@ out$spline_fitted <- unname(fitted(lm(y ~ splines::bs(a, df = 5), d)))
 pair <- function(t) unname(c(t$statistic, t$p.value))
 out$diagnostics <- lapply(fits[1:2], function(m) {
   score <- function(...) with(ncvTest(m, ...), c(ChiSquare, p))
-  pdf(NULL)
+  # car::residualPlots leaves the weights out of these, so the squares are added by hand.
+  v <- weights(m)
+  added <- function(x) coef(summary(lm(y ~ a + b + I(x^2), d, weights = v)))[4, 3:4]
+  tukey <- added(fitted(m))[1]
   list(cook_weisberg = score(), original_breusch_pagan = score(~ a + b), vif = unname(vif(m)),
-       curvature = unname(residualPlots(m, plot = FALSE)[, 1:2]), cooks = unname(cooks.distance(m)),
+       curvature = unname(rbind(added(d$a), added(d$b), c(tukey, 2 * pnorm(-abs(tukey))))), cooks = unname(cooks.distance(m)),
        studentized = unname(rstudent(m)),
        spread_slope = unname(coef(lm(log(abs(rstudent(m))) ~ log(fitted(m))))[2]),
        levene = unlist(leveneTest(residuals(m, "pearson"), factor(d$g))[1, 2:3], use.names = FALSE))

@@ -52,6 +52,8 @@ def plain(levels: NDArray[Any]) -> list[Any]:
         if not np.array_equal(exact, levels):
             return list(levels)
         return [d if d == e else x for d, e, x in zip(days, exact, exact.tolist(), strict=True)]
+    if levels.dtype.kind not in "fO":
+        return list(levels.tolist())
     return [int(v) if isinstance(v, float) and v.is_integer() else v for v in levels.tolist()]
 
 

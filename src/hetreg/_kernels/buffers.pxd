@@ -17,3 +17,10 @@ cdef inline double *doubles(cnp.ndarray array, size_t size) except NULL:
 cdef inline cnp.ndarray read_only(cnp.ndarray array):
     cnp.PyArray_CLEARFLAGS(array, cnp.NPY_ARRAY_WRITEABLE)
     return array
+
+
+cdef inline cnp.ndarray new_aligned_doubles(cnp.npy_intp size, cnp.npy_intp entry):
+    """An array of which this entry starts a cache line."""
+    cdef cnp.ndarray room = new_doubles(size + 8)
+    cdef cnp.npy_intp skip = -(<size_t>cnp.PyArray_DATA(room) // 8 + entry) % 8
+    return room[skip:skip + size]

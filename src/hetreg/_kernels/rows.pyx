@@ -3,7 +3,7 @@ cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 
 from hetreg._kernels cimport c
-from hetreg._kernels.buffers cimport doubles, new_doubles
+from hetreg._kernels.buffers cimport doubles, new_aligned_doubles, new_doubles
 from hetreg._kernels.column cimport Column, copy_of
 from hetreg._kernels.solution cimport Solution
 from hetreg._kernels.target cimport kernels
@@ -112,8 +112,9 @@ cdef class Rows:
         cdef cnp.ndarray work = self.workspace(start, stop)
         cdef size_t k = solution.k
         cdef c.hr_extras extras = c.hr_extras(inverse_powers, n_groups * (self.c.groups > 0))
-        cdef cnp.ndarray state = new_doubles(
-            c.hr_meat_size(k) + inverse_powers * k * k + extras.n_groups * c.hr_group_width(k + 1)
+        cdef size_t meats = c.hr_meat_size(k) + inverse_powers * k * k
+        cdef cnp.ndarray state = new_aligned_doubles(
+            meats + extras.n_groups * c.hr_group_width(k + 1), meats
         )
         cdef const double *solved = solution.buffer_for(self.c.n_columns)
         with nogil:
@@ -126,8 +127,8 @@ cdef class Rows:
         if not self.c.groups or n_groups < 1:
             raise ValueError("these rows have no groups")
         cdef cnp.ndarray work = self.workspace(start, stop)
-        cdef cnp.ndarray state = new_doubles(
-            c.HR_TALLY_SIZE + n_groups * c.hr_group_width(self.c.n_columns + 1)
+        cdef cnp.ndarray state = new_aligned_doubles(
+            c.HR_TALLY_SIZE + n_groups * c.hr_group_width(self.c.n_columns + 1), c.HR_TALLY_SIZE
         )
         cdef const double *centres = doubles(shift, self.c.n_columns)
         with nogil:

@@ -17,7 +17,7 @@ _ROW_STEP = 32  # a whole number of vector strips
 def block_rows(rows: Rows, cost: float, state_size: int) -> int:
     """Choose the rows in a block. `state_size` doubles have to be merged for each."""
     size = min(max(rows.n_rows / _USUAL_BLOCKS, LEAST_WORK / cost), MOST_WORK / cost)
-    size = max(size, 256 * state_size / cost)
+    size = max(size, 1024 * state_size / cost)
     count = max(1, int(rows.n_rows / size))
     count -= count % 2 if count > 1 else 0
     return max(1, -(-rows.n_rows // (count * _ROW_STEP))) * _ROW_STEP

@@ -54,7 +54,7 @@ class Tally:
 
 def _merge_size(m: int) -> int:
     """Count a merge of factors as m rows, so that a block of 16 m rows or more repays it."""
-    return m**3 // 16 if m < 512 else 32 * m * m
+    return m**3 // 64 if m < 512 else 8 * m * m
 
 
 @dataclass(slots=True)
@@ -161,9 +161,7 @@ class Meat(Tally):
     ) -> Self:
         """Run the pass."""
         rows, arguments = design.rows, (solution, cov, top_leverage, inverse_powers)
-        values = run_blocks(
-            rows, design.threads, rows.meat, arguments, merge_meats, 2 * solution.k**2
-        )
+        values = run_blocks(rows, design.threads, rows.meat, arguments, merge_meats, solution.k**2)
         design.check(rows, values)
         return cls(values)
 

@@ -74,9 +74,10 @@ class Typical:
     def __init__(self, fit: Regression, variable: str) -> None:
         if not isinstance(fit, Regression) or getattr(fit, "weight_kind", None) == "omega":
             raise DataError("this needs a single fit to independent rows")
-        self._predictors: Any = fit._predictors
-        self._is_matrix = isinstance(self._predictors, MatrixPredictors)
-        self._variables = self._predictors.names if self._is_matrix else self._predictors.variables
+        predictors: Any = fit._predictors
+        self._is_matrix = isinstance(fit._predictors, MatrixPredictors)
+        self._predictors = predictors
+        self._variables = predictors.names if self._is_matrix else predictors.variables
         if variable not in self._variables:
             raise DataError(f"{variable!r} is not a predictor; they are {listed(self._variables)}")
         design = fit._whole("a predictor's percentiles")
@@ -88,7 +89,7 @@ class Typical:
     def _means(self, columns: Sequence[Column]) -> list[float]:
         factor = Factor.of(replace(self._design, x=columns, y=constant(0)))
         self._verify(factor)
-        return factor.means[:-1].tolist()
+        return list(factor.means[:-1])
 
     def is_categorical(self, name: str) -> bool:
         """Tell whether a variable is text, or enters the model only as itself in C(...)."""

@@ -93,5 +93,5 @@ def grid_sums(
         index = index * cells + np.minimum(
             ((axis - low) * (cells / width)).astype(np.intp), cells - 1
         )
-    sums = np.array([np.bincount(index, v[known], cells * cells) for v in values])
+    sums = np.array([np.bincount(index, v[known], cells * cells) for v in values], dtype=np.float64)
     return edges[1], edges[0], sums.reshape(-1, cells, cells)

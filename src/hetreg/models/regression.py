@@ -51,7 +51,7 @@ class Regression(Estimates):
     _solution: Solution  # gives the basis of the covariance, and vouches for the rows
     _source: Source[Design] | None
 
-    _PER_ROW = ("fitted", "resid", "leverage")
+    _PER_ROW: tuple[str, ...] = ("fitted", "resid", "leverage")
 
     def __getstate__(self) -> dict[str, Any]:
         kept = {name: value for name, value in vars(self).items() if name not in self._PER_ROW}

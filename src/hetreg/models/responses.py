@@ -82,7 +82,7 @@ class _SharedDesign:
     def _sums(self, Y: Floats, origin: Floats, effects: Floats | None, cov: str) -> Floats:
         rows, k = self.design.rows, self.solution.k
         given = (self.solution, origin, effects, COVARIANCE_CODES[cov], self.top_leverage)
-        cost, size = (16 + 3 * k) * len(origin) + rows.cost, 64 * k * len(origin)
+        cost, size = (16 + 3 * k) * len(origin) + rows.cost, 16 * k * len(origin)
         threads = self.design.threads
         state = run_blocks(rows, threads, response_sums, (rows, Y, *given), add_sums, size, cost)
         return state[TALLY_SIZE:].reshape(-1, 2 * k + 1, RESPONSE_BLOCK)

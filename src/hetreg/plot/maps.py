@@ -64,9 +64,10 @@ def residual_map(
         across, up, (sizes, sums) = grid_sums(across, up, [rows.counts, rows.counts * values], 150)
         values = sums / np.where(sizes, sizes, np.nan)
     reach = float(np.nanquantile(np.abs(values), 0.98))
-    colours = ScalarMappable(Normalize(-reach, reach), "coolwarm")
+    norm = Normalize(-reach, reach)
+    colours = ScalarMappable(norm, "coolwarm")
     if binned:
-        ax.pcolormesh(across, up, values, norm=colours.norm, cmap=colours.cmap, rasterized=True)
+        ax.pcolormesh(across, up, values, norm=norm, cmap=colours.cmap, rasterized=True)
     elif shapes is None:
         order, size = np.argsort(np.abs(values)), np.clip(20_000 / len(values), 4, 40)
         ax.scatter(across[order], up[order], size, colours.to_rgba(values[order]), linewidths=0)

@@ -1,0 +1,75 @@
+import io
+
+import geopandas
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from matplotlib.collections import QuadMesh
+from twins import close
+
+import hetreg as hr
+from hetreg.diagnostics.smoothing import smooth
+
+plt.switch_backend("Agg")
+
+PLOTS = {
+    "residuals": hr.plot.residuals,
+    "squares": lambda fit, **k: hr.plot.residuals_by_predictor(fit, "votes", squared=True, **k),
+    "spread_level": hr.plot.spread_level,
+    "margins": lambda fit, **k: hr.plot.margins(fit, "pct_college", **k),
+    "levels": lambda fit, **k: hr.plot.margins(fit, "county", **k),
+    "map": lambda fit, **k: hr.plot.residual_map(fit, "longitude", "latitude", **k),
+}
+
+
+@pytest.fixture(autouse=True)
+def figures_render_and_are_never_shown(monkeypatch):
+    monkeypatch.setattr(plt, "show", None)
+    yield
+    for number in plt.get_fignums():
+        plt.figure(number).savefig(io.BytesIO(), dpi=30)
+    plt.close("all")
+
+
+@pytest.mark.parametrize("n", [300, 30_000])
+@pytest.mark.parametrize("name", PLOTS)
+def test_plots_use_the_given_axes_and_bin_many_rows(name, n):
+    rows = hr.datasets.simulated_precincts(n, counties=4)
+    rows["pct_college"][0] = np.nan
+    fit, ax = hr.wls("income ~ pct_college + county", rows, weights="votes"), plt.subplots()[1]
+    assert PLOTS[name](fit, ax=ax) is ax
+    points = ax.collections[0]
+    assert isinstance(points, QuadMesh) if n > 20_000 else len(points.get_offsets()) == n - 1
+
+
+def test_residual_plot_shows_weighted_residuals(data):
+    fit = hr.wls("y ~ a", data, weights="w")
+    points = hr.plot.residuals(fit).collections[0].get_offsets()
+    close(points.T, [fit.fitted, fit.resid * np.sqrt(data.w)])
+
+
+def test_figures_of_several_panels(data):
+    fit = hr.ols("y ~ a + `$b^`", data.rename(columns={"b": "$b^"}))
+    assert [ax.get_xlabel() for ax in hr.plot.residuals_by_predictor(fit)] == ["a", r"\$b^"]
+    assert hr.plot.overview(fit)[2].get_xlabel() == "a"
+    assert len(hr.plot.spread_by_group(fit, "site").get_yticklabels()) == 12
+
+
+def test_coefficient_intervals(data):
+    fits = {"_a": hr.ols("y ~ a", data), "b": hr.ols("y ~ b + a", data)}
+    ax = hr.plot.coefficients(fits)
+    close(np.array(ax.collections[1].get_segments())[..., 0], fits["b"].conf_int()[[2, 1]])
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["_a", "b"]
+
+
+def test_map_of_shapes(data):
+    shapes = geopandas.GeoSeries.from_xy(data.a, data.b).buffer(0.1)
+    fit = hr.ols("y ~ a", geopandas.GeoDataFrame(data, geometry=shapes))
+    red, _, blue, _ = hr.plot.residual_map(fit).collections[0].get_facecolors().T
+    assert np.corrcoef(red - blue, fit.resid)[0, 1] > 0.9
+
+
+def test_smoother_reproduces_a_line(rng):
+    x = rng.lognormal(size=5000)
+    at, curve = smooth(x, 3 * x + 1, np.ones(5000))
+    close(curve, 3 * at + 1)
