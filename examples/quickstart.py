@@ -1,15 +1,14 @@
-"""Fit simulated precincts, or a CSV file: quickstart.py [FILE "y ~ x" [WEIGHTS]]."""
+"""Fit simulated precincts, or a file of yours: quickstart.py [FILE "y ~ x" [--weights COLUMN]]."""
 
 import sys
 
-import pandas as pd
-
 import hetreg as hr
+from hetreg.cli import main
 
 if len(sys.argv) > 1:
-    path, formula, *weights = sys.argv[1:]
-    data = pd.read_csv(path)
-    print(hr.wls(formula, data, weights=weights[0]) if weights else hr.ols(formula, data))
-else:
-    precincts = hr.datasets.simulated_precincts()
-    print(hr.wls("margin ~ pct_college + pct_senior", precincts, weights="votes"))
+    sys.exit(main(["fit", *sys.argv[1:]]))
+
+precincts = hr.datasets.simulated_precincts()
+formula = "margin ~ pct_college + pct_senior"
+print(hr.diagnose(hr.ols(formula, precincts)), end="\n\n")
+print(hr.wls(formula, precincts, weights="votes"))

@@ -22,7 +22,7 @@ _EXPORTS = {
     "models.linear_fit": ["LinearFit"],
     "models.wls": ["ols", "wls"],
 }
-_SUBMODULES = ["batch", "datasets", "plot", "sklearn"]
+_SUBMODULES = ["batch", "datasets", "plot", "sklearn", "stream"]
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(name for name in _HOMES if name[0] != "_")
 

@@ -2,6 +2,7 @@ from hetreg import batch as batch
 from hetreg import datasets as datasets
 from hetreg import plot as plot
 from hetreg import sklearn as sklearn
+from hetreg import stream as stream
 from hetreg._config import __version__ as __version__
 from hetreg._config import get_include as get_include
 from hetreg._config import show_config as show_config

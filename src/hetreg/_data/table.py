@@ -38,6 +38,7 @@ class Table:
     place = ""
     library: str | None = None
     matrix: tuple[Column, ...] | None = None  # set if the data were one array
+    unread_names: tuple[str, ...] = ()
     _index: Any = None
 
     def __init__(self, data: Data) -> None:
@@ -100,8 +101,13 @@ class Table:
         if self.names.count(name) != 1:
             if name in self.names:
                 raise DataError(f"the data have several columns named {name!r}")
-            close = difflib.get_close_matches(name, self.names, 1)
-            hint = f"did you mean {close[0]!r}?" if close else f"they have {listed(self.names)}"
+            names = self.unread_names or self.names
+            close = [c for c in difflib.get_close_matches(name, names, 1) if c != name]
+            hint = (
+                f"did you mean {close[0]!r}?"
+                if close
+                else f"they have {listed(self.names if name in names else names)}"
+            )
             raise DataError(f"the data have no column {name!r}; {hint}")
         position = self.names.index(name)
         if self.matrix is not None:

@@ -13,10 +13,10 @@ from typing import Any, Self
 import numpy as np
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 
-from hetreg._data.design import check_width, requiring
+from hetreg._data.design import MAX_COEFFICIENTS, check_width, requiring
 from hetreg._data.expression import Expression, Learnt
 from hetreg._data.formula import CodedTerm, Formula, code_terms
-from hetreg._data.labels import Labels
+from hetreg._data.labels import Labels, plain
 from hetreg._data.levels import LevelCounts, code_column
 from hetreg._data.numbers import looks_like_number
 from hetreg._data.table import Table
@@ -180,10 +180,20 @@ def _learn_transforms(formula: Formula, survey: Survey) -> Learnt:
 def _learn_levels(
     factors: list[Expression], learnt: Learnt, survey: Survey
 ) -> dict[Expression, list[Any]]:
+    def count_one(factor: Expression, table: Table, counts: Floats) -> LevelCounts:
+        labels = _labels(factor, table, learnt)
+        if len(labels.levels) > MAX_COEFFICIENTS:  # too many to keep: refuse now if they are used
+            used = np.flatnonzero(labels.counts(counts))
+            if len(used) > MAX_COEFFICIENTS and not (factor.is_categorical or labels.declared):
+                _refuse_disguised(
+                    factor.text,
+                    dict.fromkeys(plain(labels.levels[np.r_[used[:999], used[-9:]]]), 1.0),
+                )
+            check_width(len(used) - 1)
+        return LevelCounts.of(labels, counts)
+
     def count(table: Table, counts: Floats) -> _Summaries:
-        return _Summaries(
-            {f.text: LevelCounts.of(_labels(f, table, learnt), counts) for f in factors}
-        )
+        return _Summaries({f.text: count_one(f, table, counts) for f in factors})
 
     found = survey(count).parts
     return {factor: _checked_levels(factor, found[factor.text]) for factor in factors}

@@ -92,7 +92,9 @@ class Problem:
 def open_problem(formula: str | Data, data: Data, reading: Reading) -> Problem:
     """Read (formula, data) or (X, y) from memory."""
     if isinstance(formula, str):
-        return formula_problem(formula, Memory(Table(data)), reading)
+        return formula_problem(
+            formula, Memory(data if isinstance(data, Table) else Table(data)), reading
+        )
     if isinstance(data, str):
         raise DataError("the formula comes first: pass (formula, data), or (X, y)")
     return matrix_problem(Memory(Table(formula)), data, reading)
@@ -148,6 +150,14 @@ def learn_auxiliary(source: Source[Design], spec: Any, argument: str) -> Predict
     return auxiliary_predictors(source.first().table, spec, argument, survey_of(source, inputs))
 
 
+def check_size(predictors: Predictors) -> None:
+    """Refuse a model with no terms, or too many."""
+    k = len(predictors.names) + predictors.intercept
+    if k == 0:
+        raise DataError("the model has no predictors and no intercept")
+    check_width(k)
+
+
 def _assemble(
     tables: Source[Table],
     predictors: Predictors,
@@ -155,10 +165,7 @@ def _assemble(
     reading: Reading,
     formula: str | None,
 ) -> Problem:
-    k = len(predictors.names) + predictors.intercept
-    if k == 0:
-        raise DataError("the model has no predictors and no intercept")
-    check_width(k)
+    check_size(predictors)
     source = tables.map(
         lambda t: reading.design(t, predictors.columns(t), response(t), predictors.intercept)
     )

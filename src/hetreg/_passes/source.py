@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from hetreg._errors import DataError
 from hetreg._types import State
@@ -28,9 +28,15 @@ class Source(ABC, Generic[Item]):
     def first(self) -> Item:
         """Give a part that shows the columns and their types."""
 
+    def including(self, *specs: Any) -> Source[Item]:
+        """Make sure that the parts have the columns that these per-row arguments refer to."""
+        return self
+
     def whole(self, purpose: str) -> Item:
         """Give all rows as one part."""
-        raise DataError(f"{purpose} needs all the rows in memory at once, and this fit is streamed")
+        raise DataError(
+            f"{purpose} needs all the rows in memory at once, and this fit was streamed"
+        )
 
 
 class Memory(Source[Item]):

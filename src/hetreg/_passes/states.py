@@ -71,6 +71,14 @@ class Factor(Tally):
         return factor
 
     @classmethod
+    def from_triangle(
+        cls, r: Floats, shift: Floats, n: float, n_missing: float = 0, sum_log_weight: float = 0
+    ) -> Self:
+        """Wrap a triangle that no pass made."""
+        tally = [n, n_missing, -1, -1, sum_log_weight, 0]
+        return cls(np.concatenate([tally, shift, r.T.ravel()]), len(r) - 1)
+
+    @classmethod
     def unchecked(cls, design: Design) -> Self:
         """Run the pass, and leave a bad row for the solver to report."""
         rows = design.rows

@@ -48,7 +48,7 @@ def fitted_and_square(view: ResidualView) -> list[Column]:
     return [view.fitted, view.fitted * view.fitted]
 
 
-def auxiliary_factor(fit: LinearFit, regressors: Regressors) -> Factor:
+def auxiliary_factor(fit: LinearFit, regressors: Regressors, z: Any = None) -> Factor:
     """Take one pass for the factor of [z, squared residual]."""
     parts = fit.without_rows()
 
@@ -56,7 +56,7 @@ def auxiliary_factor(fit: LinearFit, regressors: Regressors) -> Factor:
         view = ResidualView.of(parts, design)
         return Factor.of(replace(view.design, x=regressors(view)))
 
-    factor = fit._rows().reduce(task)
+    factor = (fit._rows() if z is None else fit._rows().including(z)).reduce(task)
     verify_rows(fit, factor, "z")
     return factor
 
@@ -142,14 +142,16 @@ def _response_test(
     return test.statistic, test.pvalue, test.df
 
 
-def _run(fit: Any, name: str, regressors: Regressors, studentize: bool, variant: str) -> TestResult:
+def _run(
+    fit: Any, name: str, regressors: Regressors, studentize: bool, variant: str, z: Any = None
+) -> TestResult:
     method = f"{name} test ({variant})"
     if isinstance(fit, BatchFit):
         if fit._weighting.kind == "probability":
             raise DataError(f"the {name} test does not apply to probability weights")
         return _batch_test(fit, regressors, studentize, method)
     result = score_test(
-        auxiliary_factor(checked_fit(fit, f"the {name} test"), regressors), studentize, method
+        auxiliary_factor(checked_fit(fit, f"the {name} test"), regressors, z), studentize, method
     )
     if result.df == 0:
         raise DataError(f"the {name} test has nothing to test against: z does not vary")
@@ -163,7 +165,7 @@ def _given(fit: Any, z: Any) -> tuple[Regressors, str]:
     if isinstance(fit, BatchFit):
         source = fit._members().problem.source
     else:
-        source = checked_fit(fit, "this test")._rows()
+        source = checked_fit(fit, "this test")._rows().including(z)
     predictors = learn_auxiliary(source, z, "z")
     check_width(len(predictors.names))
     origin = z.lstrip("~ ") if isinstance(z, str) else "z"
@@ -194,7 +196,7 @@ def breusch_pagan(fit: LinearFit | BatchFit, z: Any = None, studentize: bool = T
         (lambda view: view.design.x, "the predictors") if z is None else _given(fit, z)
     )
     variant = "studentized" if studentize else "original"
-    return _run(fit, "Breusch-Pagan", regressors, studentize, f"{variant}, on {origin}")
+    return _run(fit, "Breusch-Pagan", regressors, studentize, f"{variant}, on {origin}", z)
 
 
 @lists_keywords
@@ -213,7 +215,7 @@ def cook_weisberg(fit: LinearFit | BatchFit, z: Any = None) -> TestResult:
     regressors, origin = (
         (lambda view: [view.fitted], "the fitted values") if z is None else _given(fit, z)
     )
-    return _run(fit, "Cook-Weisberg", regressors, False, f"score test, on {origin}")
+    return _run(fit, "Cook-Weisberg", regressors, False, f"score test, on {origin}", z)
 
 
 @lists_keywords

@@ -88,7 +88,7 @@ class Regression(Estimates):
 
     def _rows(self) -> Source[Design]:
         if self._source is None:
-            raise DataError("this fit holds no rows (pickling leaves them out); fit it again")
+            raise DataError("this fit holds no rows (it was pickled, or came from an Accumulator)")
         return self._source
 
     def _witnessed(self, design: Design) -> Design:

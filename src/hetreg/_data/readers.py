@@ -1,0 +1,137 @@
+"""Sources that give their rows a chunk at a time, as often as they are asked."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from hetreg._data.libraries import library_of
+from hetreg._data.table import Table
+from hetreg._errors import DataError
+from hetreg._extras import require
+
+CHUNK_ROWS = 131_072
+
+
+class ArrayChunk(Table):
+    """(X, y) or (X, y, weights), as a table whose names are those of X alone."""
+
+    def __init__(self, chunk: tuple[Any, ...]) -> None:
+        if len(chunk) not in (2, 3):
+            raise DataError(
+                f"a chunk must be a frame, (X, y) or (X, y, weights); not {len(chunk)} items"
+            )
+        super().__init__(chunk[0])
+        self.parts = chunk[1:]
+
+
+def chunk_table(chunk: Any, all_names: tuple[str, ...]) -> Table:
+    """Wrap a chunk. `all_names` includes columns that were not read, for messages."""
+    table = ArrayChunk(chunk) if isinstance(chunk, tuple) else Table(chunk)
+    table.unread_names = all_names
+    return table
+
+
+def mentioned(names: Sequence[str], mentions: Sequence[str]) -> list[str]:
+    """Pick the columns whose names occur in formulas or arguments; all, if a dot does."""
+    text = " ".join(mentions)
+    if re.search(r"(?<![\w.])\.(?![\w.])", text):
+        return list(names)
+    found = [name for name in names if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text)]
+    return found or list(names[:1])
+
+
+def shares_memory(first: Any, second: Any) -> bool:
+    """Tell whether two chunks may be one buffer, filled twice."""
+    if library_of(first) in ("polars", "pyarrow") and library_of(second):
+        return False
+    if isinstance(first, Mapping) or (library_of(first) and len(first.shape) == 2):
+        return any(name in second and shares_memory(first[name], second[name]) for name in first)
+    if isinstance(first, tuple):
+        return any(map(shares_memory, first, second))
+    return first is second or np.may_share_memory(first, second)
+
+
+class Reader(ABC):
+    """Reads the columns that some formulas and names mention."""
+
+    names: tuple[str, ...] = ()
+    n_rows: int | None = None
+
+    @abstractmethod
+    def chunks(self, mentions: Sequence[str]) -> Iterator[Any]:
+        """Start from the beginning."""
+
+    def sample(self, mentions: Sequence[str]) -> Table:
+        """Give the first chunk that has rows."""
+        for chunk in self.chunks(mentions):
+            if (table := chunk_table(chunk, self.names)).n_rows:
+                return table
+        raise DataError("the source has no rows")
+
+
+class CallableReader(Reader):
+    """A function that returns a fresh iterator of chunks."""
+
+    def __init__(self, start: Callable[[], Any]) -> None:
+        self._start = start
+        self._last: object = None
+
+    def chunks(self, mentions: Sequence[str]) -> Iterator[Any]:
+        """Call the function."""
+        chunks = self._start()
+        if library_of(chunks) or isinstance(chunks, Mapping) or not hasattr(chunks, "__iter__"):
+            raise DataError("the source must return an iterator of chunks, not one chunk")
+        iterator: Iterator[Any] = iter(chunks)
+        if iterator is self._last:
+            raise DataError(
+                "the source returned the same iterator twice; each call must start afresh"
+            )
+        self._last = iterator
+        return iterator
+
+
+class PolarsReader(Reader):
+    """A LazyFrame."""
+
+    def __init__(self, frame: Any) -> None:
+        self._frame, self.names = frame, tuple(frame.collect_schema().names())
+
+    def chunks(self, mentions: Sequence[str]) -> Iterator[Any]:
+        """Run the query on the streaming engine."""
+        query = self._frame.select(mentioned(self.names, mentions))
+        return iter(query.collect_batches(chunk_size=CHUNK_ROWS))
+
+
+class DatasetReader(Reader):
+    """An Arrow dataset."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset, self.names = dataset, tuple(dataset.schema.names)
+
+    def chunks(self, mentions: Sequence[str]) -> Iterator[Any]:
+        """Scan with no reading ahead, which would let memory grow."""
+        options = {"batch_size": CHUNK_ROWS, "batch_readahead": 0, "fragment_readahead": 0}
+        if getattr(getattr(self._dataset, "format", None), "default_extname", "") == "parquet":
+            scan = require("pyarrow.dataset", "files").ParquetFragmentScanOptions
+            options["fragment_scan_options"] = scan(pre_buffer=False)
+        return iter(self._dataset.to_batches(columns=mentioned(self.names, mentions), **options))
+
+
+class RelationReader(Reader):
+    """DuckDB relations, one after another."""
+
+    def __init__(self, *relations: Any) -> None:
+        self._relations, self.names = relations, tuple(relations[0].columns)
+
+    def chunks(self, mentions: Sequence[str]) -> Iterator[Any]:
+        """Fetch Arrow batches."""
+        require("pyarrow", "files")
+        for relation in self._relations:
+            wanted = mentioned(relation.columns, mentions)
+            quoted = ", ".join('"' + name.replace('"', '""') + '"' for name in wanted)
+            yield from relation.project(quoted).to_arrow_reader(CHUNK_ROWS)

@@ -1,0 +1,91 @@
+"""Passes over Dask partitions: a task for each, and a tree of merges. Only states travel."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, cast
+
+from hetreg._data.readers import Reader, chunk_table, mentioned
+from hetreg._data.table import Table
+from hetreg._errors import DataError
+from hetreg._extras import require
+from hetreg._passes.chunks import Lazy, through
+from hetreg._passes.source import Item
+from hetreg._types import State
+
+_FAN_IN = 8
+
+
+class DaskReader(Reader):
+    """A Dask DataFrame, or a tuple of Dask arrays (X, y[, weights])."""
+
+    def __init__(self, collection: Any) -> None:
+        self._collection = collection
+        if not isinstance(collection, tuple):
+            self.names = tuple(map(str, collection.columns))
+            return
+        X, *vectors = map(require("dask.array", "dask").asarray, collection)
+        X = X.rechunk({1: -1}) if X.ndim == 2 and X.numblocks[1] > 1 else X
+        known = not math.isnan(X.shape[0])
+        if any(v.ndim != 1 or (known and v.shape[0] != X.shape[0]) for v in vectors):
+            raise DataError("y and the weights must have one value for each row of X")
+        self._collection = (X, *(v.rechunk(X.chunks[:1]) if known else v for v in vectors))
+
+    def chunks(self, mentions: Sequence[str]) -> Iterator[Any]:
+        """Give the partitions, not yet computed."""
+        if isinstance(self._collection, tuple):
+            return zip(*(array.to_delayed().ravel() for array in self._collection), strict=True)
+        return iter(self._projected(mentions).to_delayed())
+
+    def _projected(self, mentions: Sequence[str]) -> Any:
+        wanted = mentioned(self.names, mentions)
+        return self._collection[[c for c in self._collection.columns if str(c) in wanted]]
+
+    def sample(self, mentions: Sequence[str]) -> Table:
+        """Fetch a few rows of the first partition."""
+        dask = require("dask", "dask")
+        (head,) = dask.compute(dask.delayed(_head)(next(self.chunks(mentions))))
+        return chunk_table(head, self.names)
+
+
+def _head(part: Any) -> Any:
+    return tuple(array[:100] for array in part) if isinstance(part, tuple) else part.head(100)
+
+
+def _run(steps: Sequence[Callable[[Any], Any]], names: tuple[str, ...], i: int, part: Any) -> Any:
+    table = chunk_table(part, names)
+    table.place = f" of partition {i}"
+    return through(steps, table)
+
+
+def _merge(first: Any, *others: Any) -> Any:
+    """Merge into a copy, because Dask may run a task again."""
+    return functools.reduce(
+        lambda total, state: total.merge(state), copy.deepcopy(others), copy.deepcopy(first)
+    )
+
+
+class Partitions(Lazy[Item]):
+    """Runs on whichever Dask scheduler is current."""
+
+    def reduce(self, task: Callable[[Item], State]) -> State:
+        """Build the graph, and compute it."""
+        dask = require("dask", "dask")
+        run = dask.delayed(
+            functools.partial(_run, (*self.steps, task), self.reader.names), pure=False
+        )
+        states = [run(i, part) for i, part in enumerate(self.reader.chunks(self.mentions))]
+        merge = dask.delayed(_merge, pure=False)
+        while len(states) > 1:
+            states = [merge(*states[i : i + _FAN_IN]) for i in range(0, len(states), _FAN_IN)]
+        if not self.progress:
+            return cast(State, states[0].compute())
+        if dask.config.get("scheduler", None) == "dask.distributed":
+            running = states[0].persist()
+            require("distributed", "dask").progress(running)
+            return cast(State, running.compute())
+        with require("tqdm.dask", "progress").TqdmCallback():
+            return cast(State, states[0].compute())

@@ -1,0 +1,158 @@
+"""The hetreg command."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import hetreg as hr
+from hetreg._data.files import expand, open_files
+from hetreg._data.readers import Reader
+from hetreg._data.table import Table
+from hetreg._extras import require
+from hetreg._files import replacing
+from hetreg.report.export import FORMATS, write_table
+
+_STREAM_ABOVE = 500e6  # bytes of files
+_CSV_OPTIONS = ("delimiter", "decimal", "thousands", "encoding", "skip", "na")
+_HINTS = {
+    "must hold numbers|looks like numbers": "for numbers written another way, pass --decimal, --thousands or --na",
+    "have no column": "put `backticks` round a name with spaces; --skip N passes lines above the header",
+    "pass encoding": "use --encoding",
+    "pass its delimiter": "use --delimiter or --skip",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"hetreg: error: {message}\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    shared = _Parser(add_help=False)
+    add = shared.add_argument
+    add("file", help="a CSV (gzipped or not) or Parquet file, or a quoted glob")
+    add("formula", help='such as "y ~ x + C(g)"; it is Python code, so use only your own')
+    add("--weights", metavar="COLUMN")
+    add("--weight-kind", default="precision", help="precision (default), frequency or probability")
+    add("-o", "--output", type=Path, metavar="FILE", help="write a .json, .csv or .parquet table")
+    add("--plot", type=Path, metavar="FILE", help="draw a figure: .png, .svg or .pdf")
+    add("--threads", type=int, metavar="N")
+    add("--progress", action="store_true")
+    add = shared.add_argument_group("CSV format").add_argument
+    add("--delimiter", metavar="CHAR")
+    add("--decimal", metavar="CHAR")
+    add("--thousands", metavar="CHAR")
+    add("--encoding", help="utf-8 (default), latin-1 or utf-16")
+    add("--skip", type=int, metavar="N", help="lines above the header")
+    add("--na", action="append", metavar="TEXT", help="means missing, instead of NA; repeatable")
+
+    parser = _Parser(prog="hetreg", description="Regression under unequal error variances.")
+    parser.add_argument("--version", action="version", version=hr.__version__)
+    command = parser.add_subparsers(dest="command", required=True).add_parser
+    add = command("fit", parents=[shared], help="fit with robust errors").add_argument
+    add("--cov", default="auto", help="auto (default), classical, HC0 to HC5, HC4m or none")
+    add("--by", action="append", metavar="COLUMN", help="fit each group apart; repeatable")
+    command("diagnose", parents=[shared], help="test for unequal variances")
+    return parser
+
+
+def _load(reader: Reader, mentions: Sequence[str]) -> Any:
+    """Read the mentioned columns into one Arrow table."""
+    arrow = require("pyarrow", "files")
+    reader.sample(mentions)
+    tables = [arrow.Table.from_batches([batch]) for batch in reader.chunks(mentions)]
+    if len({frozenset(table.column_names) for table in tables}) > 1:
+        raise hr.DataError("the files do not all have the columns that the model uses")
+    try:
+        whole = Table(arrow.concat_tables(tables, promote_options="permissive"))
+    except (arrow.ArrowTypeError, arrow.ArrowInvalid) as error:
+        raise hr.DataError(
+            f"a column must hold numbers in every file or in none: {error}"
+        ) from None
+    whole.unread_names = reader.names
+    return whole
+
+
+def _compute(options: dict[str, Any], reader: Reader, size: int) -> tuple[Any, Any]:
+    """Give the result, and the fit behind it."""
+    formula, by = options["formula"], options.get("by")
+    keywords = {name: options[name] for name in ("cov", "threads") if options.get(name) is not None}
+    if options["weights"]:
+        keywords |= {"weights": options["weights"], "weight_kind": options["weight_kind"]}
+    elif options["weight_kind"] != "precision":
+        raise hr.DataError("--weight-kind needs --weights")
+    mentions = [formula, *(by or []), *(v for v in keywords.values() if isinstance(v, str))]
+    home: Any = hr
+    if by:
+        home, keywords = hr.batch, keywords | {"by": by, "progress": options["progress"]}
+    elif not options["plot"] and (size > _STREAM_ABOVE or options["progress"]):
+        home, keywords = hr.stream, keywords | {"progress": options["progress"]}
+    data = reader if home is hr.stream else _load(reader, mentions)
+    fit = (home.wls if options["weights"] else home.ols)(formula, data, **keywords)
+    return hr.diagnose(fit) if options["command"] == "diagnose" else fit, fit
+
+
+def _run(options: dict[str, Any]) -> None:
+    files, output, figure = expand(options["file"]), options["output"], options["plot"]
+    if output and output.suffix.lower() not in FORMATS:
+        raise hr.DataError(f"the output's name must end in {', '.join(FORMATS)}")
+    if any(path and path.exists() and any(map(path.samefile, files)) for path in (output, figure)):
+        raise hr.DataError("the output would overwrite an input file")
+    if figure and (options.get("by") or figure.suffix.lower() not in (".png", ".svg", ".pdf")):
+        raise hr.DataError("--plot draws a single fit, to a .png, .svg or .pdf file")
+    layout = {name: options[name] for name in _CSV_OPTIONS if options[name] is not None}
+    if "na" in layout:
+        layout["na"] = ["", *layout["na"]]
+    reader = open_files(options["file"], **layout)
+    size = sum(map(os.path.getsize, files)) if os.path.isfile(files[0]) else sys.maxsize
+    result, fit = _compute(options, reader, size)
+    if output:
+        write_table(result.tidy(library="pyarrow"), output)
+    else:
+        print(result.summary())
+    if figure:
+        require("matplotlib", "plot").use("Agg")
+        with replacing(figure) as file:
+            hr.plot.overview(fit)[0].figure.savefig(file, format=figure.suffix[1:], dpi=150)
+
+
+def _say(kind: str, message: object) -> None:
+    text = " ".join(str(message).split())
+    hints = [hint for pattern, hint in _HINTS.items() if re.search(pattern, text)]
+    print(f"hetreg: {kind}: {'; '.join([text, *hints])}", file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command.
+
+    Parameters
+    ----------
+    arguments : sequence of str, optional
+        By default those of the process.
+
+    Returns
+    -------
+    int
+        The exit status.
+    """
+    options = vars(_parser().parse_args(arguments))
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", hr.HetregWarning)
+        warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+        try:
+            _run(options)
+        except BrokenPipeError:
+            sys.stdout = None
+        except (hr.DataError, hr.ConvergenceError, ImportError, MemoryError, OSError) as error:
+            _say("error", error)
+            return 1
+        except KeyboardInterrupt:
+            return 130
+    return 0

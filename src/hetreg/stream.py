@@ -1,0 +1,116 @@
+"""Fits to data larger than memory. The estimators are the usual ones, run over chunks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from hetreg._data.files import csv
+from hetreg._options import lists_keywords
+from hetreg._passes.problem import Reading
+from hetreg._passes.streams import open_stream
+from hetreg.models.accumulator import Accumulator, Sums
+from hetreg.models.fgls import FeasibleFit, fit_feasible, variance_reading
+from hetreg.models.linear_fit import LinearFit
+from hetreg.models.weighting import Weighting, column_name
+from hetreg.models.wls import fit_problem
+
+__all__ = ["Accumulator", "Sums", "csv", "fgls", "ols", "wls"]
+
+
+@lists_keywords
+def ols(
+    formula: Any,
+    source: Any = None,
+    *,
+    cov: str = "auto",
+    intercept: bool = True,
+    missing: str = "drop",
+    threads: int | None = None,
+    progress: bool = False,
+) -> LinearFit:
+    """Fit ordinary least squares, reading the source once for each pass.
+
+    Parameters
+    ----------
+    formula : str or source
+        A formula; or, alone, a source of ``(X, y)`` chunks; or a Dask array X.
+    source : path, glob, dataset, frame or callable
+        CSV or Parquet files, an Arrow dataset, a Polars LazyFrame, a DuckDB relation, a Dask
+        DataFrame, or a function that returns a fresh iterator of frames. After X, the Dask y.
+    cov, intercept, missing, threads
+        As for `hetreg.ols`.
+    progress : bool
+        Whether to show a bar for each pass.
+
+    Returns
+    -------
+    LinearFit
+        Diagnostics read the source again. It has no `fitted`, `resid` or `leverage`.
+    """
+    problem = open_stream(formula, source, Reading(intercept, missing, threads), False, progress)
+    return fit_problem(problem, Weighting(), cov)
+
+
+@lists_keywords
+def wls(
+    formula: Any,
+    source: Any = None,
+    *,
+    weights: Any = None,
+    weight_kind: str = "precision",
+    cov: str = "auto",
+    intercept: bool = True,
+    missing: str = "drop",
+    threads: int | None = None,
+    progress: bool = False,
+) -> LinearFit:
+    """Fit weighted least squares, reading the source once for each pass.
+
+    Parameters
+    ----------
+    formula, source, progress
+        As for `hetreg.stream.ols`. Chunks of arrays are ``(X, y, weights)``.
+    weights : str or Dask array
+        A column's name.
+    weight_kind, cov, intercept, missing, threads
+        As for `hetreg.wls`.
+
+    Returns
+    -------
+    LinearFit
+    """
+    reading = Reading(intercept, missing, threads, weights, weight_kind)
+    problem = open_stream(formula, source, reading, True, progress)
+    return fit_problem(problem, Weighting(weight_kind, column_name(weights)), cov)
+
+
+@lists_keywords
+def fgls(
+    formula: str,
+    source: Any,
+    *,
+    groups: str | None = None,
+    variance: str | None = None,
+    iterate: bool = False,
+    cov: str = "auto",
+    intercept: bool = True,
+    missing: str = "drop",
+    threads: int | None = None,
+    progress: bool = False,
+) -> FeasibleFit:
+    """Fit feasible GLS, reading the source once for each pass.
+
+    Parameters
+    ----------
+    formula, source, progress
+        As for `hetreg.stream.ols`.
+    groups, variance, iterate, cov, intercept, missing, threads
+        As for `hetreg.fgls`.
+
+    Returns
+    -------
+    FeasibleFit
+    """
+    reading = variance_reading(Reading(intercept, missing, threads), groups, variance, iterate)
+    problem = open_stream(formula, source, reading, False, progress)
+    return fit_feasible(problem, groups, variance, iterate, cov)
