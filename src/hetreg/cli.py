@@ -22,10 +22,10 @@ from hetreg.report.export import FORMATS, write_table
 _STREAM_ABOVE = 500e6  # bytes of files
 _CSV_OPTIONS = ("delimiter", "decimal", "thousands", "encoding", "skip", "na")
 _HINTS = {
-    "must hold numbers|looks like numbers": "for numbers written another way, pass --decimal, --thousands or --na",
-    "have no column": "put `backticks` round a name with spaces; --skip N passes lines above the header",
-    "pass encoding": "use --encoding",
-    "pass its delimiter": "use --delimiter or --skip",
+    "must hold numbers|looks like numbers": "see --decimal, --thousands and --na",
+    "have no column": "put `backticks` round a name with spaces; --skip N passes title lines",
+    "pass encoding": "the option is --encoding",
+    "pass its delimiter": "the options are --delimiter and --skip",
 }
 
 

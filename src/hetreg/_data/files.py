@@ -14,6 +14,17 @@ from hetreg._errors import DataError
 from hetreg._extras import require
 
 Path = str | os.PathLike[str]
+_TITLE_LINES = 10
+_LAYOUT = {
+    "delim": "Delimiter",
+    "quote": "Quote",
+    "escape": "Escape",
+    "skip": "SkipRows",
+    "dateformat": "DateFormat",
+    "timestampformat": "TimestampFormat",
+}
+_BATCH_VALUES = 700_000
+_LONGEST_PIECE = 5_000_000  # rows; a thread cannot be stopped within a piece
 
 
 def expand(path: Path) -> list[str]:
@@ -42,7 +53,7 @@ def _naming(file: str) -> Iterator[None]:
             raise
         message = " ".join(re.split("Possible |The search space|\n\n\n", str(error))[0].split())
         if re.search("unicode|utf-8|encod", message, re.IGNORECASE):
-            message = "it is not in the encoding given (UTF-8 by default); pass encoding latin-1 or utf-16"
+            message = "its encoding is not UTF-8, or the one given; pass encoding latin-1 or utf-16"
         elif "sniffing" in message:
             message = (
                 "its rows differ in their number of fields; pass its delimiter, or rows to skip"
@@ -51,41 +62,96 @@ def _naming(file: str) -> Iterator[None]:
 
 
 class ParquetReader(Reader):
-    """Parquet files, a batch at a time."""
+    """Parquet files, read through small buffers, so that a large row group costs no memory."""
 
     def __init__(self, files: Sequence[str]) -> None:
         self._files, self._open = files, require("pyarrow.parquet", "files").ParquetFile
-        self.n_rows = 0
-        for file in reversed(files):
-            with _naming(file), self._open(file) as parquet:
-                self.names, self.n_rows = (
-                    tuple(parquet.schema_arrow.names),
-                    self.n_rows + parquet.metadata.num_rows,
-                )
+        with _naming(files[0]), self._open(files[0]) as parquet:
+            self.names = tuple(parquet.schema_arrow.names)
+
+    def _batches(self, file: str, columns: list[str], size: int, **options: Any) -> Iterator[Any]:
+        metadata = options.pop("metadata", None)
+        with (
+            _naming(file),
+            self._open(file, metadata=metadata, pre_buffer=False, buffer_size=2**16) as parquet,
+        ):
+            yield from parquet.iter_batches(size, columns=columns, **options)
 
     def chunks(self, mentions: Sequence[str]) -> Iterator[Any]:
-        """Read through small buffers, so that a large row group costs no memory."""
-        columns = mentioned(self.names, mentions)
+        """Read each file in turn."""
         for file in self._files:
-            with _naming(file), self._open(file, pre_buffer=False, buffer_size=2**20) as parquet:
-                yield from parquet.iter_batches(CHUNK_ROWS, columns=columns)
+            yield from self._batches(file, mentioned(self.names, mentions), CHUNK_ROWS)
+
+    def pieces(self, mentions: Sequence[str]) -> list[tuple[int, Iterator[Any]]]:
+        """Give runs of row groups, in batches that stay in the cache until they are used."""
+        columns, pieces, row = mentioned(self.names, mentions), [], 0
+        size = max(_BATCH_VALUES // len(columns), 8192)
+        for file in self._files:
+            with _naming(file), self._open(file) as parquet:
+                metadata = parquet.metadata
+            groups: list[int] = []
+            start = row
+            for group in range(metadata.num_row_groups):
+                groups.append(group)
+                row += metadata.row_group(group).num_rows
+                if row - start > _LONGEST_PIECE:
+                    return []
+                if row - start >= 2 * CHUNK_ROWS or group + 1 == metadata.num_row_groups:
+                    options = {"row_groups": groups, "use_threads": False, "metadata": metadata}
+                    pieces.append((start, self._batches(file, columns, size, **options)))
+                    groups, start = [], row
+        self.n_rows = row
+        return pieces
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_literal(k)}: {_literal(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_literal, value))}]"
+    return "'" + value.replace("'", "''") + "'" if isinstance(value, str) else str(int(value))
+
+
+def _open_csv(connection: Any, file: str, given: dict[str, Any]) -> Any:
+    """Fix the layout and the types once, from every row, so that no late value is coerced."""
+
+    def call(function: str, **options: Any) -> Any:
+        options = {"header": True, "comment": ""} | options | given
+        listed = "".join(f", {key}={_literal(v)}" for key, v in options.items() if v is not None)
+        return connection.sql(f"FROM {function}({_literal(glob.escape(file))}{listed})")
+
+    def sniff(**options: Any) -> dict[str, Any]:
+        found = call("sniff_csv", **options)
+        row = ("" if value == "(empty)" else value for value in found.fetchall()[0])
+        return dict(zip(found.columns, row, strict=True))
+
+    layout = sniff()
+    for _ in range(_TITLE_LINES):  # a spreadsheet pads its title lines with empty fields
+        names = [column["name"] for column in layout["Columns"][1:]]
+        if not names or not all(re.fullmatch(r"column\d+", name) for name in names):
+            break
+        layout = sniff(skip=layout["SkipRows"] + 1)
+    layout = sniff(sample_size=-1, skip=layout["SkipRows"])
+    return call(
+        "read_csv",
+        auto_detect=False,
+        columns={column["name"]: column["type"] for column in layout["Columns"]},
+        **{key: layout[name] for key, name in _LAYOUT.items()},
+    )
 
 
 class CsvReader(Reader):
-    """CSV files, read by DuckDB. Types come from every row, so a late value is never coerced."""
+    """CSV files, read by DuckDB."""
 
     def __init__(self, files: Sequence[str], **options: Any) -> None:
-        connection = require("duckdb", "files").connect(
-            config={"autoinstall_known_extensions": False}
-        )
+        duckdb = require("duckdb", "files")
+        connection = duckdb.connect(config={"autoinstall_known_extensions": False})
+        connection.execute("SET enable_progress_bar = false")
         given = {name: value for name, value in options.items() if value is not None}
         self._parts = []
         for file in files:
             with _naming(file):
-                table = connection.read_csv(
-                    glob.escape(file), header=True, sample_size=-1, comment="", **given
-                )
-                self._parts.append((file, RelationReader(table)))
+                self._parts.append((file, RelationReader(_open_csv(connection, file, given))))
         self.names = self._parts[0][1].names
 
     def chunks(self, mentions: Sequence[str]) -> Iterator[Any]:
@@ -126,11 +192,11 @@ def csv(
     source
     """
     numbers = {
-        "decimal": decimal,
+        "decimal_separator": decimal,
         "thousands": thousands,
-        "na_values": [na] if isinstance(na, str) else list(na),
+        "nullstr": [na] if isinstance(na, str) else list(na),
     }
-    return CsvReader(expand(path), sep=delimiter, encoding=encoding, skiprows=skip, **numbers)
+    return CsvReader(expand(path), delim=delimiter, encoding=encoding, skip=skip, **numbers)
 
 
 def open_files(path: Path, **csv_options: Any) -> Reader:

@@ -66,6 +66,10 @@ class Reader(ABC):
     def chunks(self, mentions: Sequence[str]) -> Iterator[Any]:
         """Start from the beginning."""
 
+    def pieces(self, mentions: Sequence[str]) -> list[tuple[int, Iterator[Any]]]:
+        """Give stretches that threads can read at once, each with its first row; or none."""
+        return []
+
     def sample(self, mentions: Sequence[str]) -> Table:
         """Give the first chunk that has rows."""
         for chunk in self.chunks(mentions):
@@ -104,7 +108,7 @@ class PolarsReader(Reader):
     def chunks(self, mentions: Sequence[str]) -> Iterator[Any]:
         """Run the query on the streaming engine."""
         query = self._frame.select(mentioned(self.names, mentions))
-        return iter(query.collect_batches(chunk_size=CHUNK_ROWS))
+        yield from query.collect_batches(chunk_size=CHUNK_ROWS)
 
 
 class DatasetReader(Reader):
@@ -119,7 +123,7 @@ class DatasetReader(Reader):
         if getattr(getattr(self._dataset, "format", None), "default_extname", "") == "parquet":
             scan = require("pyarrow.dataset", "files").ParquetFragmentScanOptions
             options["fragment_scan_options"] = scan(pre_buffer=False)
-        return iter(self._dataset.to_batches(columns=mentioned(self.names, mentions), **options))
+        yield from self._dataset.to_batches(columns=mentioned(self.names, mentions), **options)
 
 
 class RelationReader(Reader):

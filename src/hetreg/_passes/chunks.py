@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, cast
@@ -13,6 +13,7 @@ from hetreg._data.table import Table
 from hetreg._errors import DataError
 from hetreg._extras import progress_bar
 from hetreg._passes.source import Item, Other, Source
+from hetreg._passes.threads import run_in_order
 from hetreg._types import State
 
 _WORTH_OVERLAPPING = 1e-3  # seconds to read a chunk
@@ -25,6 +26,7 @@ class Lazy(Source[Item], Generic[Item]):
     reader: Reader
     mentions: tuple[str, ...]  # formulas and names; only columns that they mention are read
     progress: bool = False
+    threads: int | None = None
     steps: tuple[Callable[[Any], Any], ...] = ()
     _samples: dict[tuple[str, ...], Table] = field(default_factory=dict)
 
@@ -55,35 +57,62 @@ def through(steps: Iterable[Callable[[Any], Any]], value: Any) -> Any:
     return value
 
 
+class _Total:
+    """The merged state of consecutive chunks."""
+
+    def __init__(
+        self, steps: Sequence[Callable[[Any], Any]], names: tuple[str, ...], row: int
+    ) -> None:
+        self._steps, self._names, self._start = steps, names, row
+        self.n_rows = 0
+        self.state: Any = None
+
+    def add(self, state: Any, n_rows: int) -> int:
+        if state is not None:
+            self.state = state if self.state is None else self.state.merge(state)
+        self.n_rows += n_rows
+        return n_rows
+
+    def absorb(self, chunk: Any) -> int:
+        table = chunk_table(chunk, self._names)
+        table.first_row = self._start + self.n_rows
+        return self.add(through(self._steps, table), table.n_rows) if table.n_rows else 0
+
+
 class Chunks(Lazy[Item]):
-    """The caller's thread reads, since a source such as a database cursor may insist on it."""
+    """Holds at most a chunk or two for each thread."""
 
     def reduce(self, task: Callable[[Item], State]) -> State:
-        """Run a task on each chunk. At most two are in memory."""
+        """Run a task on each chunk."""
         steps, names = (*self.steps, task), self.reader.names
-        total: Any = None
-        first_row = 0
+        pieces, total = self.reader.pieces(self.mentions), _Total(steps, names, 0)
 
-        def absorb(chunk: Any) -> None:
-            nonlocal total, first_row
-            table = chunk_table(chunk, names)
-            table.first_row = first_row
-            state = through(steps, table)
-            total, first_row = (
-                state if total is None else total.merge(state),
-                first_row + table.n_rows,
-            )
-            advance(table.n_rows)
+        def read_piece(i: int) -> _Total:
+            part = _Total(steps, names, pieces[i][0])
+            for chunk in pieces[i][1]:
+                part.absorb(chunk)
+            return part
 
         with progress_bar(self.progress, self.reader.n_rows, "rows") as advance:
-            _overlap(self.reader.chunks(self.mentions), absorb)
-        if total is None:
-            raise DataError("the source gave no chunks this time; each call must start afresh")
-        return cast(State, total)
+            if pieces:
+                run_in_order(
+                    len(pieces),
+                    read_piece,
+                    lambda part: advance(total.add(part.state, part.n_rows)),
+                    self.threads,
+                )
+            else:
+                _overlap(self.reader.chunks(self.mentions), lambda c: advance(total.absorb(c)))
+        if total.state is None:
+            raise DataError("the source gave no rows this time; each call must start afresh")
+        return cast(State, total.state)
 
 
-def _overlap(chunks: Iterator[Any], absorb: Callable[[Any], None]) -> None:
-    """Absorb chunks in order: on a helper thread, once reading is seen to be slow and safe."""
+def _overlap(chunks: Iterator[Any], absorb: Callable[[Any], object]) -> None:
+    """Absorb chunks in order: on a helper thread, once reading is seen to be slow and safe.
+
+    The caller's thread reads, since a source such as a database cursor may insist on it.
+    """
     previous, since = None, time.perf_counter()
     for chunk in chunks:
         slow = time.perf_counter() - since > _WORTH_OVERLAPPING
@@ -95,7 +124,7 @@ def _overlap(chunks: Iterator[Any], absorb: Callable[[Any], None]) -> None:
         return
     del previous
     with ThreadPoolExecutor(1, "hetreg") as helper:
-        pending: Future[None] = helper.submit(absorb, chunk)
+        pending: Future[object] = helper.submit(absorb, chunk)
         for chunk in chunks:
             pending.result()
             pending = helper.submit(absorb, chunk)

@@ -37,8 +37,9 @@ class DaskReader(Reader):
     def chunks(self, mentions: Sequence[str]) -> Iterator[Any]:
         """Give the partitions, not yet computed."""
         if isinstance(self._collection, tuple):
-            return zip(*(array.to_delayed().ravel() for array in self._collection), strict=True)
-        return iter(self._projected(mentions).to_delayed())
+            yield from zip(*(array.to_delayed().ravel() for array in self._collection), strict=True)
+        else:
+            yield from self._projected(mentions).to_delayed()
 
     def _projected(self, mentions: Sequence[str]) -> Any:
         wanted = mentioned(self.names, mentions)

@@ -77,7 +77,7 @@ def open_stream(
     kind = Partitions if isinstance(reader, DaskReader) else Chunks
     if kind is Partitions and reading.threads is None:  # Dask already runs a task on each core
         reading = replace(reading, threads=1)
-    tables: Source[Table] = kind(reader, (), progress)
+    tables: Source[Table] = kind(reader, (), progress, reading.threads)
     specs = [reading.weights, *reading.labels.values(), *reading.auxiliary.values()]
     tables = tables.including(*(spec for spec in (formula, *specs) if spec is not None))
     if isinstance(tables.first(), ArrayChunk) == (formula is not None):

@@ -31,11 +31,12 @@ def run_in_order(
 
     claim, collect = threading.Lock(), threading.Lock()
     finished: dict[int, Value] = {}
-    failures: list[BaseException] = []
+    failures: dict[int, BaseException] = {}  # the earliest task's is raised
     started = taken = 0
 
     def serve() -> None:
         nonlocal started, taken
+        i = -1
         try:
             while not failures:
                 with claim:
@@ -48,7 +49,7 @@ def run_in_order(
                         take(finished.pop(taken))
                         taken += 1
         except BaseException as error:
-            failures.append(error)
+            failures[i if isinstance(error, Exception) else -1] = error
 
     pool = [threading.Thread(target=serve, name="hetreg") for _ in range(helpers)]
     try:
@@ -58,6 +59,6 @@ def run_in_order(
         for thread in pool:
             thread.join()
     except BaseException as error:
-        failures.append(error)
+        failures[-1] = error
     if failures:
-        raise failures[0]
+        raise failures[min(failures)]

@@ -1,0 +1,103 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from twins import close
+
+import hetreg as hr
+from hetreg.cli import main
+
+FORMULA = "y ~ `año 1` + g"
+
+
+@pytest.fixture
+def frame(data):
+    data.loc[2, "a"] = np.nan
+    return data.rename(columns={"a": "año 1"}).assign(y=1000 * data.y)
+
+
+@pytest.fixture
+def run(tmp_path, capsys):
+    def run(content, *options, command="fit", formula=FORMULA):
+        path = tmp_path / "rows [1].csv"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        status = main([command, str(path), formula, *map(str, options)])
+        out, err = capsys.readouterr()
+        assert status == 0 or (err.count("\n"), out) == (1, "")
+        return err if status else out.rstrip("\n")
+
+    return run
+
+
+SAVED = {
+    "semicolons": lambda f: f.to_csv(index=False, sep=";"),
+    "tabs": lambda f: f.to_csv(index=False, sep="\t"),
+    "bom": lambda f: f[["y", "año 1", "g"]].to_csv(index=False).encode("utf-8-sig"),
+    "crlf": lambda f: f.to_csv(index=False, lineterminator="\r\n"),
+    "title": lambda f: "Results by precinct\nDraft\n\n" + f.to_csv(index=False),
+    "padded title": lambda f: "Results,,,,,,\n,,,,,,\n" + f.to_csv(index=False),
+    "blank lines": lambda f: f.to_csv(index=False).replace("\n", "\n\n"),
+    "from R": lambda f: f.to_csv(na_rep="NA", quoting=2),
+    "hash": lambda f: f.set_axis(["#1", *f.index[1:]]).to_csv(index_label="id"),
+}
+
+
+@pytest.mark.parametrize("how", SAVED)
+def test_files_as_people_save_them(run, frame, how):
+    assert run(SAVED[how](frame)) == hr.ols(FORMULA, frame).summary()
+
+
+@pytest.mark.parametrize(
+    ("save", "option"),
+    [
+        (lambda f: f.to_csv(sep=";", decimal=","), ["--decimal", ","]),
+        (lambda f: f.assign(y=f.y.map("{:,.3f}".format)).to_csv(), ["--thousands", ","]),
+        (lambda f: f.to_csv().encode("latin-1"), ["--encoding", "latin-1"]),
+        (lambda f: f.to_csv().encode("utf-16"), ["--encoding", "utf-16"]),
+        (lambda f: f.to_csv(na_rep="n/a"), ["--na", "n/a"]),
+    ],
+)
+def test_other_files_name_the_option_that_reads_them(run, frame, save, option):
+    assert option[0] in run(save(frame))
+    assert run(save(frame), *option) == hr.ols(FORMULA, frame).summary()
+
+
+def test_a_late_odd_value_is_neither_dropped_nor_rounded(run, rng):
+    rows = pd.DataFrame({"x": rng.integers(9, size=200_000), "y": rng.random(200_000)})
+    text = rows.to_csv(index=False)
+    rows = rows.astype(float)
+    rows.loc[len(rows)] = 1000.5, 3
+    assert run(text + "1000.5,3\n", formula="y ~ x") == hr.ols("y ~ x", rows).summary()
+    assert "'oops'" in run(text + "oops,3\n", formula="y ~ x")
+    for ragged in ("1,2,3\n", "1\n", "1,2,3\n4,5,6\n"):
+        assert "error" in run(text + ragged, formula="y ~ x")
+
+
+def test_outputs(run, frame, tmp_path):
+    frame["g"] = frame.g.replace("east", "=1+1")
+    expected = hr.batch.wls("y ~ b", frame, by="g", weights="w", cov="HC1")
+    for name in ("out.json", "out.csv", "out.parquet"):
+        options = ["--by", "g", "--weights", "w", "--cov", "HC1", "-o", tmp_path / name]
+        assert run(frame.to_csv(), *options, formula="y ~ b") == ""
+    written = pd.read_csv(tmp_path / "out.csv")
+    assert written.g[0] == "'=1+1"
+    records = pd.DataFrame(json.loads((tmp_path / "out.json").read_text()))
+    for table in (written, records, pd.read_parquet(tmp_path / "out.parquet")):
+        close(table.std_error, expected.se.ravel())
+
+
+def test_diagnose_and_plot(run, frame, tmp_path):
+    printed = run(frame.to_csv(), "--plot", tmp_path / "figure.png", command="diagnose")
+    assert printed == hr.diagnose(hr.ols(FORMULA, frame)).summary()
+    assert (tmp_path / "figure.png").read_bytes()[1:4] == b"PNG"
+
+
+def test_errors_are_one_line(run, frame, tmp_path):
+    text = frame.to_csv()
+    assert "overwrite" in run(text, "-o", tmp_path / "rows [1].csv")
+    assert "HC4m" in run(text, "--cov", "robust")
+    assert "did you mean 'site'" in run(text, "--weights", "sites")
+    for content in ("", text.partition("\n")[0], bytes(range(256))):
+        assert "error" in run(content)
+    assert main(["fit", str(tmp_path / "absent.csv"), FORMULA]) == 1
