@@ -9,12 +9,19 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
+from hetreg._data.numbers import numeric_column, stored_values
 from hetreg._data.readers import CHUNK_ROWS, DatasetReader, Reader, RelationReader, mentioned
 from hetreg._errors import DataError
 from hetreg._extras import require
 
 Path = str | os.PathLike[str]
 _TITLE_LINES = 10
+_RAGGED = (
+    "its lines differ in their number of fields or their endings (look for a note, or a line of "
+    "spaces); if they do not, pass its delimiter, or the lines to skip"
+)
 _LAYOUT = {
     "delim": "Delimiter",
     "quote": "Quote",
@@ -132,12 +139,30 @@ def _open_csv(connection: Any, file: str, given: dict[str, Any]) -> Any:
             break
         layout = sniff(skip=layout["SkipRows"] + 1)
     layout = sniff(sample_size=-1, skip=layout["SkipRows"])
+    if len(layout["Columns"]) == 1 and re.search("[,;\t]", layout["Columns"][0]["name"]):
+        raise DataError(f"cannot read {file}: {_RAGGED}")
     return call(
         "read_csv",
         auto_detect=False,
         columns={column["name"]: column["type"] for column in layout["Columns"]},
         **{key: layout[name] for key, name in _LAYOUT.items()},
     )
+
+
+def _refusing_totals(file: str, batches: Iterator[Any]) -> Iterator[Any]:
+    """Pass batches on. A spreadsheet's closing total would be fitted as one huge row."""
+    sums: dict[str, Any] = {}
+    last: dict[str, float] = {}
+    for batch in batches:
+        for name in batch.column_names if batch.num_rows else ():
+            if column := numeric_column(batch[name], name):
+                values = np.nan_to_num(stored_values(column), posinf=0, neginf=0)
+                sums[name] = sums.get(name, 0) + np.array([values.sum(), np.count_nonzero(values)])
+                last[name] = values[-1]
+        yield batch
+    for name, (total, count) in sums.items():
+        if count > 8 and abs(total - 2 * last[name]) < 1e-7 * abs(last[name]):
+            raise DataError(f"the last row of {file} is the total of column {name!r}; remove it")
 
 
 class CsvReader(Reader):
@@ -158,7 +183,7 @@ class CsvReader(Reader):
         """Read each file in turn."""
         for file, part in self._parts:
             with _naming(file):
-                yield from part.chunks(mentions)
+                yield from _refusing_totals(file, part.chunks(mentions))
 
 
 def csv(

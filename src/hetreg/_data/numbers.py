@@ -25,6 +25,13 @@ def looks_like_number(text: object) -> bool:
     return isinstance(text, Real) or bool(isinstance(text, str) and _NUMBER_AS_TEXT.fullmatch(text))
 
 
+def odd_for_a_number(value: object) -> int:
+    """Rank values by how well they explain why their column was not read as numbers."""
+    if not looks_like_number(value):
+        return 2
+    return int(not re.fullmatch(r"[-+\d.eE]+(?<![-+])", str(value), re.ASCII))
+
+
 def is_boolean(values: Any) -> bool:
     """Recognise a vector of truth values, of any library."""
     dtype = getattr(values, "dtype", getattr(values, "type", None))

@@ -14,8 +14,8 @@ from hetreg._data.labels import Labels, factorize
 from hetreg._data.libraries import library_of
 from hetreg._data.numbers import (
     is_boolean,
-    looks_like_number,
     numeric_column,
+    odd_for_a_number,
     real_array,
     stored_values,
 )
@@ -102,7 +102,8 @@ class Table:
             if name in self.names:
                 raise DataError(f"the data have several columns named {name!r}")
             names = self.unread_names or self.names
-            close = [c for c in difflib.get_close_matches(name, names, 1) if c != name]
+            folded = {other.casefold(): other for other in names if other != name}
+            close = [folded[c] for c in difflib.get_close_matches(name.casefold(), folded, 1)]
             hint = (
                 f"did you mean {close[0]!r}?"
                 if close
@@ -151,10 +152,14 @@ class Table:
             column = self.numbers_if_any(spec)
         if column is None:
             labels = self.labels(spec, argument)
-            words = [not looks_like_number(level) for level in labels.levels]
-            row = int(np.argmax(np.append(words, False)[labels.codes] if any(words) else 0))
-            example = f" such as {str(labels.values()[row])!r} in {self.locate(row)}"
-            raise DataError(f"{label} must hold numbers, not values{example * bool(self.n_rows)}")
+            rank = [odd_for_a_number(level) for level in labels.levels]
+            row = int(np.append(rank, -1)[labels.codes].argmax()) if self.n_rows else None
+            example = (
+                ""
+                if row is None
+                else f" such as {str(labels.values()[row])!r} in {self.locate(row)}"
+            )
+            raise DataError(f"{label} must hold numbers, not text, dates or categories{example}")
         return column
 
     def labels(self, spec: PerRow, argument: str | None = None) -> Labels:

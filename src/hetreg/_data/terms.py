@@ -18,7 +18,7 @@ from hetreg._data.expression import Expression, Learnt
 from hetreg._data.formula import CodedTerm, Formula, code_terms
 from hetreg._data.labels import Labels, plain
 from hetreg._data.levels import LevelCounts, code_column
-from hetreg._data.numbers import looks_like_number
+from hetreg._data.numbers import looks_like_number, odd_for_a_number
 from hetreg._data.table import Table
 from hetreg._errors import DataError, listed
 from hetreg._kernels.column import Column
@@ -214,15 +214,16 @@ def _checked_levels(factor: Expression, found: LevelCounts) -> list[Any]:
 
 def _refuse_disguised(name: str, counts: dict[Any, float]) -> None:
     """Refuse to make a factor, unasked, of dates or of numbers that were read as text."""
+    quoted = name if name.isidentifier() else f"`{name}`"
     numbers = {level: n for level, n in counts.items() if looks_like_number(level)}
     if 2 * len(numbers) > len(counts) or 2 * sum(numbers.values()) > sum(counts.values()):
-        examples = listed([level for level in counts if level not in numbers] or numbers, 3)
+        examples = listed(sorted(counts, key=odd_for_a_number, reverse=True), 3)
         raise DataError(
             f"column {name!r} is text that mostly looks like numbers, with values such as "
-            f"{examples}; convert it to numbers, or write C({name}) if these are categories"
+            f"{examples}; convert it to numbers, or write C({quoted}) if these are categories"
         )
     if others := [level for level in counts if not isinstance(level, str | bytes | int | float)]:
         raise DataError(
             f"column {name!r} holds {type(others[0]).__name__} values; convert it to numbers, "
-            f"or write C({name}) if these are categories"
+            f"or write C({quoted}) if these are categories"
         )
