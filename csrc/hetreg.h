@@ -210,6 +210,17 @@ static inline size_t hr_responses_size(size_t k, size_t count) {
     return HR_TALLY_SIZE + blocks * HR_RESPONSE_BLOCK * (2 * k + 1);
 }
 
+enum { HR_DENSE_STEP = 32 };
+
+/* A dense problem for quantile regression. n is a multiple of HR_DENSE_STEP; rows that do not
+ * count are all zeros. The columns of z are close to orthogonal, with entries of about 1. */
+typedef struct {
+    ptrdiff_t n, stride;
+    int k;
+    const double *z, *y, *w;
+    const double *norms; /* of the rows of z */
+} hr_dense;
+
 /* ---- Kernels ---- */
 
 /* Passes read rows [start, stop) and overwrite their state. `work` holds work_size doubles. */
@@ -229,10 +240,11 @@ typedef struct {
     /* out[j * out_stride + row - start] = column j, unweighted; NaN in missing rows. */
     void (*evaluate)(const hr_rows *rows, int64_t start, int64_t stop, double *out,
                      ptrdiff_t out_stride, hr_tally *tally, double *work);
-    /* out[row - start] = w |(x - shift) upper|^2, where x starts with 1 if `intercept`. */
+    /* out[row - start] = w |(x - shift) upper|^2, where x starts with 1 if
+     * `intercept`. A positive `stride` also keeps that product: column j at out + (j + 1) stride. */
     void (*squared_norms)(const hr_rows *rows, int64_t start, int64_t stop, int intercept,
-                          const double *shift, const double *upper, double *out, hr_tally *tally,
-                          double *work);
+                          const double *shift, const double *upper, double *out,
+                          ptrdiff_t stride, hr_tally *tally, double *work);
 
     size_t (*responses_work_size)(const hr_rows *rows);
     void (*responses)(const hr_rows *rows, const hr_responses *responses, int64_t start,
@@ -246,6 +258,11 @@ typedef struct {
     /* Errors from a solution and, unless cov is classical, its meat state. */
     hr_status (*errors)(const double *solution, hr_cov cov, double *meat, double *se, double *vcov,
                         double *work);
+    /* Returns whether `coef` is a certified optimum. It holds the start on entry, which is as
+     * good as a fit to `informed` rows. */
+    size_t (*quantile_work_size)(const hr_dense *problem);
+    int (*quantile)(const hr_dense *problem, double q, double informed, double *coef, double *loss,
+                    double *work);
     /* out[i] = P(|T| > |t[i]|) on df[i / repeat] degrees of freedom. */
     void (*t_tails)(ptrdiff_t count, const double *t, const double *df, ptrdiff_t repeat,
                     double *out);

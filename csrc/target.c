@@ -1,6 +1,7 @@
 /* All kernels, for the instruction set that the compiler flags allow. */
 #include "kernels/lanes.h"
 #include "kernels/per_row.h"
+#include "kernels/quantile.h"
 #include "kernels/responses.h"
 #include "kernels/t_tails.h"
 
@@ -26,6 +27,8 @@ const hr_kernels JOIN(hr_kernels_, HR_TARGET) = {
     .fits_work_size = fits_work_size,
     .fits = fit_groups,
     .errors = standard_errors,
+    .quantile_work_size = quantile_work_size,
+    .quantile = fit_quantile,
     .t_tails = t_tails,
     .merge_tallies = merge_tallies,
     .small_work_size = small_work_size,

@@ -73,3 +73,14 @@ def test_smoother_reproduces_a_line(rng):
     x = rng.lognormal(size=5000)
     at, curve = smooth(x, 3 * x + 1, np.ones(5000))
     close(curve, 3 * at + 1)
+
+
+def test_plots_of_the_spread(data):
+    fits = hr.quantile("y ~ a + g", data, q=[0.1, 0.5, 0.9], cov="kernel")
+    models = {"wls": hr.wls("y ~ a", data, weights="w"), "quantile": fits}
+    a, upper = hr.plot.bands(models, data, "a", level=0.8).lines[-1].get_data()
+    close(upper, fits.predict({"a": a, "g": [data.g.mode()[0]] * 200})[:, 2])
+    close(hr.plot.quantile_path(fits, "a").lines[0].get_ydata(), fits.coef[:, 1])
+    assert hr.plot.boxcox_profile(hr.boxcox("y ~ a", data)).lines[0].get_ydata().argmax() == 20
+    found = hr.calibration(models, data, bins=3)
+    close(hr.plot.calibration(found).lines[-1].get_ydata(), 100 * found.coverage[1])

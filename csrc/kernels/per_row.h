@@ -21,7 +21,7 @@ static void evaluate_pass(const hr_rows *source, int64_t start, int64_t stop, do
 
 static void squared_norms_pass(const hr_rows *source, int64_t start, int64_t stop, int intercept,
                                const double *shift, const double *upper, double *out,
-                               hr_tally *tally, double *work) {
+                               ptrdiff_t stride, hr_tally *tally, double *work) {
     int k = source->n_columns + intercept;
     tile t;
     open_tiles(&t, source, start, stop, tally, work);
@@ -32,6 +32,8 @@ static void squared_norms_pass(const hr_rows *source, int64_t start, int64_t sto
         for (int row = 0; row < t.shape.rows; row += LANES)
             store(t.spare + row, row_norms(z + row, t.shape.stride, k));
         write_rows(&t, t.spare, out + (t.row - start));
+        for (ptrdiff_t j = 0; stride > 0 && j < k; j++)
+            memcpy(out + (j + 1) * stride + (t.row - start), z + j * t.shape.stride, sizeof(double) * t.n);
     }
 }
 

@@ -144,11 +144,7 @@ INLINE void probe_strip(const tile *t, int row, vec *probe) {
             probe[d] = vfma(load(t->values[j] + row + d * LANES), splat(0), probe[d]);
 }
 
-INLINE double first_lane(mask m) {
-    int lane = 0;
-    while (!m[lane]) lane++;
-    return lane;
-}
+INLINE double first_lane(mask m) { return __builtin_ctz(lane_bits(m)); }
 
 /* Sorts suspect rows into missing and bad. Returns the mask of missing rows. */
 static mask sort_suspects(tile *t, int row, vec w, mask suspect) {

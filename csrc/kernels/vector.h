@@ -61,7 +61,7 @@ INLINE vec vfma(vec a, vec b, vec c) { return _mm512_fmadd_pd(a, b, c); }
 INLINE vec vsqrt(vec v) { return _mm512_sqrt_pd(v); }
 INLINE vec vmax(vec a, vec b) { return _mm512_max_pd(a, b); }
 INLINE vec vmin(vec a, vec b) { return _mm512_min_pd(a, b); }
-INLINE int any(mask m) { return _mm512_movepi64_mask((__m512i)m) != 0; }
+INLINE unsigned lane_bits(mask m) { return _mm512_movepi64_mask((__m512i)m); }
 INLINE __m256d fold(vec v) { return _mm512_castpd512_pd256(v) + _mm512_extractf64x4_pd(v, 1); }
 
 #elif LANES == 4
@@ -70,7 +70,7 @@ INLINE vec vfma(vec a, vec b, vec c) { return _mm256_fmadd_pd(a, b, c); }
 INLINE vec vsqrt(vec v) { return _mm256_sqrt_pd(v); }
 INLINE vec vmax(vec a, vec b) { return _mm256_max_pd(a, b); }
 INLINE vec vmin(vec a, vec b) { return _mm256_min_pd(a, b); }
-INLINE int any(mask m) { return _mm256_movemask_pd((vec)m) != 0; }
+INLINE unsigned lane_bits(mask m) { return (unsigned)_mm256_movemask_pd((vec)m); }
 INLINE __m256d fold(vec v) { return v; }
 
 #else
@@ -86,9 +86,15 @@ INLINE vec vfma(vec a, vec b, vec c) { return a * b + c; }
 INLINE vec vsqrt(vec v) { return (vec){sqrt(v[0]), sqrt(v[1])}; }
 INLINE vec vmax(vec a, vec b) { return choose((mask)(a > b), a, b); }
 INLINE vec vmin(vec a, vec b) { return choose((mask)(a < b), a, b); }
-INLINE int any(mask m) { return (m[0] | m[1]) != 0; }
+#if defined(__x86_64__)
+INLINE unsigned lane_bits(mask m) { return (unsigned)_mm_movemask_pd((vec)m); }
+#else
+INLINE unsigned lane_bits(mask m) { return (unsigned)((m[0] & 1) | (m[1] & 2)); }
+#endif
 
 #endif
+
+INLINE int any(mask m) { return lane_bits(m) != 0; }
 
 /* out[i] += the sum of the lanes of v[i], for i < count <= 4. */
 INLINE void add_sums(double *out, const vec *v, int count) {

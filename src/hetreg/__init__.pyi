@@ -10,6 +10,7 @@ from hetreg._errors import ConvergenceError as ConvergenceError
 from hetreg._errors import DataError as DataError
 from hetreg._errors import HetregWarning as HetregWarning
 from hetreg._results import TestResult as TestResult
+from hetreg.diagnostics.calibration import calibration as calibration
 from hetreg.diagnostics.margins import margins as margins
 from hetreg.diagnostics.mean import curvature as curvature
 from hetreg.diagnostics.mean import vif as vif
@@ -26,6 +27,14 @@ from hetreg.models.fgls import fgls as fgls
 from hetreg.models.gls import gls as gls
 from hetreg.models.gls import whiten as whiten
 from hetreg.models.linear_fit import LinearFit as LinearFit
+from hetreg.models.location_scale import LocationScaleFit as LocationScaleFit
+from hetreg.models.location_scale import location_scale as location_scale
+from hetreg.models.quantile import quantile as quantile
+from hetreg.models.quantile_fit import QuantileFit as QuantileFit
+from hetreg.models.quantile_fit import QuantileFits as QuantileFits
+from hetreg.models.transformed import TransformedFit as TransformedFit
+from hetreg.models.transformed import boxcox as boxcox
+from hetreg.models.transformed import transformed as transformed
 from hetreg.models.wls import ols as ols
 from hetreg.models.wls import wls as wls
 from hetreg.report.comparison import compare_fits as compare_fits

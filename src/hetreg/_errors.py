@@ -1,14 +1,20 @@
 """Exceptions and warnings."""
 
+import contextlib
+import contextvars
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from types import FrameType
 
 
 class DataError(ValueError):
     """The input cannot be used. The message names the cause."""
+
+
+class TooFewRows(DataError):
+    """The rows cannot determine the model."""
 
 
 class ConvergenceError(RuntimeError):
@@ -19,8 +25,23 @@ class HetregWarning(UserWarning):
     """A result is incomplete: some of it is NaN, for the reason given."""
 
 
+_QUIET = contextvars.ContextVar("quiet", default=False)
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Hold back this thread's warnings, for the members of a batch, which gives one summary."""
+    token = _QUIET.set(True)
+    try:
+        yield
+    finally:
+        _QUIET.reset(token)
+
+
 def warn(message: str) -> None:
     """Issue a warning that points at the first caller outside this package."""
+    if _QUIET.get():
+        return
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").split(".")[0] in ("hetreg", "functools"):

@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection
 from numbers import Integral, Real
 from typing import ParamSpec, TypeVar
 
+import numpy as np
+
 from hetreg._errors import DataError, listed
 
 P = ParamSpec("P")
@@ -40,6 +42,17 @@ def probability(name: str, value: object) -> float:
     if isinstance(value, Real) and 0 < float(value) < 1:
         return float(value)
     raise DataError(f"{name} must lie strictly between 0 and 1, not {value!r}")
+
+
+def generator(seed: object) -> "np.random.Generator":
+    """Turn a seed into a generator."""
+    if (
+        seed is None
+        or isinstance(seed, np.random.Generator)
+        or (isinstance(seed, Integral) and int(seed) >= 0)
+    ):
+        return np.random.default_rng(seed if not isinstance(seed, Integral) else int(seed))
+    raise DataError(f"seed must be a non-negative integer or a numpy Generator, not {seed!r}")
 
 
 def positive_integer(name: str, value: object) -> int:

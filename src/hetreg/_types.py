@@ -11,6 +11,7 @@ Positions: TypeAlias = NDArray[np.int64]
 # Frames and series come from optional libraries, so these two only document intent.
 Data: TypeAlias = Any  # a frame, a mapping of columns, or an array
 PerRow: TypeAlias = Any  # a column name, or a vector with an entry per row
+Seed: TypeAlias = "int | np.random.Generator | None"
 
 
 class Mergeable(Protocol):

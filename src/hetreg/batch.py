@@ -4,16 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from hetreg._options import lists_keywords
 from hetreg._passes.problem import Reading
-from hetreg._types import Data, PerRow
+from hetreg._types import Data, PerRow, Seed
 from hetreg.covariance.estimators import resolve
 from hetreg.models.batch_fit import BatchFit
 from hetreg.models.batch_layouts import open_batch
-from hetreg.models.weighting import Weighting
+from hetreg.models.batch_loop import LoopedFits
+from hetreg.models.location_scale import LocationScaleFit, ScaleOptions
+from hetreg.models.quantile import QuantileOptions, fit_quantiles
+from hetreg.models.weighting import Weighting, optional_weighting
 from hetreg.models.wls import given_weighting
 
-__all__ = ["ols", "wls"]
+__all__ = ["location_scale", "ols", "quantile", "wls"]
 
 
 @lists_keywords
@@ -84,3 +89,101 @@ def wls(
     weighting, name = given_weighting(weights, weight_kind), resolve(cov, weight_kind)
     reading = Reading(intercept, missing, threads, weights, weight_kind)
     return BatchFit(open_batch(formula, data, by, reading), weighting, name, progress)
+
+
+@lists_keywords
+def quantile(
+    formula: str | Data,
+    data: Data,
+    *,
+    by: Any = None,
+    q: Any = 0.5,
+    weights: PerRow = None,
+    weight_kind: str = "precision",
+    cov: str = "nid",
+    cluster: PerRow = None,
+    draws: int = 200,
+    seed: Seed = None,
+    intercept: bool = True,
+    missing: str = "drop",
+    threads: int | None = None,
+    progress: bool = False,
+) -> LoopedFits:
+    """Fit quantile regression many times.
+
+    Parameters
+    ----------
+    formula, data, by, progress
+        As for `hetreg.batch.ols`.
+    q, weights, weight_kind, cov, cluster, draws, seed, intercept, missing, threads
+        As for `hetreg.quantile`.
+
+    Returns
+    -------
+    LoopedFits
+    """
+    if isinstance(seed, np.random.Generator):  # members must not share a stream between threads
+        seed = int(seed.integers(2**63))
+    options = QuantileOptions(
+        q, None if weights is None else weight_kind, cov, cluster, draws, seed
+    )
+    reading = Reading(intercept, missing, threads, weights, weight_kind).with_labels(
+        cluster=cluster
+    )
+    batch = open_batch(formula, data, by, reading)
+    shape = (*np.shape(q), len(batch.problem.predictors.names) + batch.problem.predictors.intercept)
+    shapes = {"coef": shape, "se": shape, "loss": shape[:-1]}
+    return LoopedFits(
+        batch, lambda part: fit_quantiles(part, options), shapes, progress, q=np.array(q)
+    )
+
+
+@lists_keywords
+def location_scale(
+    formula: str | Data,
+    data: Data,
+    *,
+    by: Any = None,
+    scale: Any = None,
+    link: str = "log",
+    method: str = "ml",
+    weights: PerRow = None,
+    weight_kind: str = "precision",
+    cov: str = "auto",
+    cluster: PerRow = None,
+    intercept: bool = True,
+    missing: str = "drop",
+    threads: int | None = None,
+    progress: bool = False,
+) -> LoopedFits:
+    """Fit location-scale regression many times.
+
+    Parameters
+    ----------
+    formula, data, by, progress
+        As for `hetreg.batch.ols`.
+    scale, link, method, weights, weight_kind, cov, cluster, intercept, missing, threads
+        As for `hetreg.location_scale`. With stacked arrays, `scale` is stacked too.
+
+    Returns
+    -------
+    LoopedFits
+    """
+    if np.ndim(scale) > 1 and not isinstance(formula, str) and np.ndim(formula) == 3:
+        scale = np.reshape(scale, (np.prod(np.shape(scale)[:2]), -1))
+    options = ScaleOptions(
+        scale, link, method, optional_weighting(weights, weight_kind), cov, cluster
+    )
+    reading = options.reading(Reading(intercept, missing, threads, weights, weight_kind))
+    batch = open_batch(formula, data, by, reading)
+    mean, spread = batch.problem.predictors, options.learn(batch.problem)
+    names = ("Intercept", *(spread or mean).names)
+    k, q = (len(mean.names) + mean.intercept,), (len(names),)
+    shapes = {"coef": k, "se": k, "scale_coef": q, "scale_se": q, "loglik": ()}
+    return LoopedFits(
+        batch,
+        lambda part: LocationScaleFit(part, spread, options),
+        shapes,
+        progress,
+        scale_names=names,
+    )

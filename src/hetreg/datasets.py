@@ -43,3 +43,26 @@ def simulated_precincts(
         "income": np.round(np.exp(3.5 + 0.015 * college + rng.normal(0, 0.25, n)), 1),
         "margin": 0.2 - 0.012 * college + 0.008 * senior + spread * rng.standard_normal(n),
     }
+
+
+@lists_keywords
+def simulated_engagement(
+    n: int = 2000, *, seed: int | np.random.Generator = 0
+) -> dict[str, NDArray[Any]]:
+    """Simulate posts whose engagement, and its spread, grow with the number of followers.
+
+    Parameters
+    ----------
+    n : int
+    seed : int or numpy.random.Generator
+
+    Returns
+    -------
+    dict of ndarray
+        followers, in thousands; and engagement, which is normal with mean ``120 + 30 followers``
+        and standard deviation ``8 + 5 followers``.
+    """
+    rng = np.random.default_rng(seed)
+    followers = np.round(rng.gamma(1.5, 12, positive_integer("n", n)) + 0.5, 2)
+    noise = (8 + 5 * followers) * rng.standard_normal(n)
+    return {"followers": followers, "engagement": 120 + 30 * followers + noise}

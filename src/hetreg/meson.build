@@ -5,7 +5,7 @@ numpy_headers = run_command(
 ).stdout().strip()
 
 modules = {'cython_api': [stable_interface], '_kernels/target': [kernels]}
-foreach name : ['arrow', 'batch', 'blas', 'codes', 'column', 'rows', 'solution', 'text_codes']
+foreach name : ['arrow', 'batch', 'blas', 'codes', 'column', 'quantile', 'rows', 'solution', 'text_codes']
   modules += {'_kernels' / name: []}
 endforeach
 

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
+from hetreg._errors import ConvergenceError, TooFewRows, warn
 from hetreg._extras import require
+from hetreg._options import probability
 from hetreg._passes.least_squares import least_squares
-from hetreg._passes.problem import Reading, open_problem
+from hetreg._passes.problem import Problem, Reading, open_problem
 from hetreg._types import Data, Floats
 from hetreg.covariance.estimators import resolve
 from hetreg.models.linear_fit import LinearFit
+from hetreg.models.location_scale import LocationScaleFit, ScaleOptions
+from hetreg.models.quantile import QuantileOptions, fit_quantiles
 from hetreg.models.weighting import Weighting
 
 require("sklearn", "sklearn")
@@ -19,13 +24,22 @@ require("sklearn", "sklearn")
 from sklearn.base import BaseEstimator, RegressorMixin  # noqa: E402
 from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
 
-__all__ = ["LinearRegressor"]
+__all__ = ["LinearRegressor", "LocationScaleRegressor", "QuantileRegressor"]
+
+
+def _linear_fit(problem: Problem, kind: str | None, cov: str) -> LinearFit:
+    """scikit-learn expects a fit even with more features than rows."""
+    solved = least_squares(problem.source, problem.predictors.intercept, underdetermined=True)
+    return LinearFit(problem, *solved, Weighting(kind), resolve(cov, kind))
 
 
 class _Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     fit_intercept: bool
 
-    def _fit(self, X: Data, y: Data, weights: Data) -> Any:
+    weight_kind: str
+    threads: int | None
+
+    def _fit(self, problem: Problem, kind: str | None) -> Any:
         raise NotImplementedError
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
@@ -46,7 +60,9 @@ class _Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             weights = np.full(len(X), weights)
         if weights is not None and not weights.any():
             raise ValueError("sample_weight must hold at least one non-zero weight")
-        self.fit_ = self._fit(X, y, weights).without_rows()
+        reading = Reading(self.fit_intercept, "raise", self.threads, weights, self.weight_kind)
+        kind = None if weights is None else self.weight_kind
+        self.fit_ = self._fit(open_problem(X, y, reading), kind).without_rows()
         coef, first = np.nan_to_num(self.fit_.coef), int(self.fit_intercept)
         self.coef_, self.intercept_ = coef[first:], float(coef[0]) if first else 0.0
         return self
@@ -102,8 +118,135 @@ class LinearRegressor(_Regressor):
         self.weight_kind = weight_kind
         self.threads = threads
 
-    def _fit(self, X: Data, y: Data, weights: Data) -> LinearFit:
-        reading = Reading(self.fit_intercept, "raise", self.threads, weights, self.weight_kind)
-        problem, kind = open_problem(X, y, reading), None if weights is None else self.weight_kind
-        solved = least_squares(problem.source, bool(self.fit_intercept), underdetermined=True)
-        return LinearFit(problem, *solved, Weighting(kind), resolve(self.cov, kind))
+    def _fit(self, problem: Problem, kind: str | None) -> LinearFit:
+        return _linear_fit(problem, kind, self.cov)
+
+
+class QuantileRegressor(_Regressor):
+    """Exact quantile regression.
+
+    Parameters
+    ----------
+    q : float
+    fit_intercept : bool
+    cov, weight_kind, threads
+        As for `hetreg.quantile`; but by default there are no standard errors.
+
+    Attributes
+    ----------
+    coef_, intercept_
+        As for `LinearRegressor`.
+    fit_ : QuantileFit
+    """
+
+    def __init__(
+        self,
+        q: float = 0.5,
+        *,
+        fit_intercept: bool = True,
+        cov: str = "none",
+        weight_kind: str = "precision",
+        threads: int | None = None,
+    ) -> None:
+        self.q = q
+        self.fit_intercept = fit_intercept
+        self.cov = cov
+        self.weight_kind = weight_kind
+        self.threads = threads
+
+    def _fit(self, problem: Problem, kind: str | None) -> Any:
+        options = QuantileOptions(probability("q", self.q), kind, self.cov)
+        return fit_quantiles(problem, options, underdetermined=True)
+
+
+class LocationScaleRegressor(_Regressor):
+    """Normal regression whose spread depends on the features.
+
+    Parameters
+    ----------
+    scale_features : sequence of int, optional
+        The columns of X that the spread depends on. By default all or, with a warning, none if
+        the rows are too few for that.
+    link, method, cov, threads
+        As for `hetreg.location_scale`.
+    fit_intercept : bool
+    weight_kind : {"probability", "frequency", "precision"}
+        What `sample_weight` means.
+
+    Attributes
+    ----------
+    coef_, intercept_
+        As for `LinearRegressor`.
+    fit_ : LocationScaleFit
+    """
+
+    def __init__(
+        self,
+        scale_features: Sequence[int] | None = None,
+        *,
+        link: str = "log",
+        method: str = "ml",
+        fit_intercept: bool = True,
+        cov: str = "auto",
+        weight_kind: str = "probability",
+        threads: int | None = None,
+    ) -> None:
+        self.scale_features = scale_features
+        self.link = link
+        self.method = method
+        self.fit_intercept = fit_intercept
+        self.cov = cov
+        self.weight_kind = weight_kind
+        self.threads = threads
+
+    def _z(self, X: Data) -> Data:
+        return None if self.scale_features is None else X[:, list(self.scale_features)]
+
+    def _fit(self, problem: Problem, kind: str | None) -> Any:
+        z = self._z(problem.source.first().table._data)
+        options = ScaleOptions(z, self.link, self.method, Weighting(kind), self.cov)
+        try:
+            return LocationScaleFit(problem, options.learn(problem), options)
+        except (ConvergenceError, TooFewRows) as error:
+            if z is not None:
+                raise
+            warn(f"the spread cannot depend on every feature here, so it is constant: {error}")
+        return _linear_fit(problem, kind, "auto")
+
+    def _scale_arguments(self, X: Data) -> dict[str, Any]:
+        return {"z": self._z(X)} | (
+            {"weights": np.ones(len(X))} if self.fit_.weight_kind == "precision" else {}
+        )
+
+    def predict_scale(self, X: Data) -> Floats:
+        """Predict the error standard deviation.
+
+        Parameters
+        ----------
+        X : array_like of shape (n, p)
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+        X = self._checked(X)
+        if isinstance(self.fit_, LinearFit):
+            return np.full(len(X), self.fit_.sigma)
+        sigma: Floats = self.fit_.predict_scale(X, z=self._z(X))
+        return sigma
+
+    def predict_interval(self, X: Data, level: float = 0.95) -> Floats:
+        """Give prediction intervals.
+
+        Parameters
+        ----------
+        X : array_like of shape (n, p)
+        level : float
+
+        Returns
+        -------
+        ndarray of shape (n, 2)
+        """
+        X = self._checked(X)
+        ends: Floats = self.fit_.predict_interval(X, level=level, **self._scale_arguments(X))
+        return ends

@@ -11,10 +11,11 @@ from hetreg._passes.streams import open_stream
 from hetreg.models.accumulator import Accumulator, Sums
 from hetreg.models.fgls import FeasibleFit, fit_feasible, variance_reading
 from hetreg.models.linear_fit import LinearFit
-from hetreg.models.weighting import Weighting, column_name
+from hetreg.models.location_scale import LocationScaleFit, ScaleOptions
+from hetreg.models.weighting import Weighting, column_name, optional_weighting
 from hetreg.models.wls import fit_problem
 
-__all__ = ["Accumulator", "Sums", "csv", "fgls", "ols", "wls"]
+__all__ = ["Accumulator", "Sums", "csv", "fgls", "location_scale", "ols", "wls"]
 
 
 @lists_keywords
@@ -114,3 +115,41 @@ def fgls(
     reading = variance_reading(Reading(intercept, missing, threads), groups, variance, iterate)
     problem = open_stream(formula, source, reading, False, progress)
     return fit_feasible(problem, groups, variance, iterate, cov)
+
+
+@lists_keywords
+def location_scale(
+    formula: Any,
+    source: Any = None,
+    *,
+    scale: str | None = None,
+    link: str = "log",
+    method: str = "ml",
+    weights: Any = None,
+    weight_kind: str = "precision",
+    cov: str = "auto",
+    cluster: str | None = None,
+    intercept: bool = True,
+    missing: str = "drop",
+    threads: int | None = None,
+    progress: bool = False,
+) -> LocationScaleFit:
+    """Fit location-scale regression, in two passes a step, or three for REML.
+
+    Parameters
+    ----------
+    formula, source, progress
+        As for `hetreg.stream.ols`.
+    scale, link, method, weights, weight_kind, cov, cluster, intercept, missing, threads
+        As for `hetreg.location_scale`.
+
+    Returns
+    -------
+    LocationScaleFit
+    """
+    options = ScaleOptions(
+        scale, link, method, optional_weighting(weights, weight_kind), cov, cluster
+    )
+    reading = options.reading(Reading(intercept, missing, threads, weights, weight_kind))
+    problem = open_stream(formula, source, reading, weights is not None, progress)
+    return LocationScaleFit(problem, options.learn(problem), options)

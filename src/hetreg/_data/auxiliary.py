@@ -27,11 +27,16 @@ def _formula(table: Table, text: str, argument: str) -> Formula:
 
 def _matrix(table: Table, values: Any, argument: str) -> tuple[Table, Sequence[Column]]:
     own = Table(values)
-    table.aligned(range(own.n_rows) if isinstance(values, dict) else values, argument)
+    holder = (
+        table
+        if own.n_rows == table.n_rows and table.whole().n_rows != own.n_rows
+        else table.whole()
+    )
+    holder.aligned(range(own.n_rows) if isinstance(values, dict) else values, argument)
     columns = own.matrix or [own.numbers(name) for name in own.names]
     for j, column in enumerate(columns):
         column.label = f"{argument}, column {j},"
-    return own, columns
+    return own, columns if holder is table else list(map(table.restrict, columns))
 
 
 def auxiliary_inputs(table: Table, spec: Any, argument: str) -> Sequence[Column]:

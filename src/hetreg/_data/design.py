@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from hetreg._data.table import Table, TableRows
+from hetreg._data.table import Table, TableRows, some_rows
 from hetreg._errors import DataError
 from hetreg._kernels.column import Column, constant, linear
 from hetreg._kernels.rows import Rows
@@ -72,10 +72,7 @@ class Design:
 
     def take(self, rows: Positions | slice) -> Design:
         """Give the same expressions on some of the rows, without copying any."""
-        known = {
-            c: c.window(rows.start, rows.stop) if isinstance(rows, slice) else c.take(rows)
-            for c in self.rows.stored_columns
-        }
+        known = {column: some_rows(column, rows) for column in self.rows.stored_columns}
 
         def rebuilt(column: Column) -> Column:
             if column not in known:

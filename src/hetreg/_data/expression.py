@@ -137,7 +137,7 @@ class Expression:
             if column := table.numbers_if_any(name):
                 data[name] = values = stored_values(column)  # floats, so that nothing overflows
                 missing |= np.isnan(values)
-                if is_boolean(table.raw(name)):
+                if is_boolean(table.whole().raw(name)):
                     data[name] = values == 1
             else:
                 data[name] = table.labels(name).values()

@@ -62,9 +62,9 @@ def _naming(file: str) -> Iterator[None]:
         if re.search("unicode|utf-8|encod", message, re.IGNORECASE):
             message = "its encoding is not UTF-8, or the one given; pass encoding latin-1 or utf-16"
         elif "sniffing" in message:
-            message = (
-                "its rows differ in their number of fields; pass its delimiter, or rows to skip"
-            )
+            message = _RAGGED
+        elif "Header options" in message:
+            message = "it is empty, or has no header"
         raise DataError(f"cannot read {file}: {message[:300]}") from None
 
 

@@ -13,11 +13,9 @@ import numpy as np
 from hetreg._data.labels import Labels, factorize
 from hetreg._data.libraries import library_of
 from hetreg._data.numbers import (
-    is_boolean,
     numeric_column,
     odd_for_a_number,
     real_array,
-    stored_values,
 )
 from hetreg._errors import DataError, listed
 from hetreg._kernels.column import Column, from_codes, from_matrix
@@ -91,6 +89,14 @@ class Table:
         self.names = tuple(map(str, columns))
         sized = (v for v in columns.values() if hasattr(v, "__len__") and not isinstance(v, str))
         self.n_rows = len(next(sized, ()))
+
+    def whole(self) -> Table:
+        """Give the caller's own table."""
+        return self
+
+    def restrict(self, column: Column) -> Column:
+        """Narrow a stored column of the caller's table to these rows."""
+        return column
 
     def locate(self, row: int) -> str:
         """Name a row for a message, by its position from 0."""
@@ -194,20 +200,39 @@ class TableRows(Table):
         rows = self._rows
         return self._parent.locate(rows.start + row if isinstance(rows, slice) else int(rows[row]))
 
-    def raw(self, name: str) -> Any:
-        """Gather a column."""
-        if column := self._parent.numbers_if_any(name):
-            values = stored_values(column)[self._rows]
-            return values == 1 if is_boolean(self._parent.raw(name)) else values
-        labels = self.labels(name)
-        return np.ma.masked_array(labels.values(), labels.codes < 0)
+    def whole(self) -> Table:
+        """Give the caller's own table."""
+        return self._parent.whole()
+
+    def restrict(self, column: Column) -> Column:
+        """Narrow a stored column of the caller's table to these rows."""
+        return some_rows(self._parent.restrict(column), self._rows)
+
+    def numbers_if_any(self, name: str) -> Column | None:
+        """Read a column as numbers; None if it holds something else."""
+        column = self.whole().numbers_if_any(name)
+        return column and self.restrict(column)
+
+    def numbers(self, spec: PerRow, argument: str | None = None) -> Column:
+        """Read a named column, or a vector for these rows alone, as numbers."""
+        if isinstance(spec, str):
+            return self.restrict(self.whole().numbers(spec, argument))
+        return super().numbers(spec, argument)
 
     def labels(self, spec: PerRow, argument: str | None = None) -> Labels:
         """Gather a column's labels."""
-        if not isinstance(spec, str):
-            return super().labels(spec, argument)
-        whole = self._parent.labels(spec, argument)
-        return replace(whole, codes=whole.codes[self._rows])
+        key = spec if isinstance(spec, str) else id(spec)
+        if not isinstance(spec, str) and key not in self.whole()._labels:
+            return super().labels(spec, argument)  # a vector for these rows alone
+        if key not in self._labels:
+            labels = self._parent.labels(spec, argument)
+            self._labels[key] = replace(labels, codes=labels.codes[self._rows]), spec
+        return self._labels[key][0]
+
+
+def some_rows(column: Column, rows: Positions | slice) -> Column:
+    """Pick rows of a stored column, without copying them."""
+    return column.window(rows.start, rows.stop) if isinstance(rows, slice) else column.take(rows)
 
 
 def describe(spec: PerRow, argument: str | None) -> str:

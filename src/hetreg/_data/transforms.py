@@ -9,68 +9,12 @@ from typing import Any, Self
 import numpy as np
 from formulaic.transforms import TRANSFORMS
 
+from hetreg._data.distribution import Distribution
 from hetreg._errors import DataError
 from hetreg._options import positive_integer
 from hetreg._types import Floats
 
 MAX_REPEATED_ROWS = 200_000_000
-
-
-@dataclass
-class Distribution:
-    """A variable's range and orthonormal polynomials, as their three-term recurrence.
-
-    centres[0] is the mean and scales[0] the standard deviation about it.
-    """
-
-    n: float
-    low: float
-    high: float
-    centres: list[float]
-    scales: list[float]
-    degree: int
-
-    @classmethod
-    def of(cls, x: Floats, counts: Floats, degree: int = 1) -> Self:
-        """Run Stieltjes's procedure. It stops early if x has too few distinct values."""
-        if not len(x):
-            return cls(0, np.inf, -np.inf, [], [], degree)
-        n, low, high = float(counts.sum()), float(x.min()), float(x.max())
-        origin, unit = (low + high) / 2, (high - low) or 1.0
-        x = (x - origin) / unit
-        centres, scales = [], [0.0]
-        previous, current = np.zeros(1), np.sqrt(counts / n)
-        while True:
-            centres.append(float((x * current * current).sum()))
-            following = (x - centres[-1]) * current - scales[-1] * previous
-            scale = float(np.sqrt((following * following).sum()))
-            if len(centres) > degree or scale < 1e-10:
-                break
-            scales.append(scale)
-            previous, current = current, following / scale
-        located = [origin + unit * centre for centre in centres]
-        return cls(n, low, high, located, [unit * scale for scale in scales[1:]], degree)
-
-    def _quadrature(self) -> tuple[Floats, Floats]:
-        """Give degree + 1 weighted points that have the same recurrence (Golub and Welsch)."""
-        jacobi = np.diag(np.subtract(self.centres, self.centres[0])) + np.diag(self.scales, -1)
-        points, vectors = np.linalg.eigh(jacobi)
-        return points + self.centres[0], self.n * vectors[0] ** 2
-
-    def merge(self, other: Self) -> Self:
-        """Pool two samples."""
-        if not self.n or not other.n:
-            return self if self.n else other
-        points, counts = np.hstack([self._quadrature(), other._quadrature()])
-        pooled = self.of(points, counts, self.degree)
-        pooled.n = self.n + other.n
-        pooled.low, pooled.high = min(self.low, other.low), max(self.high, other.high)
-        return pooled
-
-    def require(self, degree: int) -> None:
-        """Refuse a variable that cannot carry a polynomial of this degree."""
-        if len(self.scales) < degree:
-            raise DataError(f"it needs at least {degree + 1} distinct values")
 
 
 def _center(learnt: Distribution, x: Floats) -> Floats:

@@ -87,6 +87,14 @@ cdef extern from "hetreg.h" nogil:
         const double *origin
         const double *effects
 
+    ctypedef struct hr_dense:
+        ptrdiff_t n, stride
+        int k
+        const double *z
+        const double *y
+        const double *w
+        const double *norms
+
     ctypedef struct hr_data:
         int64_t n
         int p, frequency
@@ -96,7 +104,7 @@ cdef extern from "hetreg.h" nogil:
         ptrdiff_t row_stride, column_stride, y_stride, weight_stride
 
     enum:
-        HR_TALLY_SIZE, HR_N_STATISTICS, HR_RESPONSE_BLOCK
+        HR_TALLY_SIZE, HR_N_STATISTICS, HR_RESPONSE_BLOCK, HR_DENSE_STEP
 
     size_t hr_factor_size(size_t n_columns)
     size_t hr_meat_size(size_t k)
@@ -119,13 +127,17 @@ cdef extern from "hetreg.h" nogil:
         void (*evaluate)(const hr_rows *, int64_t, int64_t, double *, ptrdiff_t, hr_tally *,
                          double *) noexcept nogil
         void (*squared_norms)(const hr_rows *, int64_t, int64_t, int, const double *,
-                              const double *, double *, hr_tally *, double *) noexcept nogil
+                              const double *, double *, ptrdiff_t, hr_tally *,
+                              double *) noexcept nogil
         size_t (*responses_work_size)(const hr_rows *) noexcept nogil
         void (*responses)(const hr_rows *, const hr_responses *, int64_t, int64_t,
                           const double *, hr_cov, double, double *, double *) noexcept nogil
         size_t (*fits_work_size)(const hr_rows *) noexcept nogil
         void (*fits)(const hr_rows *, const int64_t *, ptrdiff_t, ptrdiff_t, const hr_fits *,
                      double *) noexcept nogil
+        size_t (*quantile_work_size)(const hr_dense *) noexcept nogil
+        int (*quantile)(const hr_dense *, double, double, double *, double *,
+                        double *) noexcept nogil
         void (*t_tails)(ptrdiff_t, const double *, const double *, ptrdiff_t,
                         double *) noexcept nogil
         void (*merge_tallies)(hr_tally *, const hr_tally *) noexcept nogil

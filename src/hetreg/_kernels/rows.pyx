@@ -164,13 +164,18 @@ cdef class Rows:
 
     def squared_norms(self, Py_ssize_t start, Py_ssize_t stop, bint intercept, cnp.ndarray shift,
                       cnp.ndarray lower, cnp.ndarray out):
-        """Fills these rows of `out` with w |lower (x - shift)|^2. Returns the tally."""
+        """Fills these rows of `out` with w |lower (x - shift)|^2. Returns the tally.
+
+        If `out` is a matrix, that is its first row, and the product itself fills the next k.
+        """
         cdef cnp.ndarray work = self.workspace(start, stop), tally = new_doubles(c.HR_TALLY_SIZE)
         cdef size_t k = self.c.n_columns + intercept
         cdef const double *centres = doubles(shift, k)
         cdef const double *triangle = doubles(lower, k * k)
-        cdef double *norms = doubles(out, self.n_rows)
+        cdef Py_ssize_t stride = out.shape[1] if out.ndim == 2 else 0
+        cdef double *norms = doubles(out, k * stride + self.n_rows)
         with nogil:
             kernels().squared_norms(&self.c, start, stop, intercept, centres, triangle,
-                                    norms + start, <c.hr_tally *>tally.data, <double *>work.data)
+                                    norms + start, stride, <c.hr_tally *>tally.data,
+                                    <double *>work.data)
         return tally

@@ -69,8 +69,7 @@ class FourthMoments:
         factor = Factor.of(
             replace(design, x=x, y=y, weights=w if design.frequency or not w else w * w)
         )
-        rows: Floats = factor.r + np.outer(factor.r[:, 0], factor.shift)
-        return rows
+        return factor.unshifted_rows()
 
     def meat(self, solution: Solution) -> Floats:
         """Give HC0's meat in a solution's basis."""

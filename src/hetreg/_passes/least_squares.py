@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hetreg._data.design import Design
-from hetreg._errors import DataError
+from hetreg._errors import DataError, TooFewRows
 from hetreg._kernels.column import Column, linear
 from hetreg._kernels.solution import STATUS_NAMES, Solution, solve
 from hetreg._passes.source import Source
@@ -24,8 +24,8 @@ def solve_factor(factor: Factor, intercept: bool, underdetermined: bool = False)
     if status == "too_few_rows" and not (underdetermined and factor.n):
         dropped = f" ({factor.n_missing:,} more have missing values)" * bool(factor.n_missing)
         if not factor.n:
-            raise DataError(f"there are no rows with a positive weight to fit{dropped}")
-        raise DataError(f"{factor.n} rows are too few for {solution.k} coefficients{dropped}")
+            raise TooFewRows(f"there are no rows with a positive weight to fit{dropped}")
+        raise TooFewRows(f"{factor.n} rows are too few for {solution.k} coefficients{dropped}")
     if status == "out_of_range":
         raise DataError(
             "a weighted column is too large or too small to square (its norm is outside "
@@ -84,6 +84,19 @@ class LinearPredictor:
         if solution.level:  # new rows may vary a column that was constant in the fit
             slopes[0], centres[0] = solution.coef[0], solution.level
         first = int(solution.intercept)
+        return cls(slopes[first:], centres[first:], offset, origin)
+
+    @classmethod
+    def in_basis(cls, solution: Solution, effects: Floats, origin: float) -> LinearPredictor:
+        """Take origin + z'effects, in a solution's basis."""
+        k, first = solution.k, int(solution.intercept)
+        slopes, centres = solution.basis[:k, :k] @ effects, solution.shift[:k].copy()
+        offset = float(slopes[0] * solution.level)
+        if solution.level:
+            slopes[0], centres[0] = (
+                solution.bread[0] @ effects + origin / solution.level,
+                solution.level,
+            )
         return cls(slopes[first:], centres[first:], offset, origin)
 
     def fitted(self, x: Sequence[Column]) -> Column:

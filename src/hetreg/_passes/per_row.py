@@ -21,10 +21,15 @@ def evaluate(design: Design, columns: Sequence[Column]) -> tuple[Floats, Tally]:
     return out, Tally(tally)
 
 
-def squared_norms(design: Design, shift: Floats, upper: Floats) -> tuple[Floats, Tally]:
-    """Compute w |(x - shift) upper|^2 for each row, given an upper triangle."""
+def squared_norms(
+    design: Design, shift: Floats, upper: Floats, out: Floats | None = None
+) -> tuple[Floats, Tally]:
+    """Compute w |(x - shift) upper|^2 for each row, given an upper triangle.
+
+    A matrix `out` gets them in its first row, and the products themselves in the next ones.
+    """
     rows = design.rows_of(design.x)
-    out = np.empty(rows.n_rows)
+    out = np.empty(rows.n_rows) if out is None else out
     arguments = (design.intercept, np.ascontiguousarray(shift), np.ascontiguousarray(upper.T), out)
     tally = run_blocks(rows, design.threads, rows.squared_norms, arguments, merge_tallies)
     design.check(rows, tally)

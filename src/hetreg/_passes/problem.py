@@ -61,6 +61,11 @@ class Reading:
         frequency, refuse = self.weight_kind == "frequency", self.missing == "raise"
         return Design(table, x, y, weights, frequency, intercept, self.threads, refuse)
 
+    def with_labels(self, **specs: PerRow) -> Reading:
+        """Add the label arguments that were given to the row mask."""
+        given = {argument: spec for argument, spec in specs.items() if spec is not None}
+        return replace(self, labels={**self.labels, **given}) if given else self
+
     def named_columns(self) -> list[str]:
         """List the columns that arguments refer to."""
         specs = (self.weights, self.variances, *self.labels.values(), *self.reserved)

@@ -128,6 +128,11 @@ class Factor(Tally):
         parts = (self.values[:TALLY_SIZE], self.shift[picked], r.T.ravel())
         return Factor(np.concatenate(parts), len(columns))
 
+    def unshifted_rows(self) -> Floats:
+        """Give a few rows with the same weighted cross products as [1, X, y]."""
+        rows: Floats = self.r + np.outer(self.r[:, 0], self.shift)
+        return rows
+
     def rows_in_basis(self, solution: Solution) -> Floats:
         """Give a few rows with the same cross products as the data, in a solution's basis."""
         k, first = solution.k, int(not solution.intercept)

@@ -38,10 +38,27 @@ def two_sided_pvalue(t: Any, df: Any, threads: int | None = 1) -> Any:
     return 2 * special().stdtr(df, -np.abs(t))
 
 
+def t_quantiles(shares: Floats, df: Any) -> Floats:
+    """Give quantiles of t, along a new last axis.
+
+    Many distinct df above 30 go through a polynomial in 1 / df, which matches to 12 digits.
+    """
+    distinct, positions = np.unique(df, return_inverse=True)
+    values: Floats = np.empty((len(distinct), len(shares)))
+    smooth = (distinct >= 30) & (len(distinct) > 100) & (min(shares.min(), 1 - shares.max()) > 1e-6)
+    values[~smooth] = special().stdtrit(distinct[~smooth, None], shares)
+    for j, share in enumerate(shares if smooth.any() else ()):
+        exact = functools.partial(lambda inverse, p: special().stdtrit(1 / inverse, p), p=share)
+        curve = np.polynomial.Chebyshev.interpolate(exact, 12, [0, 1 / 30])
+        values[smooth, j] = curve(1 / distinct[smooth])
+    return values.take(positions.reshape(np.shape(df)), axis=0)
+
+
 def critical_value(level: float, df: Any) -> Any:
     """Give the t that a central interval of this level reaches."""
-    distinct, positions = np.unique(df, return_inverse=True) if np.ndim(df) else (df, ())
-    return -np.asarray(special().stdtrit(distinct, (1 - level) / 2))[positions]
+    if np.ndim(df):
+        return -t_quantiles(np.array([(1 - level) / 2]), df)[..., 0]
+    return -special().stdtrit(df, (1 - level) / 2)
 
 
 def chi2_pvalue(statistic: Any, df: Any) -> Any:

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from hetreg._errors import DataError
+from hetreg._kernels.solution import Solution
 from hetreg._results import TestResult
 from hetreg._types import Floats
 from hetreg.covariance.distributions import chi2_pvalue, f_pvalue
@@ -55,3 +56,12 @@ def orthonormal_test(loadings: Floats, distance: Floats, covariance: Covariance)
     statistic *= factor / max(q, 1)
     method = f"Wald F test ({covariance.name} covariance)"
     return TestResult(statistic, float(f_pvalue(statistic, q, df)), (q, df), method)
+
+
+def slope_loadings(solution: Solution, constant: Floats | None) -> Floats:
+    """Give orthonormal loadings that are all zero just when the fit is a constant."""
+    loadings = np.eye(solution.k)[~np.isnan(solution.coef)]
+    if constant is None:
+        return loadings
+    others: Floats = np.linalg.qr((loadings @ constant)[:, None], mode="complete")[0][:, 1:]
+    return others.T @ loadings

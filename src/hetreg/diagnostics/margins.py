@@ -16,12 +16,11 @@ from hetreg._data.predictors import MatrixPredictors
 from hetreg._data.table import Table
 from hetreg._errors import DataError, listed
 from hetreg._kernels.column import Column, constant
-from hetreg._options import lists_keywords, probability
+from hetreg._options import lists_keywords
 from hetreg._passes.quantiles import quantiles
 from hetreg._passes.states import Factor
 from hetreg._results import Result, frozen
 from hetreg._types import Floats
-from hetreg.covariance.distributions import critical_value
 from hetreg.models.regression import Regression
 
 PERCENTILES = (10, 25, 50, 75, 90)
@@ -66,6 +65,24 @@ class Margins(Result):
         return make_frame(
             {name: np.array(v) for name, v in columns.items()}, library or self._library
         )
+
+
+def typical_rows(table: Table, variable: str, values: Floats) -> Table:
+    """Move one column, and hold each other at a value that it has: its median, or commonest."""
+
+    class Held(Table):
+        def raw(self, name: str) -> Any:
+            if name == variable:
+                return values
+            if column := table.numbers_if_any(name):
+                typical = np.nanquantile(stored_values(column), 0.5, method="lower")
+            else:
+                typical = table.labels(name).levels[table.labels(name).counts().argmax()]
+            return np.full(len(values), typical)
+
+    held = Held({variable: values})
+    held.names = table.names
+    return held
 
 
 class Typical:
@@ -182,8 +199,7 @@ def margins(
         )
     design = typical.design(values)
     estimate, se = fit._predict(design), np.sqrt(fit._prediction_variance(design))
-    half = se * critical_value(probability("level", level), fit._prediction_degrees(design))
     values, estimate, se, low, high = map(
-        frozen, (values, estimate, se, estimate - half, estimate + half)
+        frozen, (values, estimate, se, *fit._confidence_interval(design, level).T)
     )
     return Margins(variable, shown, values, estimate, se, low, high, level, fit._library)

@@ -11,7 +11,7 @@ import numpy as np
 
 from hetreg._data.auxiliary import auxiliary_columns
 from hetreg._data.design import Design, check_width, requiring
-from hetreg._errors import DataError
+from hetreg._errors import DataError, quietly
 from hetreg._kernels.column import Column, from_codes
 from hetreg._options import lists_keywords
 from hetreg._passes.group_sums import group_scores
@@ -138,7 +138,9 @@ def _response_test(
 ) -> tuple[float, float, float]:
     if not fits._stack["rss"][index] > 0:
         return np.nan, np.nan, 0
-    test = score_test(auxiliary_factor(fits._plain_fit(index), regressors), studentize, method)
+    with quietly():
+        fit = fits[fits.keys[index]]
+    test = score_test(auxiliary_factor(fit, regressors), studentize, method)
     return test.statistic, test.pvalue, test.df
 
 

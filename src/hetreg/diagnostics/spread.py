@@ -34,11 +34,13 @@ def _require_present(missing: Floats, table: Table, spec: PerRow, argument: str)
 
 
 def _sort_keys(table: Table, order_by: PerRow) -> Floats:
-    values = (
-        table.raw(order_by) if isinstance(order_by, str) else table.aligned(order_by, "order_by")
-    )
-    if column := numeric_column(values, "order_by"):
-        return stored_values(column)
+    if isinstance(order_by, str):
+        column = table.numbers_if_any(order_by)
+    else:
+        column = numeric_column(table.aligned(order_by, "order_by"), "order_by")
+    # Past 2^53, distinct integers would tie as floats.
+    if column and not (np.abs(values := stored_values(column)) > 2**53).any():
+        return values
     codes = table.labels(order_by, "order_by").codes
     return np.where(codes < 0, np.nan, codes)
 

@@ -223,7 +223,7 @@ class Accumulator:
         factor = self._factor
         if not factor.sum_weights:
             raise DataError("the accumulator has no rows")
-        rows = factor.r + np.outer(factor.r[:, 0], factor.shift)
+        rows = factor.unshifted_rows()
         gram, means = rows.T @ rows, factor.means
         ytwy = float(gram[-1, -1]) if self._complete else math.nan
         return Sums(

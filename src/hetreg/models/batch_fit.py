@@ -19,9 +19,7 @@ from hetreg._extras import progress_bar
 from hetreg._kernels.column import Column, constant, from_codes, linear
 from hetreg._kernels.solution import STATUS_NAMES
 from hetreg._options import lists_keywords
-from hetreg._passes.least_squares import least_squares
 from hetreg._passes.per_row import evaluate
-from hetreg._passes.problem import Problem
 from hetreg._passes.source import Memory
 from hetreg._passes.states import Factor
 from hetreg._results import frozen
@@ -103,11 +101,10 @@ class StackedFits(CoefficientTable):
             raise DataError("these fits hold no rows (pickling leaves them out); fit them again")
         return self._batch
 
-    def _member(self, key: Any) -> tuple[int, Problem]:
+    def _index(self, key: Any) -> int:
         if (index := self._find(key)) is None:
             raise KeyError(f"no fit has the key {key!r}; the keys are {listed(self.keys)}")
-        batch = self._members()
-        return index, replace(batch.problem, source=Memory(batch.members.part(index)))
+        return index
 
     def _tidy_keys(self) -> dict[str, Any]:
         each = self.coef[0].size if len(self) else 0
@@ -217,16 +214,11 @@ class BatchFit(StackedFits):
             self._warn_of_failures()
 
     def __getitem__(self, key: Any) -> LinearFit:
-        index, problem = self._member(key)
+        index, batch = self._index(key), self._members()
+        problem = replace(batch.problem, source=Memory(batch.members.part(index)))
         fit = fit_problem(problem, self._weighting, self.cov)
         self._verify(index, fit.nobs, fit._solution.rss, fit._solution.noise)
         return fit
-
-    def _plain_fit(self, index: int) -> LinearFit:
-        """Give a member without errors, or the warnings that the batch has given already."""
-        problem = self._member(self.keys[index])[1]
-        solved = least_squares(problem.source, problem.predictors.intercept)
-        return LinearFit(problem, *solved, self._weighting, None)
 
     def _verify(self, index: Any, n: Any, rss: Any, noise: Any = 0.0) -> None:
         before = self._stack["rss"][index]

@@ -186,3 +186,16 @@ class Estimates(CoefficientTable):
         if math.isnan(result.statistic):
             warn(f"the {self.cov} covariance of these restrictions is singular, so the test is NaN")
         return result
+
+
+def named_fits(fits: Any) -> dict[str, Any]:
+    """Accept a mapping of fits, a list of them, or one."""
+    if isinstance(fits, Mapping):
+        named = {str(name): fit for name, fit in fits.items()}
+    elif isinstance(fits, list | tuple):
+        named = {f"({i + 1})": fit for i, fit in enumerate(fits)}
+    else:
+        named = {"fit": fits}
+    if not named:
+        raise DataError("there are no fits")
+    return named

@@ -100,7 +100,10 @@ class FeasibleFit(LinearFit):
         -------
         ndarray of shape (n,)
         """
-        return self._error_variance(self._new_design(new), None, None, groups if z is None else z)
+        given = groups if z is None else z
+        return self.sigma**2 / self._weighting.precision_of(
+            self._new_design(new), None, None, given
+        )
 
 
 @lists_keywords

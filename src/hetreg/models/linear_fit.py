@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,19 +13,18 @@ from hetreg._data.design import Design
 from hetreg._errors import DataError, listed, warn
 from hetreg._kernels.column import constant
 from hetreg._kernels.solution import Solution
-from hetreg._options import lists_keywords, one_of, probability
+from hetreg._options import lists_keywords, one_of
 from hetreg._passes.per_row import evaluate, squared_norms
 from hetreg._passes.problem import Problem
 from hetreg._passes.quantiles import quantiles
 from hetreg._passes.states import Factor, Tally
 from hetreg._results import TestResult, frozen
 from hetreg._types import Data, Floats, PerRow
-from hetreg.covariance.distributions import critical_value
 from hetreg.covariance.estimators import estimate, resolve
 from hetreg.covariance.sandwich import Covariance
-from hetreg.covariance.wald import orthonormal_test
+from hetreg.covariance.wald import orthonormal_test, slope_loadings
 from hetreg.models.estimates import lazy
-from hetreg.models.regression import Regression, coefficient_names, warn_of_collinearity
+from hetreg.models.regression import Regression
 from hetreg.models.weighting import Weighting
 
 
@@ -47,7 +45,6 @@ class LinearFit(Regression):
         One entry for each input row, computed on first use.
     """
 
-    _factor: Factor
     _weighting: Weighting
 
     def __init__(
@@ -56,24 +53,10 @@ class LinearFit(Regression):
         factor: Factor,
         solution: Solution,
         weighting: Weighting,
-        cov: str | None,
+        cov: str,
     ) -> None:
-        vars(self).update(
-            names=coefficient_names(problem.predictors),
-            coef=solution.coef,
-            formula=problem.formula,
-            n_dropped=factor.n_missing,
-            _bread=solution.bread,
-            _factor=factor,
-            _library=problem.library,
-            _predictors=problem.predictors,
-            _solution=solution,
-            _source=problem.source,
-            _weighting=weighting,
-        )
-        if cov:  # None is for fits that stay inside the package
-            warn_of_collinearity(self.names, solution)
-        self._set_covariance(self._estimate(cov or "none"))
+        super().__init__(problem, factor, solution, _weighting=weighting)
+        self._set_covariance(self._estimate(cov))
 
     def _estimate(self, cov: str) -> Covariance:
         return estimate(cov, self._solution, self._rows)
@@ -159,10 +142,7 @@ class LinearFit(Regression):
     @lazy
     def f_test(self) -> TestResult:
         """The Wald test, with the fit's covariance, that nothing but a constant matters."""
-        loadings = np.eye(len(self.coef))[~np.isnan(self.coef)]
-        if (mean := self._null_model()[0]) is not None:
-            complement = np.linalg.qr((loadings @ mean)[:, None], mode="complete")[0][:, 1:]
-            loadings = complement.T @ loadings
+        loadings = slope_loadings(self._solution, self._null_model()[0])
         return orthonormal_test(loadings, loadings @ self._solution.effects, self._covariance)
 
     @lazy
@@ -226,23 +206,12 @@ class LinearFit(Regression):
         -------
         ndarray of shape (n, 2)
         """
-        one_of("kind", kind, ("prediction", "confidence"))
         design = self._new_design(new)
-        variance, df = self._prediction_variance(design), self._prediction_degrees(design)
-        if kind == "prediction":
-            by_model, model = groups if z is None else z, self._weighting.model
-            variance += self._error_variance(design, weights, variances, by_model)
-            if model and weights is None and variances is None:
-                df = np.maximum(np.minimum(df, model.degrees(design.table, by_model)), 1)
-        half = critical_value(probability("level", level), df) * np.sqrt(variance)
-        centre = self._predict(design)
-        return np.column_stack([centre - half, centre + half])
-
-    def _error_variance(
-        self, design: Design, weights: PerRow, variances: PerRow, by_model: PerRow
-    ) -> Floats:
-        given = self._weighting.for_new_rows(design.table, weights, variances, by_model)
-        precision: Floats = evaluate(replace(design, weights=given), [given or constant(1)])[0][0]
-        if len(zero := np.flatnonzero(precision == 0)):
-            raise DataError(f"the weight of row {zero[0]} is 0, which gives no finite interval")
-        return self.sigma**2 / precision
+        if one_of("kind", kind, ("prediction", "confidence")) == "confidence":
+            return self._confidence_interval(design, level)
+        by_model, model = groups if z is None else z, self._weighting.model
+        noise = self.sigma**2 / self._weighting.precision_of(design, weights, variances, by_model)
+        df: Any = self._covariance.df
+        if model and weights is None and variances is None:
+            df = np.maximum(np.minimum(df, model.degrees(design.table, by_model)), 1)
+        return self._interval(design, level, self._prediction_variance(design) + noise, df)

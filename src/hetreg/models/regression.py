@@ -13,12 +13,15 @@ from hetreg._data.table import Table
 from hetreg._errors import DataError, listed, warn
 from hetreg._kernels.column import Column, constant
 from hetreg._kernels.solution import Solution
+from hetreg._options import probability
 from hetreg._passes.least_squares import LinearPredictor, check_unchanged, witnessed
 from hetreg._passes.per_row import evaluate, squared_norms
+from hetreg._passes.problem import Problem
 from hetreg._passes.source import Source
-from hetreg._passes.states import Tally
+from hetreg._passes.states import Factor, Tally
 from hetreg._results import frozen
 from hetreg._types import Data, Floats
+from hetreg.covariance.distributions import critical_value
 from hetreg.models.estimates import Estimates, lazy
 
 
@@ -42,16 +45,41 @@ def upper_root(matrix: Floats) -> Floats:
     return upper
 
 
+def whitening(solution: Solution) -> tuple[Floats, Floats]:
+    """Give the shift and the upper triangle that take a new row to its loadings."""
+    k = solution.k
+    if solution.intercept:
+        return solution.shift[:k], solution.basis[:k, :k]
+    return np.zeros(k), solution.bread
+
+
 class Regression(Estimates):
     """A fitted linear predictor. It refers to the caller's rows, and never copies them."""
 
     formula: str | None
     n_dropped: int
+    _factor: Factor
     _predictors: Predictors
     _solution: Solution  # gives the basis of the covariance, and vouches for the rows
     _source: Source[Design] | None
 
     _PER_ROW: tuple[str, ...] = ("fitted", "resid", "leverage")
+
+    def __init__(self, problem: Problem, factor: Factor, solution: Solution, **fields: Any) -> None:
+        vars(self).update(
+            names=coefficient_names(problem.predictors),
+            coef=solution.coef,
+            formula=problem.formula,
+            n_dropped=factor.n_missing,
+            _bread=solution.bread,
+            _factor=factor,
+            _library=problem.library,
+            _predictors=problem.predictors,
+            _solution=solution,
+            _source=problem.source,
+        )
+        vars(self).update(fields)
+        warn_of_collinearity(self.names, solution)
 
     def __getstate__(self) -> dict[str, Any]:
         kept = {name: value for name, value in vars(self).items() if name not in self._PER_ROW}
@@ -144,16 +172,20 @@ class Regression(Estimates):
     def _prediction_degrees(self, design: Design) -> Any:
         return self._covariance.df
 
-    def _whitening(self) -> tuple[Floats, Floats]:
-        """Give the shift and the upper triangle that take a new row to its loadings."""
-        solution, k = self._solution, self._solution.k
-        if solution.intercept:
-            return solution.shift[:k], solution.basis[:k, :k]
-        return np.zeros(k), solution.bread
+    def _interval(self, design: Design, level: float, variance: Floats, df: Any) -> Floats:
+        half, centre = (
+            critical_value(probability("level", level), df) * np.sqrt(variance),
+            self._predict(design),
+        )
+        return np.column_stack([centre - half, centre + half])
+
+    def _confidence_interval(self, design: Design, level: float) -> Floats:
+        variance = self._prediction_variance(design)
+        return self._interval(design, level, variance, self._prediction_degrees(design))
 
     def _prediction_variance(self, design: Design) -> Floats:
         """Give the variance of x'b for each new row; NaN where the data say nothing."""
-        covariance, (shift, basis) = self._covariance, self._whitening()
+        covariance, (shift, basis) = self._covariance, whitening(self._solution)
         k = len(shift)
         meat = covariance.meat[:k, :k]
         if not np.isfinite(meat).all():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -96,7 +96,17 @@ class Weighting:
     origin: str | None = None
     model: VarianceModel | None = None
 
-    def for_new_rows(
+    def precision_of(
+        self, design: Design, weights: PerRow, variances: PerRow, by_model: PerRow
+    ) -> Floats:
+        """Give the precision weight of each new row."""
+        given = self._column(design.table, weights, variances, by_model)
+        precision: Floats = evaluate(replace(design, weights=given), [given or constant(1)])[0][0]
+        if len(zero := np.flatnonzero(precision == 0)):
+            raise DataError(f"the weight of row {zero[0]} is 0, which gives no finite variance")
+        return precision
+
+    def _column(
         self, table: Table, weights: PerRow, variances: PerRow, by_model: PerRow
     ) -> Column | None:
         """Give the weights of new rows; None if all rows have the same variance."""
@@ -115,13 +125,15 @@ class Weighting:
             raise DataError("this fit has no model of the variance; pass weights= instead")
         if self.kind in ("precision", "known", "omega"):
             argument = "weights" if self.kind == "precision" else "variances"
-            raise DataError(
-                f"a prediction interval depends on each new row's variance: pass {argument}=, "
-                "or ask for kind='confidence'"
-            )
+            raise DataError(f"this prediction depends on each new row's variance: pass {argument}=")
         return None
 
 
 def column_name(spec: PerRow) -> str | None:
     """Keep a column's name, but never an array of rows."""
     return spec if isinstance(spec, str) else None
+
+
+def optional_weighting(weights: PerRow, weight_kind: str) -> Weighting:
+    """Describe weights that may be absent."""
+    return Weighting(None if weights is None else weight_kind, column_name(weights))

@@ -13,11 +13,16 @@ from hetreg.plot.residual import (  # noqa: E402
     spread_by_group,
     spread_level,
 )
+from hetreg.plot.spread import bands, boxcox_profile, calibration, quantile_path  # noqa: E402
 
 __all__ = [
+    "bands",
+    "boxcox_profile",
+    "calibration",
     "coefficients",
     "margins",
     "overview",
+    "quantile_path",
     "residual_map",
     "residuals",
     "residuals_by_predictor",

@@ -47,7 +47,7 @@ def residual_map(
     rows = KeptRows.of(fit)
     table = fit._rows().whole("a plot").table
     if x is None and y is None and shapes is None and "geometry" in table.names:
-        shapes = table.raw("geometry")
+        shapes = table.whole().raw("geometry")
     if (x is None, y is None) != (shapes is not None,) * 2 or not (
         shapes is None or hasattr(shapes, "geometry")
     ):

@@ -7,25 +7,12 @@ from typing import Any
 
 from hetreg._errors import DataError
 from hetreg._options import lists_keywords, positive_integer
-from hetreg.models.estimates import Estimates
+from hetreg.models.estimates import Estimates, named_fits
 from hetreg.report.document import Grid, Report, number
 
 
-def named_fits(fits: Any) -> dict[str, Any]:
-    """Accept a mapping of fits, a list of them, or one."""
-    if isinstance(fits, Mapping):
-        named = {str(name): fit for name, fit in fits.items()}
-    elif isinstance(fits, list | tuple):
-        named = {f"({i + 1})": fit for i, fit in enumerate(fits)}
-    else:
-        named = {"fit": fits}
-    if not named:
-        raise DataError("there are no fits")
-    return named
-
-
 def single_fits(fits: Any) -> dict[str, Estimates]:
-    """Do the same, and require one vector of coefficients of each."""
+    """Name the fits, and require one vector of coefficients of each."""
     named = named_fits(fits)
     for name, fit in named.items():
         if not isinstance(fit, Estimates):

@@ -1,0 +1,227 @@
+/* Quantile regression on a dense design, by descent along the edges of the loss.
+ *
+ * A vertex fits k rows exactly. Each step frees the one whose edge is steepest, and goes to the
+ * minimum along that edge, a weighted median, as Barrodale and Roberts do. The response must
+ * have no ties with any vertex: quantile.h sees to that. */
+#ifndef HR_SIMPLEX_H
+#define HR_SIMPLEX_H
+
+#include "fit.h"
+
+typedef struct {
+    double at, weight;
+    ptrdiff_t row;
+} breakpoint;
+
+typedef struct {
+    int k;
+    double q, slack; /* slack: the rounding error in a sum of weighted rows */
+    double *coef, *gradient;
+    double *edges;   /* row j moves basis row j's fit by one, and keeps the others' */
+    double *spare;   /* [k * k] */
+    int64_t *basis;  /* rows; -1 for a coordinate that no row has claimed yet */
+    uint64_t random;
+} vertex;
+
+INLINE uint64_t next_random(uint64_t *state) {
+    *state = *state * 6364136223846793005ULL + 1442695040888963407ULL;
+    return *state >> 24;
+}
+
+/* out = base - Z coef for rows [start, start + n); `base` may be NULL for zero. */
+static void subtract_fit(const hr_dense *p, const double *coef, const double *base,
+                         ptrdiff_t start, ptrdiff_t n, double *out) {
+    for (ptrdiff_t i = 0; i < n; i += STRIP) {
+        vec sum[DEPTH];
+        UNROLL for (int d = 0; d < DEPTH; d++) sum[d] = base ? load(base + start + i + d * LANES) : splat(0);
+        for (ptrdiff_t j = 0; j < p->k; j++)
+            UNROLL for (int d = 0; d < DEPTH; d++)
+                sum[d] = vfma(load(p->z + j * p->stride + start + i + d * LANES), splat(-coef[j]), sum[d]);
+        UNROLL for (int d = 0; d < DEPTH; d++) store(out + i + d * LANES, sum[d]);
+    }
+}
+
+/* sum += Z' values, over rows [start, start + n). */
+static void add_weighted_rows(const hr_dense *p, const double *values, ptrdiff_t start, int n,
+                              double *sum) {
+    tile_shape shape = {n, p->stride, NULL, NULL};
+    add_cross(&shape, p->z + start, p->k, values, 1, sum, 0);
+}
+
+INLINE void add_row(const hr_dense *p, ptrdiff_t row, double amount, double *sum) {
+    for (ptrdiff_t j = 0; j < p->k; j++) sum[j] += amount * p->z[j * p->stride + row];
+}
+
+/* The loss falls by this for each unit that the fit rises: q above the fit, q - 1 below. */
+INLINE vec pull(double q, vec side) {
+    return keep((mask)(side > 0), splat(q)) + keep((mask)(side < 0), splat(q - 1));
+}
+
+/* Moves the points before the one at which the weights reach `needed` to the front, and returns
+ * its place. */
+static ptrdiff_t select_weighted(breakpoint *points, ptrdiff_t n, double needed, uint64_t *random) {
+    ptrdiff_t low = 0, high = n;
+    while (high - low > 1) {
+        breakpoint *chosen = points + low + next_random(random) % (uint64_t)(high - low);
+        breakpoint pivot = *chosen;
+        ptrdiff_t end = low;
+        double below = 0;
+        *chosen = points[high - 1];
+        for (ptrdiff_t i = low; i < high - 1; i++) {
+            breakpoint point = points[i];
+            int less = point.at < pivot.at || (point.at == pivot.at && i % 2);
+            points[i] = points[end];
+            points[end] = point;
+            end += less;
+            below += less ? point.weight : 0;
+        }
+        points[high - 1] = points[end];
+        points[end] = pivot;
+        if (below >= needed && end > low) high = end;
+        else if (below + pivot.weight >= needed || end + 1 == high) return end;
+        else needed -= below + pivot.weight, low = end + 1;
+    }
+    return low;
+}
+
+/* Collects the rows that the fit crosses within `reach`. Residuals change by `change` a unit. */
+static ptrdiff_t find_breakpoints(const hr_dense *p, const double *residual, const double *side,
+                                  const double *change, double reach, double least,
+                                  breakpoint *points, double *total) {
+    ptrdiff_t count = 0;
+    *total = 0;
+    for (ptrdiff_t i = 0; i < p->n; i += LANES) {
+        vec sign = load(side + i), speed = -sign * load(change + i), gap = sign * load(residual + i);
+        unsigned crossed = lane_bits((mask)(speed > least) & (mask)(gap <= reach * speed));
+        for (; crossed; crossed &= crossed - 1) {
+            ptrdiff_t row = i + __builtin_ctz(crossed);
+            points[count] = (breakpoint){MAX(-residual[row] / change[row], 0), fabs(change[row]) * p->w[row], row};
+            *total += points[count++].weight;
+        }
+    }
+    return count;
+}
+
+/* Lets a row take slot j of the basis. */
+static void exchange(vertex *v, const hr_dense *p, ptrdiff_t j, ptrdiff_t row) {
+    const ptrdiff_t k = v->k;
+    double *z = v->spare, *edge = v->edges + j * k;
+    for (ptrdiff_t c = 0; c < k; c++) z[c] = p->z[c * p->stride + row];
+    double scale = 1 / dot(z, edge, k);
+    for (ptrdiff_t c = 0; c < k; c++) edge[c] *= scale;
+    for (ptrdiff_t other = 0; other < k; other++) {
+        double *restrict moved = v->edges + other * k, amount = dot(z, moved, k);
+        for (ptrdiff_t c = 0; other != j && c < k; c++) moved[c] -= amount * edge[c];
+    }
+    v->basis[j] = row;
+}
+
+static void release_basis(vertex *v) {
+    fill(v->edges, (ptrdiff_t)v->k * v->k, 0);
+    for (ptrdiff_t j = 0; j < v->k; j++) v->edges[j * v->k + j] = 1, v->basis[j] = -1;
+}
+
+/* Inverts the basis afresh, with pivoting, which clears the errors of many exchanges. */
+static void refresh_edges(vertex *v, const hr_dense *p) {
+    const ptrdiff_t k = v->k;
+    double *z = v->spare + k;
+    int64_t *rows = (int64_t *)(z + k);
+    memcpy(rows, v->basis, sizeof *rows * k);
+    release_basis(v);
+    for (ptrdiff_t i = 0; i < k; i++) {
+        ptrdiff_t best = -1;
+        double largest = -1;
+        for (ptrdiff_t c = 0; rows[i] >= 0 && c < k; c++) z[c] = p->z[c * p->stride + rows[i]];
+        for (ptrdiff_t j = 0; rows[i] >= 0 && j < k; j++) {
+            double size = v->basis[j] < 0 ? fabs(dot(z, v->edges + j * k, k)) : -1;
+            if (size > largest) largest = size, best = j;
+        }
+        if (best >= 0) exchange(v, p, best, rows[i]);
+    }
+}
+
+/* How fast the loss falls along edge j, in its better direction `sign`. */
+INLINE double descent(const vertex *v, const hr_dense *p, ptrdiff_t j, double *sign) {
+    double along = dot(v->gradient, v->edges + j * v->k, v->k);
+    *sign = along < 0 ? -1 : 1;
+    return fabs(along) - (v->basis[j] < 0 ? 0 : p->w[v->basis[j]] * (along < 0 ? v->q : 1 - v->q));
+}
+
+static size_t simplex_work_size(size_t n) { return 6 * n; }
+
+/* Minimises the loss less fixed'coef, from v->coef. Sets each row's `side`: 1 above the fit, -1
+ * below, 0 in the basis. Returns 0 if there is no minimum, or the steps do not end. */
+static int simplex(const hr_dense *p, const double *fixed, vertex *v, double *side, double *work) {
+    const ptrdiff_t n = p->n, k = v->k;
+    double *residual = work, *change = residual + n, pace = 0;
+    breakpoint *points = (breakpoint *)(change + n);
+    release_basis(v);
+    subtract_fit(p, v->coef, p->y, 0, n, residual);
+    for (ptrdiff_t i = 0; i < n; i += LANES) {
+        vec w = load(p->w + i), sign = keep((mask)(w > 0), choose((mask)(load(residual + i) < 0), splat(-1), splat(1)));
+        store(side + i, sign);
+        store(change + i, w * pull(v->q, sign));
+    }
+    for (ptrdiff_t j = 0; j < k; j++) v->gradient[j] = fixed ? fixed[j] : 0;
+    for (ptrdiff_t i = 0; i < n; i += 1024) add_weighted_rows(p, change + i, i, (int)MIN(1024, n - i), v->gradient);
+
+    for (ptrdiff_t step = 0, fresh = 1; step < 2000 + 500 * k; step++) {
+        ptrdiff_t j = -1;
+        double steepest = v->slack, sign = 0, rate = 0, length = 0;
+        for (ptrdiff_t c = 0; c < k; c++) { /* unclaimed coordinates go first */
+            double s, fall = descent(v, p, c, &s), size = sqrt(dot(v->edges + c * k, v->edges + c * k, k));
+            double merit = v->basis[c] == -1 ? 1e30 * (v->slack + fall / size) + v->slack * 2 : fall / size;
+            if (merit > steepest) steepest = merit, j = c, sign = s, rate = fall, length = size;
+        }
+        if (j < 0 && fresh) return 1;
+        if (j < 0 || (step % 64 == 63 && !fresh)) {
+            refresh_edges(v, p);
+            fresh = 1;
+            continue;
+        }
+        const int flat = rate <= v->slack * length;
+        double total = 0, needed = rate - 0.5 * v->slack * length, *direction = v->spare;
+        ptrdiff_t count = 0;
+        for (int turn = 0; turn <= flat && count == 0; turn++) {
+            if (turn) sign = -sign;
+            for (ptrdiff_t c = 0; c < k; c++) direction[c] = sign * v->edges[j * k + c];
+            subtract_fit(p, direction, NULL, 0, n, change);
+            double reach = pace > 0 && !flat ? 2 * pace * rate / (length * length) : INFINITY;
+            for (int attempt = 0;; attempt++, reach = attempt < 3 ? 6 * reach : INFINITY) {
+                count = find_breakpoints(p, residual, side, change, reach, 1e-11 * length, points, &total);
+                if ((count && total >= needed) || reach == INFINITY) break;
+            }
+        }
+        if (count == 0 && flat) { /* no row has this direction, as can happen in a sample */
+            v->basis[j] = -2;
+            fresh = 1;
+            continue;
+        }
+        if (total < needed) return 0;
+
+        ptrdiff_t stop = select_weighted(points, count, needed, &v->random), row = points[stop].row;
+        const double distance = points[stop].at;
+        if (!flat && distance > 0) {
+            double seen = distance * length * length / rate;
+            pace = pace > 0 ? MAX(seen, 0.5 * pace) : seen;
+        }
+        for (ptrdiff_t i = 0; i < n; i += LANES)
+            store(residual + i, vfma(load(change + i), splat(distance), load(residual + i)));
+        for (ptrdiff_t c = 0; c < k; c++) v->coef[c] += distance * direction[c];
+        for (ptrdiff_t i = 0; i < stop; i++) {
+            side[points[i].row] *= -1;
+            add_row(p, points[i].row, side[points[i].row] * p->w[points[i].row], v->gradient);
+        }
+        add_row(p, row, -p->w[row] * (side[row] > 0 ? v->q : v->q - 1), v->gradient);
+        side[row] = residual[row] = 0;
+        if (v->basis[j] >= 0) {
+            side[v->basis[j]] = -sign;
+            add_row(p, v->basis[j], p->w[v->basis[j]] * (sign < 0 ? v->q : v->q - 1), v->gradient);
+        }
+        exchange(v, p, j, row);
+        fresh = 0;
+    }
+    return 0;
+}
+
+#endif

@@ -1,0 +1,178 @@
+"""How well models' prediction intervals cover held-out rows, along a predictor."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hetreg._data.design import Design
+from hetreg._data.libraries import make_frame
+from hetreg._data.numbers import stored_values
+from hetreg._data.table import Table
+from hetreg._errors import DataError, listed
+from hetreg._kernels.column import constant
+from hetreg._options import lists_keywords, positive_integer
+from hetreg._passes.per_row import evaluate
+from hetreg._results import Result, frozen
+from hetreg._types import Data, Floats, PerRow
+from hetreg.diagnostics.smoothing import equal_count_edges
+from hetreg.models.estimates import named_fits
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Calibration(Result):
+    """Coverage, width and loss; `coverage` and `width` have a row for each model.
+
+    Attributes
+    ----------
+    models : tuple of str
+    edges, centres, counts : ndarray
+        Of the bins. A centre is the median of its bin.
+    coverage, width : ndarray of shape (models, bins)
+        A row without an interval counts as not covered.
+    overall_coverage, pinball : ndarray of shape (models,)
+        `pinball` is the mean quantile loss of the two ends; lower is better.
+    """
+
+    models: tuple[str, ...]
+    by: str
+    level: float
+    edges: Floats
+    centres: Floats
+    counts: Floats
+    coverage: Floats
+    width: Floats
+    overall_coverage: Floats
+    pinball: Floats
+    _library: str | None
+
+    @lists_keywords
+    def tidy(self, *, library: str | None = None) -> Any:
+        """Give a row for each model and bin.
+
+        Parameters
+        ----------
+        library : {"pandas", "polars", "pyarrow"}, optional
+
+        Returns
+        -------
+        frame
+        """
+        bins = {"low": self.edges[:-1], "high": self.edges[1:], "rows": self.counts}
+        columns: dict[str, Any] = {"model": np.repeat(self.models, len(self.counts)).tolist()}
+        columns |= {name: np.tile(values, len(self.models)) for name, values in bins.items()}
+        columns |= {"coverage": self.coverage.flatten(), "width": self.width.flatten()}
+        return make_frame(
+            columns | {"pinball": self.pinball.repeat(len(self.counts))}, library or self._library
+        )
+
+
+def interval_models(models: Any) -> dict[str, Any]:
+    """Name the models, and require prediction intervals of each."""
+    named = named_fits(models)
+    if lacking := [name for name, model in named.items() if not hasattr(model, "predict_interval")]:
+        raise DataError(f"{listed(lacking)} gives no prediction intervals")
+    return named
+
+
+def held_out(models: Mapping[str, Any], data: Data) -> tuple[Table, Floats]:
+    """Read a frame that holds the models' response, or a pair (X, y)."""
+    if isinstance(data, tuple) and len(data) == 2:
+        table = Table(data[0])
+        return table, stored_values(table.numbers(data[1], "y"))
+    responses = {(model.formula or "").partition("~")[0].strip() for model in models.values()}
+    if "" in responses:
+        raise DataError("for fits to arrays, pass the rows as a pair (X, y)")
+    if len(responses) > 1:
+        raise DataError(
+            f"the responses differ: {listed(sorted(responses))}; "
+            "`transformed` fits a log or power and predicts y itself"
+        )
+    table = Table(data)
+    y = next(iter(models.values()))._predictors.response(table)
+    return table, evaluate(Design(table, [], y), [y])[0][0]
+
+
+def intervals(model: Any, table: Table, level: float, weights: PerRow) -> Floats:
+    """Give prediction intervals, with the weights if the model needs them."""
+    weighting = getattr(getattr(model, "_fit", model), "_weighting", None)
+    extra = {}
+    if weighting and weighting.kind == "precision":
+        extra["weights"] = weighting.origin if weights is None else weights
+    elif weighting and weighting.kind == "known" and not weighting.model:
+        extra["variances"] = weighting.origin
+    ends: Floats = model.predict_interval(table, level=level, **extra)
+    return ends
+
+
+@lists_keywords
+def calibration(
+    models: Any,
+    data: Data,
+    by: PerRow = None,
+    *,
+    level: float = 0.95,
+    bins: int = 10,
+    weights: PerRow = None,
+) -> Calibration:
+    """Check prediction intervals on held-out rows, bin by bin.
+
+    Parameters
+    ----------
+    models : dict or list of fits
+    data : frame, dict, or (X, y)
+        Rows with a missing response or predictor are left out for all models.
+    by : str or array_like, optional
+        What to bin by, into equal counts. By default the first model's prediction.
+    level : float
+    bins : int
+    weights : str or array_like, optional
+        The rows' precision weights, for models that were not fitted with a column of them.
+
+    Returns
+    -------
+    Calibration
+    """
+    named = interval_models(models)
+    table, y = held_out(named, data)
+    ends = np.array([intervals(model, table, level, weights).T for model in named.values()])
+    x = ends[0].mean(axis=0) if by is None else stored_values(table.numbers(by, "by"))
+    kept = np.isfinite(x + y)
+    for model in named.values():
+        kept &= Design(table, model._predictors.columns(table), constant(0)).kept_counts() > 0
+    if not kept.any():
+        raise DataError("no held-out row is complete")
+    x, y, (low, high) = x[kept], y[kept], ends[..., kept].swapaxes(0, 1)
+    inner = equal_count_edges(x, positive_integer("bins", bins))
+    inner = inner[np.bincount(inner.searchsorted(x), minlength=len(inner) + 1)[:-1] > 0]
+    inner = inner[inner < x.max()]
+    members = [np.flatnonzero(inner.searchsorted(x) == i) for i in range(len(inner) + 1)]
+    covered, tail = (low <= y) & (y <= high), (1 - level) / 2
+    loss = ((y - low) * (tail - (y < low)) + (y - high) * (1 - tail - (y < high))) / 2
+    numbers = (
+        np.concatenate([[x.min()], inner, [x.max()]]),
+        np.array([np.median(x[rows]) for rows in members]),
+        np.array([len(rows) for rows in members]),
+        np.array([covered[:, rows].mean(axis=1) for rows in members]).T,
+        np.array([(high - low)[:, rows].mean(axis=1) for rows in members]).T,
+        covered.mean(axis=1),
+        loss.mean(axis=1),
+    )
+    edges, centres, counts, coverage, width, overall, pinball = map(frozen, numbers)
+    name = by if isinstance(by, str) else "prediction" if by is None else "x"
+    return Calibration(
+        tuple(named),
+        name,
+        level,
+        edges,
+        centres,
+        counts,
+        coverage,
+        width,
+        overall,
+        pinball,
+        table.library,
+    )

@@ -1,0 +1,131 @@
+"""Batches of the iterative estimators: each member is an ordinary fit, with a status."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hetreg._errors import ConvergenceError, DataError, quietly
+from hetreg._extras import progress_bar
+from hetreg._passes.problem import Problem
+from hetreg._passes.source import Memory
+from hetreg._passes.threads import run_in_order
+from hetreg._results import frozen
+from hetreg._types import Data, Floats
+from hetreg.models.batch_fit import BatchFit, StackedFits
+from hetreg.models.batch_layouts import Batch
+from hetreg.models.weighting import Weighting
+
+_FAILURES = ("too_few_rows", "bad_value", "out_of_range")
+
+
+class LoopedFits(StackedFits):
+    """Many quantile or location-scale fits. ``fits[key]`` gives one of them.
+
+    Attributes
+    ----------
+    keys, status, nobs, n_dropped : ndarray of shape (fits,)
+    coef, se, tvalue, pvalue : ndarray of shape (fits, k), or (fits, len(q), k)
+    loss : ndarray
+        For quantiles.
+    scale_coef, scale_se, loglik : ndarray
+        For location-scale fits.
+    """
+
+    _fits: list[Any]
+
+    def __init__(
+        self,
+        batch: Batch,
+        fit_one: Callable[[Problem], Any],
+        shapes: dict[str, tuple[int, ...]],
+        progress: bool,
+        **fields: Any,
+    ) -> None:
+        with quietly():
+            screen = BatchFit(batch, Weighting(), "none", False)
+        members, status = batch.members, screen.status.astype(object)
+        # Small fits hold the GIL for most of their time, and gain nothing from threads.
+        shared = members.design.table.n_rows * (
+            len(members) if batch.form == "responses" else 1
+        ) > 4000 * len(members)
+        inner = 1 if shared and len(members) > 8 else members.design.threads
+
+        def work(i: int) -> Any:
+            if status[i] in _FAILURES:
+                return None
+            try:
+                with quietly():
+                    fit = fit_one(
+                        replace(
+                            batch.problem, source=Memory(replace(members.part(i), threads=inner))
+                        )
+                    )
+            except (ConvergenceError, DataError) as error:
+                status[i] = (
+                    "not_converged" if isinstance(error, ConvergenceError) else "too_few_rows"
+                )
+                return None
+            if status[i] == "ok" and fit.cov != "none" and np.isnan(fit.se).any():
+                status[i] = "errors_unknown"
+            return fit
+
+        fits: list[Any] = []
+        with progress_bar(progress, len(members), "fits") as advance:
+
+            def take(fit: Any) -> None:
+                fits.append(fit)
+                advance(1)
+
+            run_in_order(
+                len(members), work, take, members.design.threads if shared and inner == 1 else 1
+            )
+
+        for name, shape in shapes.items():
+            values = [np.full(shape, np.nan) if fit is None else getattr(fit, name) for fit in fits]
+            fields[name] = frozen(np.array(values, dtype=float).reshape(len(fits), *shape))
+        df = np.array([max(fit.df, 1) if fit else 1 for fit in fits], dtype=float)
+        super().__init__(
+            batch,
+            cov=next((fit.cov for fit in fits if fit), "none"),
+            df=df.reshape(-1, *[1] * len(shapes["coef"])),
+            status=frozen(status.astype(str)),
+            nobs=screen.nobs,
+            n_dropped=screen.n_dropped,
+            _fits=fits,
+            **fields,
+        )
+        self._warn_of_failures()
+
+    def __getitem__(self, key: Any) -> Any:
+        index = self._index(key)
+        if self._fits[index] is None:
+            raise DataError(f"there is no fit for {key!r}: its status is {self.status[index]}")
+        return self._fits[index]
+
+    def _tidy_keys(self) -> dict[str, Any]:
+        keys = super()._tidy_keys()
+        if self.coef.ndim == 3:
+            keys["q"] = np.tile(vars(self)["q"].repeat(len(self.names)), len(self))
+        return keys
+
+    def predict(self, new: Data, *, by: Any = None) -> Floats:
+        """Predict each row by its own group's fit. Crossing quantiles are sorted.
+
+        Parameters
+        ----------
+        new, by
+            As for `BatchFit.predict`.
+
+        Returns
+        -------
+        ndarray
+            With a last axis for several quantiles.
+        """
+        values = super().predict(new, by=by)
+        if self.coef.ndim == 2:
+            return values
+        return np.sort(values, axis=-1)[..., np.argsort(np.argsort(vars(self)["q"]))]

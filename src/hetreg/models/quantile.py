@@ -1,0 +1,151 @@
+"""Quantile regression."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from hetreg._errors import DataError
+from hetreg._extras import progress_bar
+from hetreg._options import generator, lists_keywords, one_of, positive_integer, probability
+from hetreg._passes.dense import Dense
+from hetreg._passes.least_squares import solve_factor
+from hetreg._passes.problem import Problem, Reading, open_problem
+from hetreg._passes.states import Factor
+from hetreg._types import Codes, Data, PerRow, Seed
+from hetreg.covariance.quantile_errors import JointErrors, QuantileSample
+from hetreg.models.quantile_fit import QuantileFit, QuantileFits, Solved
+
+
+@dataclass(frozen=True)
+class QuantileOptions:
+    """The checked arguments of `quantile`."""
+
+    q: Any
+    weight_kind: str | None
+    cov: str = "nid"
+    cluster: PerRow = None
+    draws: int = 200
+    seed: Seed = None
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        one_of("cov", self.cov, ("auto", "nid", "kernel", "iid", "bootstrap", "none"))
+        levels = [probability("q", q) for q in np.ravel(self.q).tolist()]
+        if not levels or len(set(levels)) < len(levels) or np.ndim(self.q) > 1:
+            raise DataError("q must be a number, or a list of distinct numbers")
+        if positive_integer("draws", self.draws) < 2:
+            raise DataError("draws must be at least 2")
+        if self.cov == "iid" and (self.cluster is not None or self.weight_kind == "probability"):
+            raise DataError("cov='iid' allows neither clusters nor probability weights")
+
+
+def _cluster_codes(problem: Problem, cluster: PerRow, dense: Dense) -> Codes:
+    labels = problem.source.first().table.labels(cluster, "cluster")
+    kept = dense.w[: len(labels.codes)] > 0
+    used = labels.counts(kept) > 0
+    if used.sum() < 3:
+        raise DataError(f"clustered errors need at least 3 clusters, not {used.sum()}")
+    codes = np.zeros(len(dense.w), dtype=np.int32)
+    codes[: len(kept)][kept] = labels.recode(used.cumsum() - 1)[kept]
+    return codes
+
+
+def _errors(sample: QuantileSample, options: QuantileOptions) -> JointErrors | None:
+    if options.cov == "none":
+        return None
+    if options.cov == "bootstrap":
+        with progress_bar(options.progress, options.draws, "draws") as advance:
+            return sample.bootstrap(options.draws, generator(options.seed), advance)
+    densities = {"kernel": sample.kernel_density, "iid": sample.iid_density}
+    return sample.sandwich(densities.get(options.cov) or sample.nid_densities())
+
+
+def fit_quantiles(
+    problem: Problem, options: QuantileOptions, underdetermined: bool = False
+) -> QuantileFit | QuantileFits:
+    """Solve for every quantile on one dense copy of the design."""
+    design = problem.source.whole("quantile regression")
+    factor = Factor.of(design)
+    solution = solve_factor(factor, design.intercept, underdetermined)
+    dense, q = Dense.of(design, solution, factor.sum_weights), np.ravel(options.q).astype(float)
+    with progress_bar(options.progress, len(q), "quantiles") as advance:
+        coef, loss = dense.solve_all(q.tolist(), advance)
+    clusters = None if options.cluster is None else _cluster_codes(problem, options.cluster, dense)
+    errors = _errors(
+        QuantileSample(dense, q, coef, solution.n, options.weight_kind, clusters), options
+    )
+    df = solution.n - solution.rank if clusters is None else int(clusters.max())
+    name = ("nid" if options.cov == "auto" else options.cov) + " by cluster" * (
+        clusters is not None and errors is not None
+    )
+    scale = dense.unit * math.sqrt(factor.sum_weights)
+    errors = errors and replace(errors, roots=errors.roots * scale)
+    solved = Solved(
+        problem,
+        factor,
+        solution,
+        q,
+        coef * scale,
+        dense.origin,
+        loss,
+        errors,
+        name,
+        df,
+        options.weight_kind,
+    )
+    return QuantileFits(solved) if np.ndim(options.q) else QuantileFit(solved, 0)
+
+
+@lists_keywords
+def quantile(
+    formula: str | Data,
+    data: Data,
+    *,
+    q: Any = 0.5,
+    weights: PerRow = None,
+    weight_kind: str = "precision",
+    cov: str = "nid",
+    cluster: PerRow = None,
+    draws: int = 200,
+    seed: Seed = None,
+    intercept: bool = True,
+    missing: str = "drop",
+    threads: int | None = None,
+    progress: bool = False,
+) -> Any:
+    """Fit conditional quantiles exactly: minimise the sum of w max(q e, (q - 1) e).
+
+    Parameters
+    ----------
+    formula, data
+        ``(formula, data)`` or ``(X, y)``, as for `ols`.
+    q : float or sequence of float
+    weights : str or array_like, optional
+        They multiply the loss. So the efficient precision weight is 1 / σ, not 1 / σ².
+    weight_kind : {"precision", "frequency", "probability"}
+        It affects only the standard errors.
+    cov : {"nid", "kernel", "iid", "bootstrap", "none"}
+        The first two are sandwiches; "iid" assumes one error distribution for all rows.
+    cluster : str or array_like, optional
+        Labels of rows whose errors may be correlated.
+    draws, seed
+        For the bootstrap.
+    intercept, missing, threads
+        As for `ols`.
+    progress : bool
+
+    Returns
+    -------
+    QuantileFit, or QuantileFits for a sequence of `q`
+    """
+    options = QuantileOptions(
+        q, None if weights is None else weight_kind, cov, cluster, draws, seed, progress
+    )
+    reading = Reading(intercept, missing, threads, weights, weight_kind).with_labels(
+        cluster=cluster
+    )
+    return fit_quantiles(open_problem(formula, data, reading), options)

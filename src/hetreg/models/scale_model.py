@@ -1,0 +1,225 @@
+"""The likelihood of y ~ N(x'b, σ² / w), with σ or log σ linear in z, and its maximisation.
+
+For given scale parameters, b is a weighted least-squares fit. So the search is over those alone,
+by Newton steps on the profile likelihood. Every quantity is a pass, and works on streams.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from hetreg._data.auxiliary import auxiliary_columns
+from hetreg._data.design import Design
+from hetreg._data.predictors import Predictors
+from hetreg._errors import ConvergenceError, DataError
+from hetreg._kernels.column import Column, constant, from_array, linear
+from hetreg._kernels.solution import Solution
+from hetreg._passes.least_squares import LinearPredictor, least_squares
+from hetreg._passes.per_row import squared_norms
+from hetreg._passes.source import Source
+from hetreg._passes.states import Factor
+from hetreg._types import Floats
+
+MAX_STEPS, MAX_HALVINGS = 200, 40
+
+
+@dataclass(frozen=True)
+class ScaleModel:
+    """σ = unit * (a'θ or exp(a'θ)), where a is 1 and then the standardised independent z."""
+
+    predictors: Predictors | None  # None for those of the mean
+    used: list[int]
+    means: Floats
+    deviations: Floats
+    link: str
+    unit: float
+    weights_count: bool  # the weights multiply the log likelihood, rather than the precision
+
+    def terms(self, design: Design, given: Any, strict: bool = False) -> list[Column]:
+        """Build a, without its leading 1."""
+        z = (
+            design.x
+            if self.predictors is None
+            else auxiliary_columns(self.predictors, design.table, given, strict)
+        )
+        return [linear([z[j]], [1 / self.deviations[j]], 0, [self.means[j]]) for j in self.used]
+
+    def relative(self, terms: Sequence[Column], theta: Floats) -> Column:
+        """Build σ / unit."""
+        index = linear(terms, theta[1:], theta[0])
+        return index.exp() if self.link == "log" else index
+
+    def to_coefficients(self) -> tuple[Floats, Floats]:
+        """Give the matrix and the offset that take θ to the coefficients of [1, z]."""
+        matrix = np.zeros((len(self.means) + 1, len(self.used) + 1))
+        matrix[0, 0] = 1
+        for i, j in enumerate(self.used):
+            matrix[[0, j + 1], i + 1] = np.array([-self.means[j], 1]) / self.deviations[j]
+        offset = np.where(matrix.any(axis=1), 0.0, np.nan)
+        offset[0] = math.log(self.unit) * (self.link == "log")
+        return matrix * (1 if self.link == "log" else self.unit), offset
+
+
+@dataclass(frozen=True)
+class Point:
+    """Scale parameters, and the weighted fit that goes with them."""
+
+    theta: Floats
+    factor: Factor
+    solution: Solution
+    objective: float  # up to a constant
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One part's columns at given scale parameters."""
+
+    design: Design  # weighted by count * precision / (σ / unit)²
+    counts: Column | None
+    gradients: list[Column]  # of log σ in θ
+    noise: Column  # σ / unit / sqrt(precision)
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """The model bound to its rows."""
+
+    source: Source[Design]
+    model: ScaleModel
+    given: Any
+    intercept: bool
+    reml: bool
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"source": None}  # tasks that travel to workers need no rows
+
+    def rows(self, design: Design, theta: Floats, floor: Floats | None = None) -> Rows:
+        """Build the columns. Rows whose σ is not above a'floor get no weight."""
+        model, w = self.model, design.weights
+        terms = model.terms(design, self.given)
+        sigma = model.relative(terms, theta)
+        inverse = constant(1) / sigma
+        weights = inverse * inverse * w if w else inverse * inverse
+        if floor is not None:
+            weights = weights * model.relative(terms, theta - floor).positive()
+        counts, precision = (w, None) if model.weights_count else (None, w)
+        log_sigma = (sigma * sigma).log() * 0.5
+        weighted = replace(
+            design,
+            weights=weights,
+            frequency=False,
+            witness=log_sigma * counts if counts else log_sigma,
+        )
+        gradients = (
+            [constant(1), *terms]
+            if model.link == "log"
+            else [inverse, *(a * inverse for a in terms)]
+        )
+        return Rows(weighted, counts, gradients, sigma / precision.sqrt() if precision else sigma)
+
+    def at(self, theta: Floats, floor: Floats | None = None) -> Point:
+        """Fit the mean, and give the profile (or restricted) log likelihood."""
+        factor, solution = least_squares(
+            self.source.map(lambda d: self.rows(d, theta, floor).design), self.intercept
+        )
+        objective = -factor.witness - solution.rss / self.model.unit**2 / 2
+        if self.reml:
+            objective += float(
+                np.log(np.abs(solution.basis.diagonal()[:-1][~np.isnan(solution.coef)])).sum()
+            )
+        return Point(theta, factor, solution, objective)
+
+    def derivatives(self, point: Point) -> tuple[Floats, Floats, Floats, Floats]:
+        """Give the gradient in θ; its observed and expected information; and the cross block.
+
+        The mean's own block is the identity, in the solution's basis and in units of `unit`.
+        """
+        line, q, solution = LinearPredictor.of(point.solution), len(point.theta), point.solution
+
+        def task(design: Design) -> Factor:
+            rows = self.rows(design, point.theta)
+            e = line.residual(design) * (1 / self.model.unit)
+            *x, y = [
+                *design.x,
+                *(e * g for g in rows.gradients),
+                *(rows.noise * g for g in rows.gradients),
+            ]
+            return Factor.of(replace(rows.design, x=x, y=y, witness=None))
+
+        factor = self.source.reduce(task)
+        plain = factor.unshifted_rows()
+        by_residual, by_one = plain[:, -2 * q : -q], plain[:, -q:]
+        squares, counts = by_residual.T @ by_residual, by_one.T @ by_one
+        is_log = self.model.link == "log"
+        gradient = (squares - counts) @ (np.eye(q)[0] if is_log else point.theta)
+        if self.reml:
+            gradient += self._leverage_sums(point)
+        observed = 2 * squares if is_log else 3 * squares - counts
+        return gradient, observed, 2 * counts, 2 * factor.rows_in_basis(solution).T @ by_residual
+
+    def _leverage_sums(self, point: Point) -> Floats:
+        solution, k = point.solution, point.solution.k
+
+        def task(design: Design) -> Factor:
+            rows = self.rows(design, point.theta)
+            leverage = squared_norms(rows.design, solution.shift[:k], solution.basis[:k, :k])[0]
+            *x, y = rows.gradients
+            return Factor.of(
+                replace(rows.design, x=x, y=y, weights=from_array(leverage), witness=None)
+            )
+
+        factor = self.source.reduce(task)
+        return factor.means * factor.sum_weights
+
+    def maximise(self, point: Point) -> tuple[Point, Floats, Floats, int]:
+        """Climb. Also returns the observed information's blocks in θ and across, and the steps."""
+        start, total = point.factor.sum_weights, point.solution.rss / self.model.unit**2
+        for steps in range(MAX_STEPS):
+            gradient, observed, expected, cross = self.derivatives(point)
+            profile = observed - cross.T @ cross
+            sizes = np.sqrt(expected.diagonal())
+            # A spike: σ is ten digits below the typical residual in some row.
+            if point.factor.sum_weights > 1e20 * start:
+                break
+            try:
+                concave = np.linalg.eigvals(np.linalg.solve(expected, profile)).real.min() > 1e-3
+                step = np.linalg.solve((profile if concave else expected) / sizes, gradient) / sizes
+            except np.linalg.LinAlgError:
+                break
+            if 0 <= gradient @ step < 1e-14 + 1e-24 * total and concave:
+                return point, observed, cross, steps
+            better = self._along(point, step)
+            if better is None:
+                break
+            point = better
+        advice = "use link='log'" if self.model.link == "identity" else "simplify the scale's terms"
+        raise ConvergenceError(f"the likelihood has no maximum: σ runs to 0 in some rows; {advice}")
+
+    def _along(self, point: Point, step: Floats) -> Point | None:
+        """Halve a step until it gains. No row's σ may fall to a third, which keeps off spikes."""
+        floor = point.theta / 3 if self.model.link == "identity" else None
+        step = step / max(1, np.abs(step).max() / 2)
+        rounding = 1e-13 * (abs(point.objective) + point.solution.rss / self.model.unit**2)
+        for _ in range(MAX_HALVINGS):
+            try:
+                trial = self.at(point.theta + step, floor)
+            except DataError:  # a weight overflowed
+                trial = None
+            same = trial and (trial.solution.n, trial.solution.rank) == (
+                point.solution.n,
+                point.solution.rank,
+            )
+            if (
+                trial
+                and same
+                and trial.solution.rss
+                and trial.objective >= point.objective - rounding
+            ):
+                return trial
+            step = step / 2
+        return None
