@@ -64,7 +64,7 @@ hr_status hr_solve(const hr_kernels *kernels, int p, int intercept, const double
                    double *solution, double *coef, double *work) {
     int k = p + (intercept != 0);
     if (p < 0 || k < 1) return HR_BAD_ARGUMENT;
-    hr_status status = kernels->solve(p + 1, intercept != 0, state, solution, work);
+    hr_status status = kernels->solve(p + 1, intercept != 0, state, NULL, solution, work);
     for (int j = 0; j < k; j++)
         coef[j] = status < HR_TOO_FEW_ROWS ? hr_solution_at(solution, k).coef[j] : NAN;
     return ((const hr_tally *)state)->n == 0 ? HR_TOO_FEW_ROWS : status;

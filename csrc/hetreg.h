@@ -73,6 +73,7 @@ typedef struct {
     int n_columns;
     int weight;    /* slot, or 0 for unit weights */
     int witness;   /* slot of a column that is summed over the kept rows, or 0 */
+    int leverage;  /* slot of the leverage that absorbed effects add, or 0 */
     int groups;    /* slot of the group codes, or 0 */
     int frequency; /* whether weights count repeated rows */
     const hr_blas *blas; /* or NULL */
@@ -160,10 +161,24 @@ typedef enum {
     HR_HC_CUBIC /* e^2 / (1 - h)^3, for weights that were iterated on the same residuals */
 } hr_cov;
 
+typedef enum {
+    HR_SCORES,       /* group scores of [z, e] */
+    HR_MEAN_ERRORS,  /* group scores of [z, sqrt(w)] times the adjusted residual */
+    HR_GRAMS         /* the lower triangle of the cross products of [z, e]; see hr_gram_row */
+} hr_group_kind;
+
+/* Where row i of a group's triangle starts. Each row is padded to whole cache lines. */
+static inline size_t hr_gram_row(size_t i) { return 8 * (i / 8 + 1) * (i / 8 * 4 + i % 8); }
+
+static inline size_t hr_extras_width(size_t k, hr_group_kind kind) {
+    return kind == HR_GRAMS ? hr_gram_row(k + 1) : hr_group_width(k + 1);
+}
+
 /* What a meat pass adds to its state, after the usual parts and in this order. */
 typedef struct {
     int inverse_powers; /* meats with each row divided by w, by w^2, and so on */
-    ptrdiff_t n_groups; /* group scores of [z, e] */
+    ptrdiff_t n_groups; /* a row for each group, of this kind: */
+    hr_group_kind kind;
 } hr_extras;
 
 typedef enum {
@@ -210,6 +225,7 @@ static inline size_t hr_responses_size(size_t k, size_t count) {
     return HR_TALLY_SIZE + blocks * HR_RESPONSE_BLOCK * (2 * k + 1);
 }
 
+enum { HR_DRAWS = 64 };
 enum { HR_DENSE_STEP = 32 };
 
 /* A dense problem for quantile regression. n is a multiple of HR_DENSE_STEP; rows that do not
@@ -263,6 +279,10 @@ typedef struct {
     size_t (*quantile_work_size)(const hr_dense *problem);
     int (*quantile)(const hr_dense *problem, double q, double informed, double *coef, double *loss,
                     double *work);
+    /* See kernels/equality.h. The state is (1 + p + p * p) * HR_DRAWS doubles, from zero. */
+    void (*add_group_draws)(int p, int fiducial, const double *root, const double *precision,
+                            const double *normals, const double *chi_squares, double *state);
+    void (*finish_draws)(int p, int fiducial, double *state);
     /* out[i] = P(|T| > |t[i]|) on df[i / repeat] degrees of freedom. */
     void (*t_tails)(ptrdiff_t count, const double *t, const double *df, ptrdiff_t repeat,
                     double *out);
@@ -272,8 +292,9 @@ typedef struct {
     size_t (*small_work_size)(int n_columns);
     void (*merge_factors)(int n_columns, double *into, const double *other, double *work);
     void (*merge_gradients)(int k, double *into, const double *other);
-    hr_status (*solve)(int n_columns, int intercept, const double *factor, double *solution,
-                       double *work);
+    /* `removed`, or NULL, holds the norm of what was subtracted from each column beforehand. */
+    hr_status (*solve)(int n_columns, int intercept, const double *factor, const double *removed,
+                       double *solution, double *work);
     void (*refine)(double *solution, const double *gradient, double *work);
     /* Errors of the q linear functions `loadings` (q by k, row-major) of z, NaN where the data
      * say nothing. `blind` and `vcov` may be NULL. `work` holds (q + 1) * k + q doubles. */

@@ -1,4 +1,5 @@
 /* All kernels, for the instruction set that the compiler flags allow. */
+#include "kernels/equality.h"
 #include "kernels/lanes.h"
 #include "kernels/per_row.h"
 #include "kernels/quantile.h"
@@ -29,6 +30,8 @@ const hr_kernels JOIN(hr_kernels_, HR_TARGET) = {
     .errors = standard_errors,
     .quantile_work_size = quantile_work_size,
     .quantile = fit_quantile,
+    .add_group_draws = add_group_draws,
+    .finish_draws = finish_draws,
     .t_tails = t_tails,
     .merge_tallies = merge_tallies,
     .small_work_size = small_work_size,

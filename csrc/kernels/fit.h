@@ -49,7 +49,7 @@ static void fit_one(const hr_rows *source, int64_t start, int64_t stop, const hr
     const hr_summary *summary = (const hr_summary *)solution;
 
     factor_pass(source, start, stop, factor, rest);
-    hr_status status = solve(m, out->intercept, factor, solution, rest);
+    hr_status status = solve(m, out->intercept, factor, NULL, solution, rest);
     if (status >= HR_TOO_FEW_ROWS) {
         fill(coef, k, NAN);
         fill(se, k, NAN);

@@ -48,6 +48,34 @@ static void add_group_scores(tile *t, double *a, int n, ptrdiff_t n_groups, doub
     }
 }
 
+/* Adds each row's outer product to its group's lower triangle. `rows` is room for two rows. */
+static void add_group_grams(tile *t, const double *a, int n, ptrdiff_t n_groups, double *grams,
+                            double *rows) {
+    const ptrdiff_t stride = t->shape.stride, width = (ptrdiff_t)hr_gram_row(n), padded = round_up(n, 8);
+    int32_t *group = (int32_t *)(t->spare + 2 * stride);
+    find_groups(t, n_groups, group);
+    for (int row = 0; row < t->n; row += 2) {
+        if (row % 16 == 0) prefetch_step(&t->ahead);
+        for (int first = 0; first < n; first += LANES) {
+            ptrdiff_t offset[LANES];
+            vec pair[2];
+            UNROLL for (int lane = 0; lane < LANES; lane++) offset[lane] = 8 * stride * MIN(first + lane, n - 1);
+            load_pairs((const char *)(a + row), offset, pair, pair + 1);
+            store(rows + first, pair[0]);
+            store(rows + padded + first, pair[1]);
+        }
+        for (int r = 0; r < 2; r++) {
+            const double *x = rows + r * padded, *later = grams + group[MIN(row + r + 6, t->n - 1)] * width;
+            double *sum = grams + group[row + r] * width;
+            for (int i = 0; i < n; sum += i / 8 * 8 + 8, later += i / 8 * 8 + 8, i++)
+                for (int j = 0; j <= i; j += LANES) {
+                    if (j % 8 == 0) __builtin_prefetch(later + j, 1);
+                    store(sum + j, vfma(load(x + j), splat(x[i]), load(sum + j)));
+                }
+        }
+    }
+}
+
 static void group_scores_pass(const hr_rows *source, int64_t start, int64_t stop,
                               const double *shift, ptrdiff_t n_groups, double *state,
                               double *work) {

@@ -90,27 +90,36 @@ static void meat_pass(const hr_rows *source, int64_t start, int64_t stop, const 
     double *meat = state + HR_TALLY_SIZE + 1, *blind = meat + (ptrdiff_t)k * k;
     double *divided = blind + (ptrdiff_t)k * k;
     double *scores = divided + (ptrdiff_t)extras.inverse_powers * k * k;
+    const int plain_scores = extras.n_groups && extras.kind == HR_SCORES;
     vec top = {0}, rss = {0};
     tile t;
-    memset(state, 0, sizeof(double) * (scores - state + extras.n_groups * hr_group_width(k + 1)));
+    memset(state, 0, sizeof(double) * (scores - state + extras.n_groups * hr_extras_width(k, extras.kind)));
     open_tiles(&t, source, start, stop, (hr_tally *)state, work);
     const ptrdiff_t stride = t.shape.stride;
     while (next_tile(&t)) {
         double *z = project_tile(&t, s), *scale = t.spare;
         for (int row = 0; row < t.shape.rows; row += LANES) {
             vec e = load(z + k * stride + row), h = row_norms(z + row, stride, k);
+            if (source->leverage)
+                h += keep((mask)(load(t.root + row) > 0), load(t.values[source->leverage] + row));
             rss = vfma(e, e, rss);
             mask alone;
             vec factor = residual_factor(&rule, load(t.root + row), &h, &alone);
-            store(scale + row, extras.n_groups ? factor : e * factor);
+            store(scale + row, plain_scores ? factor : e * factor);
             top = vmax(top, h);
             if (cov >= HR_HC2 && __builtin_expect(any(alone), 0))
                 add_blind_rows(z + row, stride, k, alone, blind);
         }
-        if (extras.n_groups) add_group_scores(&t, z, k + 1, extras.n_groups, scores);
+        if (plain_scores) add_group_scores(&t, z, k + 1, extras.n_groups, scores);
+        if (extras.kind == HR_GRAMS) add_group_grams(&t, z, k + 1, extras.n_groups, scores, align_to_line(t.work));
         if (cov == HR_NONE) continue;
         scale_columns(&t, z, k, scale);
         add_gram(&t.shape, z, k, meat);
+        if (extras.kind == HR_MEAN_ERRORS) {
+            for (int row = 0; row < t.shape.rows; row += LANES)
+                store(z + k * stride + row, load(scale + row) * load(t.root + row));
+            add_group_scores(&t, z, k + 1, extras.n_groups, scores);
+        }
         for (int row = 0; extras.inverse_powers && row < t.shape.rows; row += LANES)
             store(scale + row, keep((mask)(load(t.root + row) > 0), 1 / load(t.root + row)));
         for (ptrdiff_t power = 0; power < extras.inverse_powers; power++) {

@@ -132,8 +132,8 @@ static void estimate_errors(hr_solution s, const double *norm, double residual, 
 /* A column is collinear if what the earlier ones leave of it is within the rounding noise of
  * that combination. No unit or offset enters. The same rule finds a perfect fit, and a constant
  * in the span of X. */
-static hr_status solve(int n_columns, int intercept, const double *factor, double *solution,
-                       double *work) {
+static hr_status solve(int n_columns, int intercept, const double *factor, const double *removed,
+                       double *solution, double *work) {
     const int m = n_columns + 1, k = n_columns - 1 + intercept;
     const hr_tally *tally = (const hr_tally *)factor;
     const hr_solution s = hr_solution_at(solution, k);
@@ -147,6 +147,7 @@ static hr_status solve(int n_columns, int intercept, const double *factor, doubl
     const double *y = a + (ptrdiff_t)k * m, *ones = y + m;
     int rank = 0;
     arrange_model(factor, m, s, a, norm, noise);
+    for (int j = 0; removed && j < n_columns; j++) noise[j + intercept] += ROUNDING_NOISE(removed[j], 0, 0);
     for (int j = 0; j < k; j++) {
         double *column = a + (ptrdiff_t)j * m, *inverse = s.basis + (ptrdiff_t)j * (k + 1);
         clear_below(column, m, k + 2 - j, rank, j + !intercept);

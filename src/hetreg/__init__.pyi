@@ -21,6 +21,11 @@ from hetreg.diagnostics.score_tests import white as white
 from hetreg.diagnostics.spread import equal_variances as equal_variances
 from hetreg.diagnostics.spread import goldfeld_quandt as goldfeld_quandt
 from hetreg.diagnostics.spread import spread_level as spread_level
+from hetreg.diagnostics.wild import wild_bootstrap as wild_bootstrap
+from hetreg.groups.compare import compare_means as compare_means
+from hetreg.groups.compare import compare_means_from_stats as compare_means_from_stats
+from hetreg.groups.compare import compare_regressions as compare_regressions
+from hetreg.groups.result import GroupComparison as GroupComparison
 from hetreg.models.batch_fit import BatchFit as BatchFit
 from hetreg.models.fgls import FeasibleFit as FeasibleFit
 from hetreg.models.fgls import fgls as fgls
@@ -29,6 +34,7 @@ from hetreg.models.gls import whiten as whiten
 from hetreg.models.linear_fit import LinearFit as LinearFit
 from hetreg.models.location_scale import LocationScaleFit as LocationScaleFit
 from hetreg.models.location_scale import location_scale as location_scale
+from hetreg.models.propensity import ipw as ipw
 from hetreg.models.quantile import quantile as quantile
 from hetreg.models.quantile_fit import QuantileFit as QuantileFit
 from hetreg.models.quantile_fit import QuantileFits as QuantileFits

@@ -9,7 +9,7 @@ import numpy as np
 from hetreg._options import lists_keywords
 from hetreg._passes.problem import Reading
 from hetreg._types import Data, PerRow, Seed
-from hetreg.covariance.estimators import resolve
+from hetreg.covariance.errors import Errors
 from hetreg.models.batch_fit import BatchFit
 from hetreg.models.batch_layouts import open_batch
 from hetreg.models.batch_loop import LoopedFits
@@ -28,6 +28,9 @@ def ols(
     *,
     by: Any = None,
     cov: str = "auto",
+    cluster: PerRow = None,
+    strata: PerRow = None,
+    df: str | None = None,
     intercept: bool = True,
     missing: str = "drop",
     threads: int | None = None,
@@ -44,7 +47,7 @@ def ols(
         ``(X[n, p], Y[n, responses])``.
     by : str, array_like or list of them, optional
         The key or keys to group rows by. The rows need not be sorted.
-    cov, intercept, missing, threads
+    cov, cluster, strata, df, intercept, missing, threads
         As for `hetreg.ols`.
     progress : bool
         Whether to show a progress bar.
@@ -53,8 +56,9 @@ def ols(
     -------
     BatchFit
     """
-    name, reading = resolve(cov, None), Reading(intercept, missing, threads)
-    return BatchFit(open_batch(formula, data, by, reading), Weighting(), name, progress)
+    errors = Errors.of(cov, None, cluster, strata, df)
+    reading = Reading(intercept, missing, threads).with_labels(cluster=cluster, strata=strata)
+    return BatchFit(open_batch(formula, data, by, reading), Weighting(), errors, progress)
 
 
 @lists_keywords
@@ -66,6 +70,9 @@ def wls(
     weight_kind: str = "precision",
     by: Any = None,
     cov: str = "auto",
+    cluster: PerRow = None,
+    strata: PerRow = None,
+    df: str | None = None,
     intercept: bool = True,
     missing: str = "drop",
     threads: int | None = None,
@@ -79,16 +86,18 @@ def wls(
         As for `hetreg.batch.ols`.
     weights : str or array_like
         One for each row. Stacked fits may share one vector of weights.
-    weight_kind, cov, intercept, missing, threads
+    weight_kind, cov, cluster, strata, df, intercept, missing, threads
         As for `hetreg.wls`.
 
     Returns
     -------
     BatchFit
     """
-    weighting, name = given_weighting(weights, weight_kind), resolve(cov, weight_kind)
+    weighting = given_weighting(weights, weight_kind)
+    errors = Errors.of(cov, weight_kind, cluster, strata, df)
     reading = Reading(intercept, missing, threads, weights, weight_kind)
-    return BatchFit(open_batch(formula, data, by, reading), weighting, name, progress)
+    reading = reading.with_labels(cluster=cluster, strata=strata)
+    return BatchFit(open_batch(formula, data, by, reading), weighting, errors, progress)
 
 
 @lists_keywords

@@ -20,6 +20,7 @@ from hetreg._files import replacing
 from hetreg.report.export import FORMATS, write_table
 
 _STREAM_ABOVE = 500e6  # bytes of files
+_KEYWORDS = ("cov", "threads", "strata", "absorb", "groups", "terms", "method", "draws", "seed")
 _CSV_OPTIONS = ("delimiter", "decimal", "thousands", "encoding", "skip", "na")
 _HINTS = {
     "must hold numbers|looks like numbers": "see --decimal, --thousands and --na",
@@ -41,6 +42,7 @@ def _parser() -> argparse.ArgumentParser:
     add("formula", help='such as "y ~ x + C(g)"; it is Python code, so use only your own')
     add("--weights", metavar="COLUMN")
     add("--weight-kind", default="precision", help="precision (default), frequency or probability")
+    add("--absorb", metavar="COLUMN", help="give each of its levels an intercept")
     add("-o", "--output", type=Path, metavar="FILE", help="write a .json, .csv or .parquet table")
     add("--plot", type=Path, metavar="FILE", help="draw a figure: .png, .svg or .pdf")
     add("--threads", type=int, metavar="N")
@@ -57,9 +59,24 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=hr.__version__)
     command = parser.add_subparsers(dest="command", required=True).add_parser
     add = command("fit", parents=[shared], help="fit with robust errors").add_argument
-    add("--cov", default="auto", help="auto (default), classical, HC0 to HC5, HC4m or none")
+    add(
+        "--cov",
+        default="auto",
+        help="auto (default), classical, HC0 to HC5, HC4m, CR0 to CR3, design or none",
+    )
+    add("--cluster", action="append", metavar="COLUMN", help="twice for two-way clustering")
+    add("--strata", metavar="COLUMN")
     add("--by", action="append", metavar="COLUMN", help="fit each group apart; repeatable")
     command("diagnose", parents=[shared], help="test for unequal variances")
+    add = command(
+        "compare", parents=[shared], help="test that groups share a regression"
+    ).add_argument
+    add("--groups", required=True, metavar="COLUMN")
+    add("--terms", action="append", metavar="TERM", help="test only these; repeatable")
+    add("--method", help="bootstrap (default), fiducial, generalized or chi2")
+    add("--draws", type=int, metavar="N")
+    add("--seed", type=int, metavar="N")
+    add("--pairwise", action="store_true", help="say which groups differ")
     return parser
 
 
@@ -83,12 +100,28 @@ def _load(reader: Reader, mentions: Sequence[str]) -> Any:
 def _compute(options: dict[str, Any], reader: Reader, size: int) -> tuple[Any, Any]:
     """Give the result, and the fit behind it."""
     formula, by = options["formula"], options.get("by")
-    keywords = {name: options[name] for name in ("cov", "threads") if options.get(name) is not None}
+    keywords = {name: options[name] for name in _KEYWORDS if options.get(name) is not None}
+    if cluster := options.get("cluster", ()):
+        if len(cluster) > 2:
+            raise hr.DataError("--cluster can be given at most twice")
+        keywords["cluster"] = cluster if len(cluster) > 1 else cluster[0]
+    if options["absorb"] and (by or options["command"] == "compare"):
+        raise hr.DataError("--absorb is for single fits")
     if options["weights"]:
         keywords |= {"weights": options["weights"], "weight_kind": options["weight_kind"]}
     elif options["weight_kind"] != "precision":
         raise hr.DataError("--weight-kind needs --weights")
-    mentions = [formula, *(by or []), *(v for v in keywords.values() if isinstance(v, str))]
+    mentions = [
+        formula,
+        *(by or []),
+        *(cluster or []),
+        *(v for v in keywords.values() if isinstance(v, str)),
+    ]
+    if options["command"] == "compare":
+        found = hr.compare_regressions(
+            formula, _load(reader, mentions), progress=options["progress"], **keywords
+        )
+        return found.pairwise() if options["pairwise"] else found, found
     home: Any = hr
     if by:
         home, keywords = hr.batch, keywords | {"by": by, "progress": options["progress"]}
@@ -119,8 +152,13 @@ def _run(options: dict[str, Any]) -> None:
         print(result.summary())
     if figure:
         require("matplotlib", "plot").use("Agg")
+        panel = (
+            hr.plot.group_lines(fit)
+            if options["command"] == "compare"
+            else hr.plot.overview(fit)[0]
+        )
         with replacing(figure) as file:
-            hr.plot.overview(fit)[0].figure.savefig(file, format=figure.suffix[1:], dpi=150)
+            panel.figure.savefig(file, format=figure.suffix[1:], dpi=150)
 
 
 def _say(kind: str, message: object) -> None:

@@ -4,7 +4,13 @@ numpy_headers = run_command(
   check: true,
 ).stdout().strip()
 
-modules = {'cython_api': [stable_interface], '_kernels/target': [kernels]}
+numpy_random = meson.get_compiler('c').find_library(
+  'npyrandom',
+  dirs: numpy_headers / '..' / '..' / 'random' / 'lib',
+)
+
+modules = {'_kernels/equality': [numpy_random]}
+modules += {'cython_api': [stable_interface], '_kernels/target': [kernels]}
 foreach name : ['arrow', 'batch', 'blas', 'codes', 'column', 'quantile', 'rows', 'solution', 'text_codes']
   modules += {'_kernels' / name: []}
 endforeach

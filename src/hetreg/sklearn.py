@@ -13,7 +13,7 @@ from hetreg._options import probability
 from hetreg._passes.least_squares import least_squares
 from hetreg._passes.problem import Problem, Reading, open_problem
 from hetreg._types import Data, Floats
-from hetreg.covariance.estimators import resolve
+from hetreg.covariance.errors import Errors
 from hetreg.models.linear_fit import LinearFit
 from hetreg.models.location_scale import LocationScaleFit, ScaleOptions
 from hetreg.models.quantile import QuantileOptions, fit_quantiles
@@ -30,7 +30,7 @@ __all__ = ["LinearRegressor", "LocationScaleRegressor", "QuantileRegressor"]
 def _linear_fit(problem: Problem, kind: str | None, cov: str) -> LinearFit:
     """scikit-learn expects a fit even with more features than rows."""
     solved = least_squares(problem.source, problem.predictors.intercept, underdetermined=True)
-    return LinearFit(problem, *solved, Weighting(kind), resolve(cov, kind))
+    return LinearFit(problem, *solved, Weighting(kind), Errors.of(cov, kind))
 
 
 class _Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]

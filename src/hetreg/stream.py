@@ -8,8 +8,9 @@ from hetreg._data.files import csv
 from hetreg._options import lists_keywords
 from hetreg._passes.problem import Reading
 from hetreg._passes.streams import open_stream
+from hetreg.covariance.errors import Errors
 from hetreg.models.accumulator import Accumulator, Sums
-from hetreg.models.fgls import FeasibleFit, fit_feasible, variance_reading
+from hetreg.models.fgls import FeasibleFit, FeasibleOptions, fit_feasible
 from hetreg.models.linear_fit import LinearFit
 from hetreg.models.location_scale import LocationScaleFit, ScaleOptions
 from hetreg.models.weighting import Weighting, column_name, optional_weighting
@@ -24,6 +25,10 @@ def ols(
     source: Any = None,
     *,
     cov: str = "auto",
+    cluster: Any = None,
+    strata: Any = None,
+    absorb: Any = None,
+    df: str | None = None,
     intercept: bool = True,
     missing: str = "drop",
     threads: int | None = None,
@@ -38,7 +43,7 @@ def ols(
     source : path, glob, dataset, frame or callable
         CSV or Parquet files, an Arrow dataset, a Polars LazyFrame, a DuckDB relation, a Dask
         DataFrame, or a function that returns a fresh iterator of frames. After X, the Dask y.
-    cov, intercept, missing, threads
+    cov, cluster, strata, absorb, df, intercept, missing, threads
         As for `hetreg.ols`.
     progress : bool
         Whether to show a bar for each pass.
@@ -48,8 +53,13 @@ def ols(
     LinearFit
         Diagnostics read the source again. It has no `fitted`, `resid` or `leverage`.
     """
-    problem = open_stream(formula, source, Reading(intercept, missing, threads), False, progress)
-    return fit_problem(problem, Weighting(), cov)
+    errors = Errors.of(cov, None, cluster, strata, df)
+    reading = Reading(intercept, missing, threads).with_labels(
+        cluster=cluster, strata=strata, absorb=absorb
+    )
+    return fit_problem(
+        open_stream(formula, source, reading, False, progress), Weighting(), errors, absorb
+    )
 
 
 @lists_keywords
@@ -60,6 +70,10 @@ def wls(
     weights: Any = None,
     weight_kind: str = "precision",
     cov: str = "auto",
+    cluster: Any = None,
+    strata: Any = None,
+    absorb: Any = None,
+    df: str | None = None,
     intercept: bool = True,
     missing: str = "drop",
     threads: int | None = None,
@@ -73,7 +87,7 @@ def wls(
         As for `hetreg.stream.ols`. Chunks of arrays are ``(X, y, weights)``.
     weights : str or Dask array
         A column's name.
-    weight_kind, cov, intercept, missing, threads
+    weight_kind, cov, cluster, strata, absorb, df, intercept, missing, threads
         As for `hetreg.wls`.
 
     Returns
@@ -81,8 +95,10 @@ def wls(
     LinearFit
     """
     reading = Reading(intercept, missing, threads, weights, weight_kind)
+    reading = reading.with_labels(cluster=cluster, strata=strata, absorb=absorb)
+    errors = Errors.of(cov, weight_kind, cluster, strata, df)
     problem = open_stream(formula, source, reading, True, progress)
-    return fit_problem(problem, Weighting(weight_kind, column_name(weights)), cov)
+    return fit_problem(problem, Weighting(weight_kind, column_name(weights)), errors, absorb)
 
 
 @lists_keywords
@@ -94,6 +110,8 @@ def fgls(
     variance: str | None = None,
     iterate: bool = False,
     cov: str = "auto",
+    cluster: Any = None,
+    absorb: str | None = None,
     intercept: bool = True,
     missing: str = "drop",
     threads: int | None = None,
@@ -105,16 +123,18 @@ def fgls(
     ----------
     formula, source, progress
         As for `hetreg.stream.ols`.
-    groups, variance, iterate, cov, intercept, missing, threads
+    groups, variance, iterate, cov, cluster, absorb, intercept, missing, threads
         As for `hetreg.fgls`.
 
     Returns
     -------
     FeasibleFit
     """
-    reading = variance_reading(Reading(intercept, missing, threads), groups, variance, iterate)
-    problem = open_stream(formula, source, reading, False, progress)
-    return fit_feasible(problem, groups, variance, iterate, cov)
+    options = FeasibleOptions(
+        groups, variance, iterate, Errors.of(cov, "estimated", cluster), absorb
+    )
+    reading = options.reading(Reading(intercept, missing, threads))
+    return fit_feasible(open_stream(formula, source, reading, False, progress), options)
 
 
 @lists_keywords

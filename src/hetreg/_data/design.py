@@ -10,9 +10,9 @@ import numpy as np
 
 from hetreg._data.table import Table, TableRows, some_rows
 from hetreg._errors import DataError
-from hetreg._kernels.column import Column, constant, linear
+from hetreg._kernels.column import Column, constant, from_codes, linear
 from hetreg._kernels.rows import Rows
-from hetreg._types import Floats, Positions
+from hetreg._types import Codes, Floats, Positions
 
 MAX_COEFFICIENTS = 5000
 
@@ -41,6 +41,8 @@ class Design:
     threads: int | None = None
     refuse_missing: bool = False
     witness: Column | None = None  # summed by every pass; its missing rows are left out
+    leverage: Column | None = None  # what absorbed effects add to each row's
+    original: Design | None = None  # the columns before those effects were removed
     _rows: Rows | None = field(default=None, init=False)
 
     @property
@@ -52,7 +54,15 @@ class Design:
 
     def rows_of(self, columns: Sequence[Column], groups: Column | None = None) -> Rows:
         """Compile other columns, under the same weights."""
-        return Rows(self.table.n_rows, columns, self.weights, self.frequency, self.witness, groups)
+        return Rows(
+            self.table.n_rows,
+            columns,
+            self.weights,
+            self.frequency,
+            self.witness,
+            groups,
+            self.leverage,
+        )
 
     def counts(self) -> Column | None:
         """Give the number of observations that each row stands for; None if always one."""
@@ -65,6 +75,17 @@ class Design:
         # With zero weights no row is bad: those are for the fit itself to report.
         Rows(len(out), [counts], constant(0), witness=self.witness).evaluate(0, len(out), out)
         return np.fmax(out, 0, out=out)
+
+    def given(self) -> Design:
+        """Give the caller's own columns, with this design's witness."""
+        return replace(self.original, witness=self.witness) if self.original else self
+
+    def labelled(self, codes: Codes) -> Rows:
+        """Compile [X, y] with group codes. A row without one is missing."""
+        groups = from_codes(codes)
+        return self.rows_of(
+            [*self.x, requiring(self.y, [groups] * bool(codes.min(initial=0) < 0))], groups
+        )
 
     def unweighted(self) -> Design:
         """Give the same rows, each observation with equal weight."""

@@ -76,3 +76,11 @@ class Keys:
     def comparable(self) -> list[tuple[Any, ...]]:
         """Give each key as a tuple that is equal across libraries."""
         return list(zip(*map(plain, self.columns.values()), strict=True))
+
+
+def joint_labels(table: Table, specs: Sequence[PerRow], argument: str) -> Labels:
+    """Label each row by one key, or by the tuple of several."""
+    if len(specs) == 1:
+        return table.labels(specs[0], argument)
+    keys, codes = Keys.of(table, list(specs), argument)
+    return Labels(codes, keys.values())

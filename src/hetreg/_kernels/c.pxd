@@ -40,7 +40,7 @@ cdef extern from "hetreg.h" nogil:
 
     ctypedef struct hr_rows:
         const hr_node *nodes
-        int n_nodes, n_slots, n_columns, weight, witness, groups, frequency
+        int n_nodes, n_slots, n_columns, weight, witness, leverage, groups, frequency
         const hr_blas *blas
 
     ctypedef struct hr_tally:
@@ -62,9 +62,13 @@ cdef extern from "hetreg.h" nogil:
         HR_NONE, HR_CLASSICAL, HR_HC0, HR_HC1, HR_HC2, HR_HC3, HR_HC4, HR_HC4M, HR_HC5
         HR_HC_CUBIC
 
+    ctypedef enum hr_group_kind:
+        HR_SCORES, HR_MEAN_ERRORS, HR_GRAMS
+
     ctypedef struct hr_extras:
         int inverse_powers
         ptrdiff_t n_groups
+        hr_group_kind kind
 
     ctypedef enum hr_status:
         HR_OK, HR_COLLINEAR, HR_LEVERAGE_ONE, HR_PERFECT_FIT, HR_TOO_FEW_ROWS, HR_BAD_VALUE
@@ -104,11 +108,13 @@ cdef extern from "hetreg.h" nogil:
         ptrdiff_t row_stride, column_stride, y_stride, weight_stride
 
     enum:
-        HR_TALLY_SIZE, HR_N_STATISTICS, HR_RESPONSE_BLOCK, HR_DENSE_STEP
+        HR_TALLY_SIZE, HR_N_STATISTICS, HR_RESPONSE_BLOCK, HR_DENSE_STEP, HR_DRAWS
 
     size_t hr_factor_size(size_t n_columns)
     size_t hr_meat_size(size_t k)
     size_t hr_group_width(size_t n)
+    size_t hr_gram_row(size_t i)
+    size_t hr_extras_width(size_t k, hr_group_kind kind)
     size_t hr_gradient_size(size_t k)
     size_t hr_solution_size(size_t k)
     size_t hr_responses_size(size_t k, size_t count)
@@ -138,13 +144,17 @@ cdef extern from "hetreg.h" nogil:
         size_t (*quantile_work_size)(const hr_dense *) noexcept nogil
         int (*quantile)(const hr_dense *, double, double, double *, double *,
                         double *) noexcept nogil
+        void (*add_group_draws)(int, int, const double *, const double *, const double *,
+                                const double *, double *) noexcept nogil
+        void (*finish_draws)(int, int, double *) noexcept nogil
         void (*t_tails)(ptrdiff_t, const double *, const double *, ptrdiff_t,
                         double *) noexcept nogil
         void (*merge_tallies)(hr_tally *, const hr_tally *) noexcept nogil
         size_t (*small_work_size)(int) noexcept nogil
         void (*merge_factors)(int, double *, const double *, double *) noexcept nogil
         void (*merge_gradients)(int, double *, const double *) noexcept nogil
-        hr_status (*solve)(int, int, const double *, double *, double *) noexcept nogil
+        hr_status (*solve)(int, int, const double *, const double *, double *,
+                           double *) noexcept nogil
         void (*refine)(double *, const double *, double *) noexcept nogil
         void (*sandwich)(int, int, const double *, const double *, const double *, double,
                          double *, double *, double *) noexcept nogil

@@ -5,6 +5,11 @@ from hetreg._kernels.solution import Solution
 from hetreg._types import Floats
 
 TALLY_SIZE: int
+SCORES: int
+MEAN_ERRORS: int
+GRAMS: int
+
+def gram_row(i: int) -> int: ...
 
 class Rows:
     def __init__(
@@ -15,6 +20,7 @@ class Rows:
         frequency: bool = False,
         witness: Column | None = None,
         groups: Column | None = None,
+        leverage: Column | None = None,
         blas: bool | None = None,
     ) -> None: ...
     @property
@@ -37,6 +43,7 @@ class Rows:
         top_leverage: float,
         inverse_powers: int = 0,
         n_groups: int = 0,
+        kind: int = 0,
     ) -> Floats: ...
     def group_scores(self, start: int, stop: int, shift: Floats, n_groups: int) -> Floats: ...
     def gradient(self, start: int, stop: int, solution: Solution) -> Floats: ...

@@ -13,6 +13,11 @@ cnp.import_array()
 # From this many columns on, tiles go to BLAS and LAPACK, which bring their own threads.
 cdef int BLAS_COLUMNS = 1500
 TALLY_SIZE = c.HR_TALLY_SIZE
+SCORES, MEAN_ERRORS, GRAMS = c.HR_SCORES, c.HR_MEAN_ERRORS, c.HR_GRAMS
+
+
+def gram_row(size_t i):
+    return c.hr_gram_row(i)
 
 
 cdef int visit(Column column, dict slots, list ordered) except -1:
@@ -28,7 +33,7 @@ cdef int visit(Column column, dict slots, list ordered) except -1:
 
 cdef class Rows:
     def __cinit__(self, Py_ssize_t n_rows, columns, Column weights=None, bint frequency=False,
-                  Column witness=None, Column groups=None, blas=None):
+                  Column witness=None, Column groups=None, Column leverage=None, blas=None):
         cdef Column column
         cdef list roots = list(columns)
         cdef dict slots = {}  # negative until the column is visited
@@ -45,6 +50,9 @@ cdef class Rows:
         if groups is not None:
             roots.append(groups)
             self.c.groups = len(roots)
+        if leverage is not None:
+            roots.append(leverage)
+            self.c.leverage = len(roots)
         for i in range(len(roots)):  # passes overwrite slots, so no two roots may share one
             if <Column?>roots[i] in slots:
                 roots[i] = copy_of(roots[i])
@@ -108,13 +116,15 @@ cdef class Rows:
         return state
 
     def meat(self, Py_ssize_t start, Py_ssize_t stop, Solution solution not None, int cov,
-             double top_leverage, int inverse_powers=0, Py_ssize_t n_groups=0):
+             double top_leverage, int inverse_powers=0, Py_ssize_t n_groups=0, int kind=0):
         cdef cnp.ndarray work = self.workspace(start, stop)
         cdef size_t k = solution.k
-        cdef c.hr_extras extras = c.hr_extras(inverse_powers, n_groups * (self.c.groups > 0))
+        if (kind and not n_groups) or (n_groups and not self.c.groups):
+            raise ValueError("these rows have no groups")
+        cdef c.hr_extras extras = c.hr_extras(inverse_powers, n_groups, <c.hr_group_kind>kind)
         cdef size_t meats = c.hr_meat_size(k) + inverse_powers * k * k
         cdef cnp.ndarray state = new_aligned_doubles(
-            meats + extras.n_groups * c.hr_group_width(k + 1), meats
+            meats + n_groups * c.hr_extras_width(k, extras.kind), meats
         )
         cdef const double *solved = solution.buffer_for(self.c.n_columns)
         with nogil:

@@ -114,14 +114,20 @@ cdef class Solution:
         return self.view(self.parts.bread, 2, self.k)
 
 
-def solve(cnp.ndarray factor, int n_columns, bint intercept):
+def solve(cnp.ndarray factor, int n_columns, bint intercept, cnp.ndarray removed=None, absorbed=0):
+    """`absorbed` effects were removed from the columns beforehand, and count in the rank."""
+    cdef const double *norms = NULL if removed is None else doubles(removed, n_columns)
     cdef int k = n_columns - 1 + intercept, status
     cdef const double *state = doubles(factor, c.hr_factor_size(n_columns))
     cdef cnp.ndarray values = new_doubles(c.hr_solution_size(k))
     cdef cnp.ndarray work = new_doubles(kernels().small_work_size(n_columns))
     with nogil:
-        status = kernels().solve(n_columns, intercept, state, <double *>values.data,
+        status = kernels().solve(n_columns, intercept, state, norms, <double *>values.data,
                                  <double *>work.data)
+    cdef c.hr_summary *summary = <c.hr_summary *>values.data
+    summary.rank += absorbed
+    if summary.rank >= summary.n:
+        summary.rss = 0
     return Solution(values, k, status)
 
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from hetreg._data.design import Design
 from hetreg._data.labels import Labels, object_array, plain, sort_order
-from hetreg._kernels.column import from_codes
-from hetreg._kernels.rows import TALLY_SIZE
+from hetreg._kernels.rows import GRAMS, SCORES, TALLY_SIZE, gram_row
 from hetreg._kernels.solution import Solution
+from hetreg._memory import check_memory
 from hetreg._passes.blocks import run_blocks
 from hetreg._passes.states import Meat, Tally, add_sums, merge_meats
 from hetreg._types import Codes, Floats
@@ -21,7 +21,7 @@ def group_scores(
     design: Design, codes: Codes, n_groups: int, shift: Floats | None = None
 ) -> tuple[Floats, Tally]:
     """Sum w y [1, x - shift, y], and the count, over the rows of each code."""
-    rows = design.rows_of([*design.x, design.y], from_codes(codes))
+    rows = design.labelled(codes)
     centres = np.append(np.zeros(len(design.x)) if shift is None else shift, 0)
     slots, width = max(n_groups, 1), rows.n_columns + 2
     arguments = (centres, slots)
@@ -49,15 +49,34 @@ class GroupSums:
 
     @classmethod
     def with_meat(
-        cls, design: Design, labels: Labels, solution: Solution, cov: int, inverse_powers: int = 0
+        cls,
+        design: Design,
+        labels: Labels,
+        solution: Solution,
+        cov: int,
+        inverse_powers: int = 0,
+        kind: int = SCORES,
+        top_leverage: float = 0,
     ) -> Self:
-        """Run a meat pass that also sums e [z, e], whitened, by label."""
-        rows, k = design.rows_of([*design.x, design.y], from_codes(labels.codes)), solution.k
+        """Run a meat pass that also keeps a kind of sums by label; see hr_group_kind."""
+        rows, k = design.labelled(labels.codes), solution.k
         slots, end = max(len(labels.levels), 1), TALLY_SIZE + 1 + (2 + inverse_powers) * k * k
-        arguments = (solution, cov, 0.0, inverse_powers, slots)
-        state = run_blocks(rows, design.threads, rows.meat, arguments, merge_meats, end + slots * k)
+        arguments, width = (solution, cov, top_leverage, inverse_powers, slots, kind), k + 2
+        if kind == GRAMS:
+            width = gram_row(k + 1)
+            check_memory(8 * slots * width, f"CR2 or CR3 for {slots:,} clusters, unlike cov='CR1',")
+        state = run_blocks(
+            rows, design.threads, rows.meat, arguments, merge_meats, end + slots * width
+        )
         design.check(rows, state)
-        sums = state[end:].reshape(slots, -1)[: len(labels.levels), : k + 2]
+        sums = state[end:].reshape(slots, -1)[: len(labels.levels), :width]
+        if kind == GRAMS:  # a row at the centre of every column would leave no other trace
+            present = (
+                group_scores(replace(design, x=[]), labels.codes, len(sums))[0][:, -1]
+                if not sums[:, 0].all()
+                else sums[:, 0]
+            )
+            sums = np.column_stack([sums, present])
         return cls(plain(labels.levels), sums, Meat(state[:end]))
 
     def merge(self, other: Self) -> Self:

@@ -17,9 +17,15 @@ from hetreg._passes.states import Factor, Gradient, Tally
 from hetreg._types import Floats
 
 
-def solve_factor(factor: Factor, intercept: bool, underdetermined: bool = False) -> Solution:
+def solve_factor(
+    factor: Factor,
+    intercept: bool,
+    underdetermined: bool = False,
+    removed: Floats | None = None,
+    absorbed: int = 0,
+) -> Solution:
     """Solve, or say why there is no solution."""
-    solution = solve(factor.values, factor.n_columns, intercept)
+    solution = solve(factor.values, factor.n_columns, intercept, removed, absorbed)
     status = STATUS_NAMES[solution.status]
     if status == "too_few_rows" and not (underdetermined and factor.n):
         dropped = f" ({factor.n_missing:,} more have missing values)" * bool(factor.n_missing)

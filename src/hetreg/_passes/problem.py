@@ -64,12 +64,19 @@ class Reading:
     def with_labels(self, **specs: PerRow) -> Reading:
         """Add the label arguments that were given to the row mask."""
         given = {argument: spec for argument, spec in specs.items() if spec is not None}
+        if is_two_way(given.get("cluster")):
+            given["cluster"], given["the second cluster"] = given["cluster"]
         return replace(self, labels={**self.labels, **given}) if given else self
 
     def named_columns(self) -> list[str]:
         """List the columns that arguments refer to."""
         specs = (self.weights, self.variances, *self.labels.values(), *self.reserved)
         return [spec for spec in specs if isinstance(spec, str)]
+
+
+def is_two_way(cluster: PerRow) -> bool:
+    """Tell a pair of cluster keys from one vector of labels."""
+    return isinstance(cluster, list | tuple) and len(cluster) == 2
 
 
 def precisions(variances: Column) -> Column:
@@ -120,7 +127,7 @@ def formula_problem(text: str, tables: Source[Table], reading: Reading) -> Probl
     first, taken = tables.first(), reading.named_columns()
     if "~" not in text:
         raise DataError(f"the formula {text!r} needs a response, as in 'y ~ x'")
-    text = text if reading.intercept else f"{text} - 1"
+    text = text if reading.intercept or "absorb" in reading.labels else f"{text} - 1"
     formula = parse(text, [name for name in first.names if name not in taken])
     if formula.response is None:
         raise DataError(f"the formula {text!r} needs a response before the '~'")

@@ -16,7 +16,8 @@ from hetreg._passes.source import Source
 from hetreg._passes.states import Meat
 from hetreg.covariance.sandwich import Covariance
 
-_NAMES = ("auto", *COVARIANCE_CODES, "exact", "corrected")
+CLUSTERED = ("CR0", "CR1", "CR2", "CR3", "design")
+_NAMES = ("auto", *COVARIANCE_CODES, "exact", "corrected", *CLUSTERED)
 _DEFAULTS = {"known": "exact", "omega": "classical", "estimated": "corrected"}
 
 

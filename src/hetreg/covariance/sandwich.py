@@ -6,11 +6,22 @@ loadings @ meat @ loadings'. Units and collinearity stay in the bread, out of th
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from hetreg._kernels.solution import sandwich
 from hetreg._types import Floats
+
+
+class SmallSample(Protocol):
+    """Degrees of freedom that depend on what is tested."""
+
+    def degrees(self, loadings: Floats) -> Floats:
+        """Give Satterthwaite's for each function."""
+
+    def hotelling(self, loadings: Floats) -> float:
+        """Give those of the Wishart that matches the covariance of several functions."""
 
 
 @dataclass(slots=True)
@@ -22,6 +33,8 @@ class Covariance:
     df: float
     noise: float = 0.0  # the rounding error in one residual
     blind: Floats | None = None  # directions that only rows of leverage one inform
+    rank: float = math.inf  # no joint test can have more restrictions
+    correction: SmallSample | None = None
 
     def errors(self, loadings: Floats) -> Floats:
         """Give standard errors; NaN where the data say nothing."""
@@ -33,8 +46,12 @@ class Covariance:
 
     def degrees(self, loadings: Floats) -> Any:
         """Give the degrees of freedom of each function's t statistic."""
-        return self.df
+        return self.correction.degrees(loadings) if self.correction else self.df
 
     def joint_reference(self, loadings: Floats) -> tuple[float, float]:
         """Give the factor on a joint F statistic, and its denominator degrees of freedom."""
-        return 1.0, self.df
+        q = len(loadings)
+        if q > self.rank or not self.correction:
+            return 1.0 if q <= self.rank else math.nan, self.df
+        eta = self.correction.hotelling(loadings)
+        return ((eta - q + 1) / eta, eta - q + 1) if eta > q - 1 else (math.nan, math.nan)

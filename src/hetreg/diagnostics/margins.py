@@ -97,7 +97,7 @@ class Typical:
         self._variables = predictors.names if self._is_matrix else predictors.variables
         if variable not in self._variables:
             raise DataError(f"{variable!r} is not a predictor; they are {listed(self._variables)}")
-        design = fit._whole("a predictor's percentiles")
+        design = fit._whole("a predictor's percentiles").given()
         sampled = getattr(fit, "weight_kind", None) == "probability"
         self._design = design if sampled else design.unweighted()
         self.variable, self.table, self.counts = variable, design.table, design.kept_counts()
@@ -197,7 +197,7 @@ def margins(
         values = quantiles(
             typical.observed(), counts if counts.max() > 1 else None, np.divide(shown, 100)
         )
-    design = typical.design(values)
+    design = fit._at_average(typical.design(values))
     estimate, se = fit._predict(design), np.sqrt(fit._prediction_variance(design))
     values, estimate, se, low, high = map(
         frozen, (values, estimate, se, *fit._confidence_interval(design, level).T)

@@ -11,13 +11,14 @@ from hetreg._data.design import Design, check_width
 from hetreg._errors import DataError
 from hetreg._kernels.column import Column, linear
 from hetreg._options import lists_keywords
+from hetreg._passes.absorb import Absorbed
 from hetreg._passes.least_squares import solve_factor, witnessed
 from hetreg._passes.states import Factor
 from hetreg._results import TestResult, frozen
 from hetreg._types import Floats
 from hetreg.covariance.distributions import two_sided_pvalue
 from hetreg.covariance.estimators import estimate
-from hetreg.diagnostics.residuals import checked_fit, predictor_positions
+from hetreg.diagnostics.residuals import checked_fit, predictor_positions, scaled_fit
 from hetreg.models.linear_fit import LinearFit
 
 
@@ -46,26 +47,31 @@ def curvature(fit: LinearFit) -> NamedTests:
     solution, positions, p = fit._solution, predictor_positions(fit), len(fit._predictors.names)
     check_width(2 * p + 1)
     # Centring a square changes nothing if the model has a constant.
-    means, sizes = fit._factor.means * solution.has_constant, fit._factor.deviations
-    sizes = np.hypot(sizes, fit._factor.means - means)
+    given, absorb = fit._given_factor, fit._absorbed and fit._absorbed.spec
+    means = given.means * (solution.has_constant or absorb is not None)
+    sizes = np.hypot(given.deviations, given.means - means)
     units = 1 / np.where(sizes, sizes, 1)
 
     def with_squares(design: Design) -> Design:
         design, residual = witnessed(design, solution)
-        roots: list[Column] = [linear([design.x[j]], [units[j]], 0, [means[j]]) for j in positions]
-        roots.append(linear(design.x, parts._line.slopes * units[-1], 0, means[:-1]))
-        return replace(design, x=[*design.x, *(root * root for root in roots)], y=residual)
+        x = design.given().x
+        roots: list[Column] = [linear([x[j]], [units[j]], 0, [means[j]]) for j in positions]
+        roots.append(scaled_fit(parts, design, means, 1 / units[-1]))
+        return replace(design.given(), x=[*x, *(root * root for root in roots)], y=residual)
 
-    source = fit._rows().map(with_squares)
+    source, removed, levels = fit._rows().map(with_squares), None, 0
+    if absorb is not None:
+        source, absorbed = Absorbed.remove(source, absorb)
+        removed, levels = absorbed.removed_norms(), len(absorbed.levels)
     factor = source.reduce(Factor.of)
     fit._verify(factor)
     cov = "HC3" if fit.weight_kind == "probability" else "classical"
 
     def added_t(square: int) -> float:
         columns = [*range(p), p + square]
-        added = solve_factor(
-            factor.select([*columns, factor.n_columns - 1]), solution.intercept, True
-        )
+        picks = [*columns, factor.n_columns - 1]
+        norms = None if removed is None else removed[picks]
+        added = solve_factor(factor.select(picks), solution.intercept, True, norms, levels)
 
         def picked(design: Design) -> Design:
             return replace(design, x=[design.x[j] for j in columns], witness=None)

@@ -31,6 +31,7 @@ def checked_fit(fit: Any, purpose: str, about_variance: bool = True) -> LinearFi
             f"{purpose} does not apply to probability weights, which are not variances; "
             "use robust errors, or test the unweighted fit"
         )
+    _ = fit._given_factor  # before tasks take a copy of the fit
     return fit
 
 
@@ -43,6 +44,13 @@ def predictor_positions(fit: LinearFit) -> list[int]:
 def whitened(design: Design, residual: Column) -> Column:
     """Scale a residual by the root of its precision weight."""
     return residual * design.weights.sqrt() if design.weights and not design.frequency else residual
+
+
+def scaled_fit(fit: LinearFit, design: Design, centres: Floats, unit: float) -> Column:
+    """Build the fitted values, about those at the centres of [X, y], in a unit."""
+    if design.original:
+        return (fit._fitted_column(design) - centres[-1]) * (1 / unit)
+    return linear(design.x, fit._line.slopes / unit, 0, centres[:-1])
 
 
 @dataclass(frozen=True)
@@ -62,21 +70,21 @@ class ResidualView:
     @classmethod
     def of(cls, fit: LinearFit, design: Design) -> ResidualView:
         """View one part of a fit's rows."""
-        solution, factor = fit._solution, fit._factor
+        solution, factor = fit._solution, fit._given_factor
         design, residual = witnessed(design, solution)
         squares = residual * residual if design.frequency else design.witness
         assert squares is not None
         means, deviations = factor.means, factor.deviations
         used = cls.used_columns(fit)
-        x = [design.x[j] for j in used]
-        slopes = fit._line.slopes[used] / (deviations[-1] or 1)
+        given = design.given()
+        x = [given.x[j] for j in used]
 
         def standardised() -> list[Column]:
-            return [linear([design.x[j]], [1 / deviations[j]], 0, [means[j]]) for j in used]
+            return [linear([given.x[j]], [1 / deviations[j]], 0, [means[j]]) for j in used]
 
         y = squares * (solution.n / solution.rss)
-        auxiliary = replace(design.unweighted(), x=x, y=y, intercept=True, refuse_missing=False)
-        return cls(auxiliary, standardised, linear(x, slopes, 0, means[used]))
+        auxiliary = replace(given.unweighted(), x=x, y=y, intercept=True, refuse_missing=False)
+        return cls(auxiliary, standardised, scaled_fit(fit, design, means, deviations[-1] or 1))
 
 
 def verify_rows(fit: LinearFit, tally: Tally, argument: str) -> None:

@@ -50,7 +50,7 @@ class KeptRows:
         """Compute a column of X, or read any numeric column of the data."""
         design, names = self.fit._rows().whole("a plot"), self.fit._predictors.names
         return self.values(
-            design.x[names.index(name)] if name in names else design.table.numbers(name)
+            design.given().x[names.index(name)] if name in names else design.table.numbers(name)
         )
 
 

@@ -15,6 +15,7 @@ from hetreg._data.table import Table, describe
 from hetreg._errors import DataError, listed, warn
 from hetreg._kernels.column import from_array
 from hetreg._options import lists_keywords, one_of
+from hetreg._passes.absorb import solve_within
 from hetreg._passes.least_squares import least_squares
 from hetreg._passes.per_row import evaluate
 from hetreg._passes.quantiles import group_quantiles, lowest
@@ -85,7 +86,7 @@ def goldfeld_quandt(
     if min(n_low, fit.nobs - before_high) <= fit.rank:
         raise DataError(f"each end has about {n_low} rows, too few for {fit.rank} coefficients")
 
-    variances, df = [], []
+    variances, df, absorb = [], [], fit._absorbed and fit._absorbed.spec
     for name, share in (
         ("high", counts - lowest(keys, counts, before_high)),
         ("low", lowest(keys, counts, n_low)),
@@ -93,7 +94,9 @@ def goldfeld_quandt(
         weights = from_array(share)
         if design.weights and not design.frequency:
             weights = weights * design.weights
-        part = least_squares(Memory(replace(design, weights=weights)), design.intercept)[1]
+        part = solve_within(
+            Memory(replace(design.given(), weights=weights)), design.intercept, absorb
+        ).solution
         if part.rss == 0:
             raise DataError(f"the model fits the {name} end exactly, so it has no variance")
         df.append(part.n - part.rank)
@@ -171,7 +174,7 @@ def spread_and_level(fit: LinearFit, design: Design) -> tuple[Floats, Floats, Fl
     """Give each row's |studentized residual|, fitted value, and count; 0 if it has no logs."""
     residuals, counts, _ = residuals_and_counts(fit, design)
     spread = np.abs(studentized(fit, residuals, fit._leverage_of(design)))
-    level = evaluate(design, [fit._line.fitted(design.x)])[0][0]
+    level = evaluate(design, [fit._fitted_column(design)])[0][0]
     usable = (
         (level > 0) & (spread < np.inf) & (np.abs(residuals) > fit._solution.noise / fit.nobs**0.5)
     )

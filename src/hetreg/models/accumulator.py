@@ -20,7 +20,7 @@ from hetreg._passes.problem import Problem, Reading
 from hetreg._passes.source import Memory
 from hetreg._passes.states import Factor
 from hetreg._types import Data, Floats, PerRow
-from hetreg.covariance.estimators import resolve
+from hetreg.covariance.errors import Errors
 from hetreg.covariance.sandwich import Covariance
 from hetreg.models import accumulator_file
 from hetreg.models.linear_fit import LinearFit
@@ -49,10 +49,10 @@ class OnePassFit(LinearFit):
         super().__init__(*arguments)
         vars(self)["_source"] = None
 
-    def _estimate(self, cov: str) -> Covariance:
-        solution = self._solution
+    def _estimate(self, errors: Errors) -> Covariance:
+        solution, cov = self._solution, errors.name
         if cov in ("classical", "none"):
-            return super()._estimate(cov)
+            return super()._estimate(errors)
         if self._moments is None or cov not in ("HC0", "HC1"):
             raise DataError(
                 f"{cov} needs a second pass over the rows, which hetreg.stream.ols and .wls take. "
@@ -207,10 +207,10 @@ class Accumulator:
         if not self._complete:
             raise DataError("these sums lack n and ytwy, so they give only the coefficients: .coef")
         kind = self._reading.weight_kind if self._weighted else None
-        name = "HC1" if cov == "auto" and self._moments else resolve(cov, kind)
+        errors = Errors.of("HC1" if cov == "auto" and self._moments else cov, kind)
         solution = solve_factor(self._factor, self._reading.intercept)
         problem = Problem(Memory[Any](None), self._predictors(), None, None)
-        return OnePassFit(self._moments, problem, self._factor, solution, Weighting(kind), name)
+        return OnePassFit(self._moments, problem, self._factor, solution, Weighting(kind), errors)
 
     def sums(self) -> Sums:
         """Give the weighted sums.

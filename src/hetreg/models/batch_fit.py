@@ -14,7 +14,7 @@ from hetreg._data.design import Design
 from hetreg._data.keys import Keys
 from hetreg._data.labels import object_array, plain
 from hetreg._data.table import Table
-from hetreg._errors import DataError, listed, warn
+from hetreg._errors import DataError, listed, quietly, warn
 from hetreg._extras import progress_bar
 from hetreg._kernels.column import Column, constant, from_codes, linear
 from hetreg._kernels.solution import STATUS_NAMES
@@ -24,6 +24,7 @@ from hetreg._passes.source import Memory
 from hetreg._passes.states import Factor
 from hetreg._results import frozen
 from hetreg._types import Codes, Data, Floats
+from hetreg.covariance.errors import Errors
 from hetreg.models.batch_layouts import Batch, unstack
 from hetreg.models.batch_passes import Advance, Stack, fit_each_group
 from hetreg.models.estimates import CoefficientTable, lazy
@@ -56,7 +57,11 @@ class StackedFits(CoefficientTable):
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = {name: v for name, v in vars(self).items() if name != "_fitted_and_resid"}
+        kept = {
+            name: v
+            for name, v in vars(self).items()
+            if name not in ("_fitted_and_resid", "_errors")
+        }
         return kept | {"_batch": None}
 
     def _warn_of_failures(self) -> None:
@@ -108,7 +113,17 @@ class StackedFits(CoefficientTable):
 
     def _tidy_keys(self) -> dict[str, Any]:
         each = self.coef[0].size if len(self) else 0
-        taken = ("term", "status", "estimate", "std_error", "statistic", "p_value")
+        taken = (
+            "term",
+            "status",
+            "estimate",
+            "std_error",
+            "statistic",
+            "p_value",
+            "conf_low",
+            "conf_high",
+            "q",
+        )
         keys = {
             f"{n}_key" if n in taken else n: v.repeat(each) for n, v in self._keys.columns.items()
         }
@@ -199,8 +214,8 @@ class BatchFit(StackedFits):
     _stack: Stack
     _weighting: Weighting
 
-    def __init__(self, batch: Batch, weighting: Weighting, cov: str, progress: bool) -> None:
-        members = batch.members
+    def __init__(self, batch: Batch, weighting: Weighting, errors: Errors, progress: bool) -> None:
+        members, cov = batch.members, "none" if errors.is_grouped else errors.name
         with progress_bar(progress, len(members), "fits") as advance:
             stack = _fit_members(batch, cov, advance, False)
         if members.design.refuse_missing and stack["n_missing"].any():
@@ -209,14 +224,36 @@ class BatchFit(StackedFits):
                 members.part(culprit) if batch.form == "responses" else batch.problem.source.first()
             )
         coef, se = frozen(stack.coef), frozen(stack.se)
-        super().__init__(batch, coef=coef, se=se, cov=cov, _stack=stack, _weighting=weighting)
-        if stack.status.any():
+        fields = {"_errors": errors, "_stack": stack, "_weighting": weighting}
+        super().__init__(batch, coef=coef, se=se, cov=errors.name, **fields)
+        if errors.is_grouped:
+            self._add_errors_one_by_one(progress)
+        if stack.status.any() or errors.is_grouped:
             self._warn_of_failures()
+
+    def _add_errors_one_by_one(self, progress: bool) -> None:
+        """Run the covariances that take more than one compiled pass."""
+        se, df = np.full((2, *self.coef.shape), np.nan)
+        vcov, status = np.full((*se.shape, se.shape[1]), np.nan), self.status.astype(object)
+        with quietly(), progress_bar(progress, len(self), "covariances") as advance:
+            for i in range(len(self)):
+                try:
+                    if self._stack["rss"][i] > 0:
+                        fit = self[self.keys[i]]
+                        se[i], df[i], vcov[i] = fit.se, fit.df, fit.vcov
+                except DataError:
+                    status[i] = "too_few_clusters"
+                if status[i] == "ok" and np.isnan(se[i]).any():
+                    status[i] = "errors_unknown"
+                advance(1)
+        vars(self).update(
+            se=frozen(se), df=frozen(df), vcov=frozen(vcov), status=frozen(status.astype(str))
+        )
 
     def __getitem__(self, key: Any) -> LinearFit:
         index, batch = self._index(key), self._members()
         problem = replace(batch.problem, source=Memory(batch.members.part(index)))
-        fit = fit_problem(problem, self._weighting, self.cov)
+        fit = fit_problem(problem, self._weighting, vars(self)["_errors"])
         self._verify(index, fit.nobs, fit._solution.rss, fit._solution.noise)
         return fit
 

@@ -15,6 +15,7 @@ from hetreg._passes.source import Memory
 from hetreg._passes.threads import run_in_order
 from hetreg._results import frozen
 from hetreg._types import Data, Floats
+from hetreg.covariance.errors import Errors
 from hetreg.models.batch_fit import BatchFit, StackedFits
 from hetreg.models.batch_layouts import Batch
 from hetreg.models.weighting import Weighting
@@ -46,7 +47,7 @@ class LoopedFits(StackedFits):
         **fields: Any,
     ) -> None:
         with quietly():
-            screen = BatchFit(batch, Weighting(), "none", False)
+            screen = BatchFit(batch, Weighting(), Errors("none"), False)
         members, status = batch.members, screen.status.astype(object)
         # Small fits hold the GIL for most of their time, and gain nothing from threads.
         shared = members.design.table.n_rows * (

@@ -19,6 +19,7 @@ from hetreg._passes.source import Memory
 from hetreg._passes.states import Factor
 from hetreg._results import frozen
 from hetreg._types import Data, Floats
+from hetreg.covariance.errors import Errors
 from hetreg.models.linear_fit import LinearFit
 from hetreg.models.weighting import Weighting
 
@@ -50,7 +51,7 @@ class CorrelatedFit(LinearFit):
     _mean_model: tuple[Floats | None, float]
     _log_determinant: float
 
-    def __init__(self, problem: Problem, omega: Any, cov: str) -> None:
+    def __init__(self, problem: Problem, omega: Any, errors: Errors) -> None:
         from scipy.linalg import solve_triangular
 
         given = problem.source.whole("omega")
@@ -74,7 +75,9 @@ class CorrelatedFit(LinearFit):
             _log_determinant=2 * float(np.log(lower.diagonal()).sum()),
         )
         source = Memory(design)
-        super().__init__(replace(problem, source=source), factor, solution, Weighting("omega"), cov)
+        super().__init__(
+            replace(problem, source=source), factor, solution, Weighting("omega"), errors
+        )
 
     def _new_design(self, new: Data) -> Design:
         design = super()._new_design(new)

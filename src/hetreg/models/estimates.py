@@ -152,8 +152,8 @@ class Estimates(CoefficientTable):
     def _term_positions(self) -> Mapping[str, Sequence[int]]:
         return {}
 
-    def _restrictions(self, hypothesis: Any, value: Any) -> tuple[Floats, Floats]:
-        """Give the loadings of independent restrictions, and how far the estimates miss them."""
+    def _restrictions(self, hypothesis: Any, value: Any) -> tuple[Floats, Floats, Floats]:
+        """Give independent restrictions' loadings, how far they are missed, and their left sides."""
         unknown = np.isnan(self.coef)
         terms = {t: [j for j in js if not unknown[j]] for t, js in self._term_positions().items()}
         matrix, values = read_hypothesis(hypothesis, value, self.names, terms)
@@ -163,7 +163,8 @@ class Estimates(CoefficientTable):
                 f"the hypothesis involves {names}, which is collinear and not estimated"
             )
         kept = independent_restrictions(matrix, values)
-        return matrix[kept] @ self._bread, matrix[kept] @ np.nan_to_num(self.coef) - values[kept]
+        estimates = matrix[kept] @ np.nan_to_num(self.coef)
+        return matrix[kept] @ self._bread, estimates - values[kept], estimates
 
     @lists_keywords
     def wald(self, hypothesis: Any, value: Any = 0.0) -> TestResult:
@@ -182,7 +183,8 @@ class Estimates(CoefficientTable):
         TestResult
             An F test, or chi-square if the variances are known.
         """
-        result = wald_test(*self._restrictions(hypothesis, value), self._covariance)
+        loadings, distance, _ = self._restrictions(hypothesis, value)
+        result = wald_test(loadings, distance, self._covariance)
         if math.isnan(result.statistic):
             warn(f"the {self.cov} covariance of these restrictions is singular, so the test is NaN")
         return result

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ from hetreg._data.auxiliary import auxiliary_columns
 from hetreg._data.design import Design
 from hetreg._errors import ConvergenceError, DataError, listed
 from hetreg._kernels.column import from_array
-from hetreg._kernels.solution import COVARIANCE_CODES, CUBIC_CODE, Solution
+from hetreg._kernels.solution import COVARIANCE_CODES, CUBIC_CODE
 from hetreg._options import lists_keywords
+from hetreg._passes.absorb import Within, solve_within
 from hetreg._passes.group_sums import GroupSums
 from hetreg._passes.least_squares import LinearPredictor, check_unchanged, least_squares
 from hetreg._passes.problem import Problem, Reading, learn_auxiliary, open_problem
@@ -22,8 +23,9 @@ from hetreg._passes.states import Factor, Meat
 from hetreg._results import frozen
 from hetreg._types import Data, Floats, PerRow
 from hetreg.covariance import estimated_weights
-from hetreg.covariance.estimators import resolve
+from hetreg.covariance.errors import Errors
 from hetreg.covariance.sandwich import Covariance
+from hetreg.models.absorbed_fit import AbsorbedFit
 from hetreg.models.gls import reweighted
 from hetreg.models.linear_fit import LinearFit
 from hetreg.models.regression import coefficient_names
@@ -52,16 +54,9 @@ class FeasibleFit(LinearFit):
     _correction: Correction
     _PER_ROW = (*LinearFit._PER_ROW, "_correction")
 
-    def __init__(
-        self, problem: Problem, weighting: Weighting, cov: str, correction: Correction, rounds: int
-    ) -> None:
-        vars(self).update(_correction=correction, iterations=rounds)
-        solved = least_squares(problem.source, problem.predictors.intercept)
-        super().__init__(problem, *solved, weighting, cov)
-
-    def _estimate(self, cov: str) -> Covariance:
-        if cov != "corrected":
-            return super()._estimate(cov)
+    def _estimate(self, errors: Errors) -> Covariance:
+        if errors.name != "corrected":
+            return super()._estimate(errors)
         self._rows()
         return self._correction(self)
 
@@ -106,6 +101,10 @@ class FeasibleFit(LinearFit):
         )
 
 
+class AbsorbedFeasibleFit(FeasibleFit, AbsorbedFit):
+    """A `FeasibleFit` with an absorbed factor."""
+
+
 @lists_keywords
 def fgls(
     formula: str | Data,
@@ -115,6 +114,8 @@ def fgls(
     variance: Any = None,
     iterate: bool = False,
     cov: str = "auto",
+    cluster: PerRow = None,
+    absorb: PerRow = None,
     intercept: bool = True,
     missing: str = "drop",
     threads: int | None = None,
@@ -134,56 +135,88 @@ def fgls(
     cov : str
         "auto" is "corrected", which allows for the weights being estimated. The covariances of
         `ols` treat them as given.
-    intercept, missing, threads
+    cluster, absorb, intercept, missing, threads
         As for `ols`.
 
     Returns
     -------
     FeasibleFit
     """
-    reading = variance_reading(Reading(intercept, missing, threads), groups, variance, iterate)
-    return fit_feasible(open_problem(formula, data, reading), groups, variance, iterate, cov)
+    options = FeasibleOptions(
+        groups, variance, iterate, Errors.of(cov, "estimated", cluster), absorb
+    )
+    return fit_feasible(
+        open_problem(formula, data, options.reading(Reading(intercept, missing, threads))), options
+    )
 
 
-def variance_reading(reading: Reading, groups: PerRow, variance: Any, iterate: bool) -> Reading:
-    """Check the model of the variance, and add its inputs to the row mask."""
-    if (groups is None) == (variance is None):
-        raise DataError("fgls needs either groups= or variance=")
-    if groups is not None:
-        return replace(reading, labels={**reading.labels, "groups": groups})
-    if iterate:
-        raise DataError("iterate= is for groups; location_scale fits a variance formula by ML")
-    return replace(reading, auxiliary={"variance": variance})
+@dataclass(frozen=True)
+class FeasibleOptions:
+    """The checked arguments of `fgls`."""
+
+    groups: PerRow
+    variance: Any
+    iterate: bool
+    errors: Errors
+    absorb: PerRow
+
+    def __post_init__(self) -> None:
+        if (self.groups is None) == (self.variance is None):
+            raise DataError("fgls needs either groups= or variance=")
+        if self.iterate and self.groups is None:
+            raise DataError("iterate= is for groups; location_scale fits a variance formula by ML")
+
+    def reading(self, reading: Reading) -> Reading:
+        """Add these inputs to the row mask."""
+        reading = reading.with_labels(
+            groups=self.groups, cluster=self.errors.cluster, absorb=self.absorb
+        )
+        return (
+            reading
+            if self.variance is None
+            else replace(reading, auxiliary={"variance": self.variance})
+        )
+
+    def solve(self, problem: Problem) -> Within:
+        """Fit one step."""
+        return solve_within(problem.source, problem.predictors.intercept, self.absorb)
+
+    def finish(
+        self, problem: Problem, weighting: Weighting, correction: Correction, rounds: int
+    ) -> FeasibleFit:
+        """Fit the last step, on the weighted rows."""
+        fields = {"_correction": correction, "iterations": rounds}
+        if self.absorb is not None:
+            return AbsorbedFeasibleFit(problem, weighting, self.errors, self.absorb, **fields)
+        solved = self.solve(problem)
+        return FeasibleFit(
+            problem, solved.factor, solved.solution, weighting, self.errors, **fields
+        )
 
 
-def fit_feasible(
-    problem: Problem, groups: PerRow, variance: Any, iterate: bool, cov: str
-) -> FeasibleFit:
+def fit_feasible(problem: Problem, options: FeasibleOptions) -> FeasibleFit:
     """Take both steps."""
-    name = resolve(cov, "estimated")
-    first, solution = least_squares(problem.source, problem.predictors.intercept)
-    if solution.rss == 0:
+    first = options.solve(problem)
+    if first.solution.rss == 0:
         raise DataError("the model fits every row exactly, so there are no variances to estimate")
-    if groups is None:
-        return _by_function(problem, first, solution, variance, name)
-    return _by_group(problem, first, solution, groups, iterate, name)
+    return (_by_function if options.groups is None else _by_group)(problem, first, options)
 
 
-def _residual_sums(problem: Problem, solution: Solution, groups: PerRow) -> GroupSums:
+def _residual_sums(step: Within, groups: PerRow) -> GroupSums:
     """Sum e [1, x - shift, e] and the count by group, unweighted."""
+    solution = step.solution
     line, shift = LinearPredictor.of(solution), solution.shift[int(solution.intercept) : -1]
 
     def task(design: Design) -> GroupSums:
-        residuals = replace(design, y=line.residual(design))
+        residuals = replace(design, y=line.residual(design), weights=None)
         return GroupSums.of(residuals, design.table.labels(groups, "groups"), shift)
 
-    return problem.source.reduce(task).occupied("groups")
+    return step.source.reduce(task).occupied("groups")
 
 
-def _by_group(
-    problem: Problem, first: Factor, ols: Solution, groups: PerRow, iterate: bool, cov: str
-) -> FeasibleFit:
-    found = _residual_sums(problem, ols, groups)
+def _by_group(problem: Problem, step: Within, options: FeasibleOptions) -> FeasibleFit:
+    first, ols, groups, iterate = step.factor, step.solution, options.groups, options.iterate
+    found = _residual_sums(step, groups)
     labels, (squares, sizes) = found.labels, found.sums[:, -2:].T
     found.overall.values[5] = squares.sum()
     check_unchanged(found.overall, ols)
@@ -199,8 +232,8 @@ def _by_group(
 
     column, rounds, change = column_name(groups), 1, math.inf if iterate else 0.0
     while change > 1e-9:
-        solution = least_squares(reweighted(problem, model(), groups).source, ols.intercept)[1]
-        before, variances = variances, _residual_sums(problem, solution, groups).sums[:, -2] / sizes
+        step = options.solve(reweighted(problem, model(), groups))
+        before, variances = variances, _residual_sums(step, groups).sums[:, -2] / sizes
         rounds, change = rounds + 1, np.abs(variances / before - 1).max()
         worst = int(np.argmin(variances / start))
         if variances[worst] < 1e-10 * start[worst] or rounds > MAX_ITERATIONS:
@@ -211,9 +244,9 @@ def _by_group(
 
     def correction(fit: FeasibleFit) -> Covariance:
         solution, k = fit._solution, fit._solution.k
-        options = (CUBIC_CODE, 0) if iterate else (COVARIANCE_CODES["HC3"], 2)
+        meats = (CUBIC_CODE, 0) if iterate else (COVARIANCE_CODES["HC3"], 2)
         final = fit._rows().reduce(
-            lambda d: GroupSums.with_meat(d, d.table.labels(groups, "groups"), solution, *options)
+            lambda d: GroupSums.with_meat(d, d.table.labels(groups, "groups"), solution, *meats)
         )
         check_unchanged(final.overall, solution)
         scores = final.occupied("groups").sums[:, :k]  # of w z e
@@ -229,12 +262,11 @@ def _by_group(
 
     origin = f"by {column or 'group'}{', iterated' * iterate}"
     weighting = Weighting("estimated", origin, model())
-    return FeasibleFit(reweighted(problem, model(), groups), weighting, cov, correction, rounds)
+    return options.finish(reweighted(problem, model(), groups), weighting, correction, rounds)
 
 
-def _by_function(
-    problem: Problem, first: Factor, ols: Solution, variance: Any, cov: str
-) -> FeasibleFit:
+def _by_function(problem: Problem, step: Within, options: FeasibleOptions) -> FeasibleFit:
+    first, ols, variance = step.factor, step.solution, options.variance
     predictors = learn_auxiliary(problem.source, variance, "variance")
     line, floor = LinearPredictor.of(ols), ols.noise**2 / ols.n
 
@@ -246,7 +278,7 @@ def _by_function(
             design, x=z, y=squares.log(), weights=(squares - floor).positive(), intercept=True
         )
 
-    logs = least_squares(problem.source.map(log_squares), True)[1]
+    logs = least_squares(step.source.map(log_squares), True)[1]
     if logs.n == logs.rank or (logs.n < ols.n and logs.rank < logs.k):
         raise DataError(f"too few residuals are not zero to estimate the {logs.k} variance terms")
     model = VarianceFunction(predictors, logs)
@@ -265,4 +297,4 @@ def _by_function(
         return estimated_weights.two_step(state, solution, first, 2 * rows.T @ rows)
 
     weighting = Weighting("estimated", column_name(variance), model)
-    return FeasibleFit(reweighted(problem, model, variance), weighting, cov, correction, 1)
+    return options.finish(reweighted(problem, model, variance), weighting, correction, 1)

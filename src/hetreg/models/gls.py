@@ -16,7 +16,7 @@ from hetreg._options import lists_keywords
 from hetreg._passes.per_row import evaluate
 from hetreg._passes.problem import Problem, Reading, open_problem
 from hetreg._types import Data, Floats, PerRow
-from hetreg.covariance.estimators import resolve
+from hetreg.covariance.errors import Errors
 from hetreg.models.correlated import CorrelatedFit
 from hetreg.models.linear_fit import LinearFit
 from hetreg.models.weighting import GroupVariances, VarianceModel, Weighting, column_name
@@ -62,12 +62,14 @@ def gls(
         raise DataError("gls needs variances=, or groups= with variances=, or omega= alone")
     reading = Reading(intercept, missing, threads)
     if omega is not None:
-        return CorrelatedFit(open_problem(formula, data, reading), omega, resolve(cov, "omega"))
+        return CorrelatedFit(open_problem(formula, data, reading), omega, Errors.of(cov, "omega"))
     if groups is None:
         if isinstance(variances, Mapping):
             raise DataError("variances by label need groups=, which gives each row's label")
         problem = open_problem(formula, data, replace(reading, variances=variances))
-        return fit_problem(problem, Weighting("known", column_name(variances)), cov)
+        return fit_problem(
+            problem, Weighting("known", column_name(variances)), Errors.of(cov, "known")
+        )
     problem = open_problem(formula, data, replace(reading, labels={"groups": groups}))
     model = GroupVariances(_checked_variances(variances), column_name(groups))
     if unknown := [g for g in problem.levels(groups, "groups") if g not in model.variances]:
@@ -76,7 +78,7 @@ def gls(
         row = int(np.argmax(labels.codes == plain(labels.levels).index(unknown[0])))
         raise DataError(f"variances has no entry for group {listed(unknown)} ({table.locate(row)})")
     weighting = Weighting("known", f"by {column_name(groups) or 'group'}", model)
-    return fit_problem(reweighted(problem, model, groups), weighting, cov)
+    return fit_problem(reweighted(problem, model, groups), weighting, Errors.of(cov, "known"))
 
 
 def reweighted(problem: Problem, model: VarianceModel, given: PerRow) -> Problem:

@@ -14,13 +14,15 @@ from hetreg._errors import DataError, listed, warn
 from hetreg._kernels.column import constant
 from hetreg._kernels.solution import Solution
 from hetreg._options import lists_keywords, one_of
+from hetreg._passes.absorb import Absorbed
 from hetreg._passes.per_row import evaluate, squared_norms
 from hetreg._passes.problem import Problem
 from hetreg._passes.quantiles import quantiles
 from hetreg._passes.states import Factor, Tally
 from hetreg._results import TestResult, frozen
 from hetreg._types import Data, Floats, PerRow
-from hetreg.covariance.estimators import estimate, resolve
+from hetreg.covariance.errors import Errors
+from hetreg.covariance.estimators import CLUSTERED
 from hetreg.covariance.sandwich import Covariance
 from hetreg.covariance.wald import orthonormal_test, slope_loadings
 from hetreg.models.estimates import lazy
@@ -47,19 +49,24 @@ class LinearFit(Regression):
 
     _weighting: Weighting
 
+    _errors: Errors
+    _absorbed: Absorbed | None = None
+    _PER_ROW: tuple[str, ...] = (*Regression._PER_ROW, "_errors")
+
     def __init__(
         self,
         problem: Problem,
         factor: Factor,
         solution: Solution,
         weighting: Weighting,
-        cov: str,
+        errors: Errors,
+        **fields: Any,
     ) -> None:
-        super().__init__(problem, factor, solution, _weighting=weighting)
-        self._set_covariance(self._estimate(cov))
+        super().__init__(problem, factor, solution, _weighting=weighting, _errors=errors, **fields)
+        self._set_covariance(self._estimate(errors))
 
-    def _estimate(self, cov: str) -> Covariance:
-        return estimate(cov, self._solution, self._rows)
+    def _estimate(self, errors: Errors) -> Covariance:
+        return errors.estimate(self._solution, self._rows, self._absorbed)
 
     def _set_covariance(self, covariance: Covariance) -> None:
         vars(self)["_covariance"] = covariance
@@ -69,30 +76,47 @@ class LinearFit(Regression):
             warn("the model fits every row exactly, so standard errors and tests are NaN")
         elif len(unknown := np.flatnonzero(np.isnan(self.se) & ~np.isnan(self.coef))):
             cause = "a row of leverage 1" if covariance.blind is not None else "residuals of zero"
+            cause = "too few clusters" if covariance.name in CLUSTERED else cause
             names = listed(self.names[j] for j in unknown)
             warn(f"{covariance.name} standard errors are NaN where they rest on {cause}: {names}")
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"residual_quartiles": self.residual_quartiles}
+        known = {name: getattr(self, name) for name in ("residual_quartiles", "df", "f_test")}
+        return super().__getstate__() | known
 
     @lists_keywords
-    def with_cov(self, cov: str = "auto") -> Self:
+    def with_cov(
+        self,
+        cov: str = "auto",
+        *,
+        cluster: PerRow = None,
+        strata: PerRow = None,
+        df: str | None = None,
+    ) -> Self:
         """Give the same fit with another covariance.
 
         Parameters
         ----------
-        cov : str
-            As for `ols`.
+        cov, cluster, strata, df
+            As for `ols`. A covariance that uses clusters keeps the fit's own, unless given others.
 
         Returns
         -------
         LinearFit
         """
-        fit = object.__new__(type(self))
-        stale = ("se", "vcov", "df", "tvalue", "pvalue", "f_test")
-        vars(fit).update((name, value) for name, value in vars(self).items() if name not in stale)
-        fit._set_covariance(self._estimate(resolve(cov, self._weighting.kind)))
+        fit, before = object.__new__(type(self)), vars(self).get("_errors")
+        if before and cluster is None and strata is None and cov in ("auto", *CLUSTERED):
+            cluster, strata = before.cluster, before.strata if cov in ("auto", "design") else None
+        errors = Errors.of(cov, self._weighting.kind, cluster, strata, df)
+        stale = ("se", "vcov", "df", "tvalue", "pvalue", "f_test", "_mean_errors")
+        vars(fit).update({n: v for n, v in vars(self).items() if n not in stale}, _errors=errors)
+        fit._set_covariance(fit._estimate(errors))
         return fit
+
+    @lazy
+    def _given_factor(self) -> Factor:
+        """The factor of the caller's own columns."""
+        return self._factor
 
     @property
     def weight_kind(self) -> str | None:
@@ -155,6 +179,8 @@ class LinearFit(Regression):
         values, tally = squared_norms(design, solution.shift[:k], solution.basis[:k, :k])
         if verify:
             verify(tally)
+        if design.leverage:
+            values += evaluate(design, [design.leverage])[0][0]
         if design.frequency and design.weights:  # that of one of the repeated rows
             values /= np.maximum(evaluate(design, [design.weights])[0][0], 1)
         np.minimum(values, 1, out=values)
@@ -211,7 +237,7 @@ class LinearFit(Regression):
             return self._confidence_interval(design, level)
         by_model, model = groups if z is None else z, self._weighting.model
         noise = self.sigma**2 / self._weighting.precision_of(design, weights, variances, by_model)
-        df: Any = self._covariance.df
+        df = self._prediction_degrees(design)
         if model and weights is None and variances is None:
             df = np.maximum(np.minimum(df, model.degrees(design.table, by_model)), 1)
         return self._interval(design, level, self._prediction_variance(design) + noise, df)

@@ -17,10 +17,11 @@ from hetreg._options import generator, lists_keywords, one_of, positive_integer,
 from hetreg._passes.group_sums import GroupSums
 from hetreg._passes.least_squares import least_squares, solve_factor, witnessed
 from hetreg._passes.per_row import evaluate, squared_norms
-from hetreg._passes.problem import Problem, Reading, learn_auxiliary, open_problem
+from hetreg._passes.problem import Problem, Reading, is_two_way, learn_auxiliary, open_problem
 from hetreg._passes.states import Factor
 from hetreg._results import TestResult, frozen
 from hetreg._types import Data, Floats, PerRow, Seed
+from hetreg.covariance.clusters import enough
 from hetreg.covariance.distributions import chi2_pvalue, t_quantiles
 from hetreg.covariance.sandwich import Covariance
 from hetreg.models.estimates import Estimates
@@ -49,8 +50,8 @@ class ScaleOptions:
             self.cov == "classical" or self.method == "reml"
         ):
             raise DataError("probability weights allow neither cov='classical' nor method='reml'")
-        if self.cluster is not None and self.cov == "classical":
-            raise DataError("cov='classical' does not allow for clusters")
+        if is_two_way(self.cluster) or (self.cluster is not None and self.cov == "classical"):
+            raise DataError("clusters need the sandwich covariance, and one way of clustering")
 
     def reading(self, reading: Reading) -> Reading:
         """Add the scale's inputs, and the clusters, to the row mask."""
@@ -165,8 +166,7 @@ class LocationScaleFit(Regression):
         scores, name = self._scores(), "sandwich"
         factor = self.nobs / df
         if options.cluster is not None:
-            if len(scores) < 3:
-                raise DataError(f"clustered errors need at least 3 clusters, not {len(scores)}")
+            enough(len(scores))
             name, df, factor = (
                 "sandwich by cluster",
                 len(scores) - 1,

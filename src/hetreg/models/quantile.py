@@ -13,9 +13,10 @@ from hetreg._extras import progress_bar
 from hetreg._options import generator, lists_keywords, one_of, positive_integer, probability
 from hetreg._passes.dense import Dense
 from hetreg._passes.least_squares import solve_factor
-from hetreg._passes.problem import Problem, Reading, open_problem
+from hetreg._passes.problem import Problem, Reading, is_two_way, open_problem
 from hetreg._passes.states import Factor
 from hetreg._types import Codes, Data, PerRow, Seed
+from hetreg.covariance.clusters import enough
 from hetreg.covariance.quantile_errors import JointErrors, QuantileSample
 from hetreg.models.quantile_fit import QuantileFit, QuantileFits, Solved
 
@@ -39,6 +40,8 @@ class QuantileOptions:
             raise DataError("q must be a number, or a list of distinct numbers")
         if positive_integer("draws", self.draws) < 2:
             raise DataError("draws must be at least 2")
+        if is_two_way(self.cluster):
+            raise DataError("quantile regression allows one way of clustering")
         if self.cov == "iid" and (self.cluster is not None or self.weight_kind == "probability"):
             raise DataError("cov='iid' allows neither clusters nor probability weights")
 
@@ -47,8 +50,7 @@ def _cluster_codes(problem: Problem, cluster: PerRow, dense: Dense) -> Codes:
     labels = problem.source.first().table.labels(cluster, "cluster")
     kept = dense.w[: len(labels.codes)] > 0
     used = labels.counts(kept) > 0
-    if used.sum() < 3:
-        raise DataError(f"clustered errors need at least 3 clusters, not {used.sum()}")
+    enough(int(used.sum()))
     codes = np.zeros(len(dense.w), dtype=np.int32)
     codes[: len(kept)][kept] = labels.recode(used.cumsum() - 1)[kept]
     return codes

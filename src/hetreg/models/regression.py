@@ -32,9 +32,10 @@ def coefficient_names(predictors: Predictors) -> tuple[str, ...]:
 
 def warn_of_collinearity(names: Sequence[str], solution: Solution) -> None:
     """Name the columns that were left out."""
-    if solution.rank < solution.k:
+    if solution.status:
         left_out = listed(names[j] for j in np.flatnonzero(np.isnan(solution.coef)).tolist())
-        warn(f"collinear with earlier columns, and so given NaN coefficients: {left_out}")
+        if left_out:
+            warn(f"collinear with earlier columns, and so given NaN coefficients: {left_out}")
 
 
 def upper_root(matrix: Floats) -> Floats:
@@ -138,7 +139,7 @@ class Regression(Estimates):
     def fitted(self) -> Floats:
         """Fitted values, one for each input row; NaN in dropped rows."""
         design = self._whole("fitted")
-        return np.ravel(self._per_row(design, self._line.fitted(design.x)))
+        return np.ravel(self._per_row(design, self._fitted_column(design)))
 
     @lazy
     def resid(self) -> Floats:
@@ -166,11 +167,18 @@ class Regression(Estimates):
         """
         return self._predict(self._new_design(new))
 
+    def _at_average(self, design: Design) -> Design:
+        """Complete new rows that name no level of an absorbed factor."""
+        return design
+
+    def _fitted_column(self, design: Design) -> Column:
+        return self._line.fitted(design.x)
+
     def _predict(self, design: Design) -> Floats:
-        return np.ravel(evaluate(design, [self._line.fitted(design.x)])[0])
+        return np.ravel(evaluate(design, [self._fitted_column(design)])[0])
 
     def _prediction_degrees(self, design: Design) -> Any:
-        return self._covariance.df
+        return np.nanmin(self.df) if np.isfinite(self.df).any() else self._covariance.df
 
     def _interval(self, design: Design, level: float, variance: Floats, df: Any) -> Floats:
         half, centre = (

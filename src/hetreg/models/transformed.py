@@ -22,7 +22,7 @@ from hetreg._passes.states import Factor
 from hetreg._results import TestResult, frozen
 from hetreg._types import Data, Floats, PerRow
 from hetreg.covariance.distributions import chi2_pvalue, special
-from hetreg.covariance.estimators import resolve
+from hetreg.covariance.errors import Errors
 from hetreg.models.estimates import lazy
 from hetreg.models.linear_fit import LinearFit
 from hetreg.models.weighting import Weighting, optional_weighting
@@ -75,13 +75,13 @@ class TransformedFit(LinearFit):
     _transform: Power
 
     def __init__(self, problem: Problem, transform: Power, weighting: Weighting, cov: str) -> None:
-        source, name = (
+        source, errors = (
             problem.source.map(lambda d: replace(d, y=transform.forward(d.y))),
-            resolve(cov, weighting.kind),
+            Errors.of(cov, weighting.kind),
         )
         vars(self)["_transform"] = transform
         solved = least_squares(source, problem.predictors.intercept)
-        super().__init__(replace(problem, source=source), *solved, weighting, name)
+        super().__init__(replace(problem, source=source), *solved, weighting, errors)
 
     def __getstate__(self) -> dict[str, Any]:
         with contextlib.suppress(DataError):

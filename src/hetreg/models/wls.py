@@ -7,16 +7,20 @@ from hetreg._options import lists_keywords
 from hetreg._passes.least_squares import least_squares
 from hetreg._passes.problem import Problem, Reading, open_problem
 from hetreg._types import Data, PerRow
-from hetreg.covariance.estimators import resolve
+from hetreg.covariance.errors import Errors
+from hetreg.models.absorbed_fit import AbsorbedFit
 from hetreg.models.linear_fit import LinearFit
 from hetreg.models.weighting import Weighting, column_name
 
 
-def fit_problem(problem: Problem, weighting: Weighting, cov: str) -> LinearFit:
+def fit_problem(
+    problem: Problem, weighting: Weighting, errors: Errors, absorb: PerRow = None
+) -> LinearFit:
     """Fit designs that already carry their weights."""
-    name = resolve(cov, weighting.kind)
+    if absorb is not None:
+        return AbsorbedFit(problem, weighting, errors, absorb)
     factor, solution = least_squares(problem.source, problem.predictors.intercept)
-    return LinearFit(problem, factor, solution, weighting, name)
+    return LinearFit(problem, factor, solution, weighting, errors)
 
 
 def given_weighting(weights: PerRow, weight_kind: str) -> Weighting:
@@ -32,6 +36,10 @@ def ols(
     data: Data,
     *,
     cov: str = "auto",
+    cluster: PerRow = None,
+    strata: PerRow = None,
+    absorb: PerRow = None,
+    df: str | None = None,
     intercept: bool = True,
     missing: str = "drop",
     threads: int | None = None,
@@ -47,6 +55,15 @@ def ols(
         A pandas, Polars or Arrow table or a dict of columns; or, after X, the response y.
     cov : str
         "auto" (HC3), "classical", "HC0" to "HC5", "HC4m", or "none" for coefficients only.
+        With clusters: "auto" (CR2), "CR0" to "CR3". For surveys: "design".
+    cluster : str or array_like, or a list of two, optional
+        Labels of rows whose errors may be correlated; the sampling units of a survey.
+    strata : str or array_like, optional
+        A survey's strata.
+    absorb : str or array_like, optional
+        A factor whose levels each get an intercept, without dummies.
+    df : {"satterthwaite", "residual"}, optional
+        By default Satterthwaite's for CR2. With HC2 they are Bell and McCaffrey's.
     intercept : bool
         Whether to put an intercept first.
     missing : {"drop", "raise"}
@@ -64,8 +81,11 @@ def ols(
     >>> hr.ols("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 4, 8]}).coef
     array([0.7, 2.2])
     """
-    problem = open_problem(formula, data, Reading(intercept, missing, threads))
-    return fit_problem(problem, Weighting(), cov)
+    errors = Errors.of(cov, None, cluster, strata, df)
+    reading = Reading(intercept, missing, threads).with_labels(
+        cluster=cluster, strata=strata, absorb=absorb
+    )
+    return fit_problem(open_problem(formula, data, reading), Weighting(), errors, absorb)
 
 
 @lists_keywords
@@ -76,6 +96,10 @@ def wls(
     weights: PerRow,
     weight_kind: str = "precision",
     cov: str = "auto",
+    cluster: PerRow = None,
+    strata: PerRow = None,
+    absorb: PerRow = None,
+    df: str | None = None,
     intercept: bool = True,
     missing: str = "drop",
     threads: int | None = None,
@@ -90,7 +114,7 @@ def wls(
         A column name, or a weight for each row. A row of weight zero is as if deleted.
     weight_kind : {"precision", "frequency", "probability"}
         Inverse variances up to scale, counts of repeated rows, or inverse sampling probabilities.
-    cov, intercept, missing, threads
+    cov, cluster, strata, absorb, df, intercept, missing, threads
         As for `ols`.
 
     Returns
@@ -99,4 +123,6 @@ def wls(
     """
     weighting = given_weighting(weights, weight_kind)
     reading = Reading(intercept, missing, threads, weights, weight_kind)
-    return fit_problem(open_problem(formula, data, reading), weighting, cov)
+    reading = reading.with_labels(cluster=cluster, strata=strata, absorb=absorb)
+    errors = Errors.of(cov, weight_kind, cluster, strata, df)
+    return fit_problem(open_problem(formula, data, reading), weighting, errors, absorb)

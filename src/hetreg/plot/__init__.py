@@ -5,6 +5,7 @@ from hetreg._extras import require
 require("matplotlib", "plot")
 
 from hetreg.plot.effects import coefficients, margins  # noqa: E402
+from hetreg.plot.groups import group_lines  # noqa: E402
 from hetreg.plot.maps import residual_map  # noqa: E402
 from hetreg.plot.residual import (  # noqa: E402
     overview,
@@ -20,6 +21,7 @@ __all__ = [
     "boxcox_profile",
     "calibration",
     "coefficients",
+    "group_lines",
     "margins",
     "overview",
     "quantile_path",

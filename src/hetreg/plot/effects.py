@@ -38,7 +38,7 @@ def margins(fit: Regression, variable: str, *, level: float = 0.95, ax: Axes | N
     """
     marks, typical = predicted.margins(fit, variable, level=level), predicted.Typical(fit, variable)
     design, kept, ax = fit._rows().whole("a plot"), typical.counts > 0, one_panel(ax)
-    y, at = evaluate(design, [design.y])[0][0][kept], marks.values
+    y, at = evaluate(design, [design.given().y])[0][0][kept], marks.values
     if marks.percentiles:
         x = typical.observed()
         curve = predicted.margins(fit, variable, at=np.linspace(x.min(), x.max(), 100), level=level)

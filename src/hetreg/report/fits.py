@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from hetreg._results import TestResult
+from hetreg.diagnostics.wild import WildBootstrap
 from hetreg.models.estimates import Estimates
 from hetreg.models.fgls import FeasibleFit
 from hetreg.models.linear_fit import LinearFit
@@ -63,7 +64,13 @@ def _describe_test(test: TestResult) -> Report:
         counts = f"{(known < 0.05).sum():,} of {len(known):,} fits have p < 0.05"
         untested = len(test.pvalue) - len(known)
         return Report([test.method, counts + f"; {untested:,} more have no test" * bool(untested)])
-    return Report([test.method, f"Statistic: {outcome(test)}"])
+    lines = [test.method, f"Statistic: {outcome(test)}"]
+    if isinstance(test, WildBootstrap) and test.interval:
+        low, high = map(number, test.interval)
+        lines.append(
+            f"Estimate: {number(test.estimate)}, {100 * test.level:g}% interval {low} to {high}"
+        )
+    return Report(lines)
 
 
 @describe.register
@@ -72,7 +79,12 @@ def describe_linear_fit(fit: LinearFit) -> Report:
     kind, origin = fit.weight_kind, fit._weighting.origin
     top = heading(_TITLES.get(kind, "Weighted least squares"), fit)
     top.append(f"Weights: {_WEIGHTS.get(kind, kind)}{f' ({origin})' * bool(origin)}")
-    top.append(f"Covariance: {fit.cov}")
+    clusters = f", {fit._covariance.rank + 1:,.0f} clusters" * fit.cov.startswith("CR")
+    top.append(f"Covariance: {fit.cov}{clusters}")
+    if fit._absorbed:
+        top.append(
+            f"Absorbed: {len(fit._absorbed.levels):,} levels of {fit._absorbed.column or 'a factor'}"
+        )
 
     residuals: Grid | list[str] = []
     if (quartiles := fit.residual_quartiles) is not None:

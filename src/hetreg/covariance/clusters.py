@@ -1,0 +1,199 @@
+"""Clustered covariances. A cluster needs only its score and, for CR2 and CR3, a k by k matrix."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from hetreg._data.design import MAX_COEFFICIENTS, Design
+from hetreg._data.keys import joint_labels
+from hetreg._data.labels import plain as plain_levels
+from hetreg._errors import DataError
+from hetreg._kernels.rows import GRAMS, SCORES, gram_row
+from hetreg._kernels.solution import COVARIANCE_CODES, Solution
+from hetreg._passes.absorb import Absorbed
+from hetreg._passes.group_sums import GroupSums
+from hetreg._passes.least_squares import check_unchanged, refined, solve_factor
+from hetreg._passes.source import Source
+from hetreg._passes.states import Factor
+from hetreg._types import Floats, PerRow
+from hetreg.covariance.sandwich import Covariance
+from hetreg.covariance.satterthwaite import ClusterCorrection
+
+_MAX_DUMMY_WORK = 3e10  # clusters times the cube of the coefficients, with dummies
+
+
+def cluster_sums(
+    source: Source[Design],
+    solution: Solution,
+    keys: Sequence[PerRow],
+    kind: int = SCORES,
+    argument: str = "cluster",
+) -> GroupSums:
+    """Take one pass for a row of sums for each cluster that has rows."""
+    found = source.reduce(
+        lambda d: GroupSums.with_meat(
+            d, joint_labels(d.table, keys, argument), solution, COVARIANCE_CODES["none"], 0, kind
+        )
+    )
+    if found.overall.n < solution.n:
+        raise DataError(
+            f"{argument} is missing in {solution.n - found.overall.n:,} of the fit's rows, or the data "
+            f"changed; to leave such rows out, pass {argument}= when fitting"
+        )
+    check_unchanged(found.overall, solution)
+    return found.occupied(argument)
+
+
+def enough(count: int) -> int:
+    """Refuse one or two clusters."""
+    if count < 3:
+        raise DataError(f"clustered errors need at least 3 clusters, not {count}")
+    return count
+
+
+def from_meat(name: str, meat: Floats, solution: Solution, df: int, rank: int) -> Covariance:
+    """Wrap a meat that rests on a limited number of clusters."""
+    return Covariance(
+        name,
+        meat,
+        df,
+        solution.noise / math.sqrt(solution.n) + 1e-10 * math.sqrt(solution.rss / solution.n),
+        None,
+        rank,
+    )
+
+
+def plain(
+    name: str, source: Source[Design], solution: Solution, keys: Sequence[PerRow]
+) -> Covariance:
+    """Give CR0 or CR1. Two-way clustering adds the two meats, less that of their intersection."""
+    meat, fewest = np.zeros((solution.k,) * 2), solution.n
+    for sign, some in [(1, [key]) for key in keys] + [(-1, list(keys))] * (len(keys) > 1):
+        scores = cluster_sums(source, solution, some).sums[:, : solution.k]
+        g = enough(len(scores))
+        factor = (
+            g / (g - 1) * (solution.n - 1) / (solution.n - solution.rank) if name == "CR1" else 1
+        )
+        meat, fewest = meat + sign * factor * np.einsum("gi,gj->ij", scores, scores), min(fewest, g)
+    return from_meat(name, meat, solution, fewest - 1, fewest - 1)
+
+
+@dataclass
+class _Homes:
+    """The cluster of each absorbed level, as long as each lies in only one."""
+
+    homes: dict[Any, Any] | None
+
+    @classmethod
+    def of(cls, design: Design, absorb: PerRow, cluster: PerRow) -> Self:
+        kept = design.given().kept_counts() > 0
+        levels, clusters = (
+            design.table.labels(absorb, "absorb"),
+            design.table.labels(cluster, "cluster"),
+        )
+        home = np.full(len(levels.levels), -1)
+        home[levels.codes[kept]] = clusters.codes[kept]
+        if (home[levels.codes[kept]] != clusters.codes[kept]).any():
+            return cls(None)
+        used = home >= 0
+        return cls(
+            dict(
+                zip(
+                    plain_levels(levels.levels[used]),
+                    plain_levels(clusters.levels[home[used]]),
+                    strict=True,
+                )
+            )
+        )
+
+    def merge(self, other: Self) -> Self:
+        ours, theirs = self.homes, other.homes
+        if (
+            ours is None
+            or theirs is None
+            or any(ours.setdefault(k, v) != v for k, v in theirs.items())
+        ):
+            self.homes = None
+        return self
+
+
+def is_nested(source: Source[Design], absorbed: Absorbed, cluster: PerRow) -> bool:
+    """Tell whether each absorbed level lies within one cluster, where its dummy changes nothing."""
+    spec = absorbed.spec
+    return spec is cluster or source.reduce(lambda d: _Homes.of(d, spec, cluster)).homes is not None
+
+
+def _with_dummies(
+    source: Source[Design], solution: Solution, absorbed: Absorbed, cluster: PerRow
+) -> tuple[Source[Design], Solution]:
+    """Append the levels' dummies, which are orthogonal to the columns within levels."""
+    size = solution.k + len(absorbed.levels)
+    if (
+        size > MAX_COEFFICIENTS
+        or len(cluster_sums(source, solution, [cluster]).labels) * size**3 > _MAX_DUMMY_WORK
+    ):
+        raise DataError(
+            f"the {len(absorbed.levels):,} absorbed levels cross the clusters, and are too many for "
+            "CR2 or CR3; use cov='CR1'"
+        )
+
+    def extended(design: Design) -> Design:
+        codes = absorbed.codes(design.table, absorbed.spec, False)
+        return replace(
+            design, x=[*design.x, *map(codes.equals, range(len(absorbed.levels)))], leverage=None
+        )
+
+    source = source.map(extended)
+    factor = source.reduce(Factor.of)
+    removed = np.insert(absorbed.removed_norms(), -1, np.zeros(len(absorbed.levels)))
+    return source, refined(source, solve_factor(factor, False, False, removed))
+
+
+def _functions_of(grams: Floats, power: float) -> tuple[Floats, Floats]:
+    """Give (I - P)^-power, as a pseudoinverse, and P without its eigenvalues of one."""
+    identity, trace = np.eye(grams.shape[1]), np.einsum("gii->g", grams)
+    small = trace < 0.02  # the trace bounds the eigenvalues, so a short binomial series is exact
+    adjustment, seen = np.empty_like(grams), grams.copy()
+    if small.any():
+        some, series = grams[small], np.broadcast_to(identity, grams[small].shape)
+        for j in reversed(range(math.ceil(-37 / math.log(max(trace[small].max(), 1e-17))))):
+            series = identity + (power + j) / (j + 1) * (some @ series)
+        adjustment[small] = series
+    values, vectors = np.linalg.eigh(grams[~small])
+    room = 1 - values[:, None]
+    free = room > 1e-10
+    adjustment[~small] = vectors * (free * np.where(free, room, 1) ** -power) @ vectors.mT
+    seen[~small] = vectors * (free * values[:, None]) @ vectors.mT
+    return adjustment, seen
+
+
+def adjusted(
+    name: str,
+    source: Source[Design],
+    solution: Solution,
+    cluster: PerRow,
+    absorbed: Absorbed | None,
+) -> Covariance:
+    """Give CR2 or CR3: Z_g' (I - H_gg)^-power e_g equals (I - Z_g'Z_g)^-power Z_g'e_g."""
+    whole, embed = solution, np.eye(solution.k)
+    if absorbed and not is_nested(source, absorbed, cluster):
+        source, whole = _with_dummies(source, solution, absorbed, cluster)
+        signs = np.sign(solution.basis.diagonal()[:-1]) * np.sign(
+            whole.basis.diagonal()[: solution.k]
+        )
+        embed = np.eye(solution.k, whole.k) * signs[:, None]
+    k, sums = whole.k, cluster_sums(source, whole, [cluster], GRAMS).sums
+    starts, (i, j) = np.array([gram_row(row) for row in range(k + 1)]), np.indices((k, k))
+    grams, g = sums[:, starts[np.maximum(i, j)] + np.minimum(i, j)], enough(len(sums))
+    grams = np.ascontiguousarray(grams)
+    adjustment, seen = _functions_of(grams, 0.5 if name == "CR2" else 1)
+    scores = np.einsum("gij,gj->gi", adjustment, sums[:, starts[k] : starts[k] + k])
+    covariance = from_meat(
+        name, embed @ np.einsum("gi,gj->ij", scores, scores) @ embed.T, solution, g - 1, g - 1
+    )
+    return replace(covariance, correction=ClusterCorrection(grams @ adjustment, seen, embed))

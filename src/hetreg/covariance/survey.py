@@ -1,0 +1,85 @@
+"""The design-based covariance of a survey, with sampling units drawn with replacement."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from hetreg._data.design import Design
+from hetreg._data.labels import factorize, object_array
+from hetreg._data.levels import code_column
+from hetreg._errors import DataError, listed
+from hetreg._kernels.solution import Solution
+from hetreg._passes.least_squares import LinearPredictor
+from hetreg._passes.source import Source
+from hetreg._passes.states import Factor
+from hetreg._types import Floats, PerRow
+from hetreg.covariance.clusters import cluster_sums, enough, from_meat
+from hetreg.covariance.estimators import estimate
+from hetreg.covariance.sandwich import Covariance
+
+
+def _inflation(strata: list[object], sizes: Floats) -> Floats:
+    if lonely := [strata[i] for i in np.flatnonzero(sizes < 2)]:
+        raise DataError(f"a stratum with one sampling unit has no variance; merge {listed(lonely)}")
+    return sizes / (sizes - 1)
+
+
+def _by_row(source: Source[Design], solution: Solution, strata: PerRow) -> tuple[Floats, int]:
+    """Sum m / (m - 1) times each stratum's rows' squared scores, less its total's share."""
+    if strata is None:
+        return estimate("HC0", solution, lambda: source).meat * (
+            solution.n / (solution.n - 1)
+        ), solution.n - 1
+    found, k = cluster_sums(source, solution, [strata], argument="strata"), solution.k
+    labels, totals, sizes = found.labels, found.sums[:, :k], found.sums[:, -1]
+    inflation, line, unit = (
+        _inflation(labels, sizes),
+        LinearPredictor.of(solution),
+        math.sqrt(solution.rss / solution.n),
+    )
+
+    def squared_scores(design: Design) -> Factor:
+        e = line.residual(design) * (1 / unit)
+        e = e * design.weights if design.weights else e
+        codes = code_column(design.table.labels(strata, "strata"), labels, "strata", False)
+        return Factor.of(replace(design, weights=e * e * codes.lookup(inflation)))
+
+    rows = source.reduce(squared_scores).rows_in_basis(solution) * unit
+    return rows.T @ rows - (totals.T * (inflation / sizes)) @ totals, solution.n - len(labels)
+
+
+def _by_unit(
+    source: Source[Design], solution: Solution, cluster: PerRow, strata: PerRow
+) -> tuple[Floats, int]:
+    """Centre the units' scores in their strata. A label in two strata is two units."""
+    found = cluster_sums(source, solution, [cluster] if strata is None else [strata, cluster])
+    scores = found.sums[:, : solution.k]
+    homes = factorize(
+        object_array([0 if strata is None else key[0] for key in found.labels]), "strata"
+    )
+    sizes = homes.counts()
+    enough(len(scores))
+    means = np.transpose([homes.counts(column) for column in scores.T]) / sizes[:, None]
+    centred = (scores - means[homes.codes]) * np.sqrt(_inflation(homes.levels.tolist(), sizes))[
+        homes.codes, None
+    ]
+    return centred.T @ centred, len(scores) - len(sizes)
+
+
+def linearised(
+    source: Source[Design], solution: Solution, cluster: PerRow, strata: PerRow
+) -> Covariance:
+    """Give the covariance, on the units less the strata less the slopes as degrees of freedom."""
+    meat, free = (
+        _by_row(source, solution, strata)
+        if cluster is None
+        else _by_unit(source, solution, cluster, strata)
+    )
+    if (df := free + 1 - solution.rank) < 1:
+        raise DataError(
+            f"the design has {free} degrees of freedom, too few for {solution.rank} coefficients"
+        )
+    return from_meat("design", meat, solution, df, free)

@@ -1,0 +1,1 @@
+"""Equality of regressions, and of means, across groups whose variances differ."""

@@ -1,0 +1,149 @@
+"""A fit with an absorbed factor, which equals the one with a dummy for each level."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hetreg._data.design import Design
+from hetreg._errors import DataError
+from hetreg._kernels.column import Column, constant, linear
+from hetreg._kernels.rows import MEAN_ERRORS
+from hetreg._kernels.solution import COVARIANCE_CODES
+from hetreg._passes.absorb import Absorbed, solve_within
+from hetreg._passes.group_sums import GroupSums
+from hetreg._passes.per_row import evaluate
+from hetreg._passes.problem import Problem
+from hetreg._passes.states import Factor, Meat
+from hetreg._types import Data, Floats, PerRow
+from hetreg.covariance.errors import Errors
+from hetreg.models.estimates import lazy
+from hetreg.models.linear_fit import LinearFit
+from hetreg.models.weighting import Weighting
+
+
+class AbsorbedFit(LinearFit):
+    """A `LinearFit` without an intercept of its own. Its `f_test` is of the slopes.
+
+    Attributes
+    ----------
+    effects : dict
+        Each level's intercept.
+    r2_within : float
+        The share explained of the variation within levels.
+    """
+
+    _absorbed: Absorbed
+
+    def __init__(
+        self, problem: Problem, weighting: Weighting, errors: Errors, absorb: PerRow, **fields: Any
+    ) -> None:
+        if not problem.predictors.names:
+            raise DataError("with absorb=, the model needs a predictor")
+        source, factor, solution, absorbed = solve_within(problem.source, False, absorb)
+        predictors = copy.copy(problem.predictors)
+        predictors.intercept = False
+        problem = replace(problem, source=source, predictors=predictors)
+        super().__init__(problem, factor, solution, weighting, errors, _absorbed=absorbed, **fields)
+
+    def __getstate__(self) -> dict[str, Any]:
+        with contextlib.suppress(DataError):
+            _ = self._mean_errors
+        return super().__getstate__()
+
+    @property
+    def effects(self) -> dict[Any, float]:
+        """Each level's intercept."""
+        means = self._absorbed.means + self._absorbed.centre[:, None]
+        values = means[-1] - np.nan_to_num(self.coef) @ means[:-1]
+        return dict(zip(self._absorbed.levels, values.tolist(), strict=True))
+
+    @property
+    def r2_within(self) -> float:
+        """The share explained of the variation within levels."""
+        return super().r2
+
+    @property
+    def r2(self) -> float:
+        """The weighted share of variation explained, by the levels too."""
+        means, weights = self._absorbed.means[-1], self._absorbed.weights
+        total = self._solution.tss + weights @ (means - np.average(means, weights=weights)) ** 2
+        return float(1 - self._solution.rss / total) if total else np.nan
+
+    @property
+    def r2_adj(self) -> float:
+        """R², adjusted for degrees of freedom."""
+        return 1 - (1 - self.r2) * (self.nobs - 1) / self.df_resid if self.df_resid else np.nan
+
+    @lazy
+    def _given_factor(self) -> Factor:
+        return self._rows().reduce(lambda design: Factor.of(design.given()))
+
+    def _new_design(self, new: Data) -> Design:
+        """Keep each row's level where the response would be."""
+        new, spec = new if isinstance(new, tuple) else (new, self._absorbed.column)
+        if spec is None:
+            raise DataError("the absorbed factor was an array: pass the new rows as (X, levels)")
+        design = super()._new_design(new)
+        codes = self._absorbed.codes(design.table, spec, True)
+        return replace(design, x=self._absorbed.centred(design.x, codes), y=codes)
+
+    def _at_average(self, design: Design) -> Design:
+        """Use one more level, after the others, which stands for all rows."""
+        x = [
+            column - centre for column, centre in zip(design.x, self._absorbed.centre, strict=False)
+        ]
+        return replace(design, x=x, y=constant(len(self._absorbed.levels)))
+
+    def _fitted_column(self, design: Design) -> Column:
+        if design.original:
+            return design.original.y - self._line.residual(design)
+        level = design.y.lookup(np.append(self._absorbed.means[-1], 0))
+        return linear([self._line.fitted(design.x), level], [1, 1], self._absorbed.centre[-1])
+
+    @lazy
+    def _mean_errors(self) -> Floats:
+        """Each level's mean's covariance with z, and its variance; then those of the grand mean.
+
+        Clusters say nothing of a level that lies within one, so they get HC3's variance alone.
+        """
+        absorbed, solution, own = self._absorbed, self._solution, self.cov in COVARIANCE_CODES
+        sums = np.zeros((len(absorbed.levels), solution.k + 1))
+        if self.cov in ("classical", "none") or solution.rss == 0:
+            sums[:, -1] = self._covariance.meat[0, 0] * absorbed.weights
+        else:
+            code, spec, rows = (
+                COVARIANCE_CODES[self.cov if own else "HC3"],
+                absorbed.spec,
+                self._rows(),
+            )
+            top = (
+                rows.reduce(lambda d: Meat.of(d, solution, code)).top_leverage
+                if self.cov == "HC5"
+                else 0
+            )
+            found = rows.reduce(
+                lambda d: GroupSums.with_meat(
+                    d, d.table.labels(spec, "absorb"), solution, code, 0, MEAN_ERRORS, top
+                )
+            )
+            self._verify(found.overall)
+            sums = found.occupied("absorb").sums[:, :-1] * np.append(np.full(solution.k, own), 1)
+        weights = np.append(absorbed.weights, absorbed.weights.sum())
+        sums = np.vstack([sums, sums.sum(axis=0)]) / weights[:, None]
+        sums[:, -1] /= weights
+        if self.cov not in ("classical", "HC0", "HC1"):
+            sums[:-1][absorbed.counts == 1] = np.nan  # leverage one
+        return sums
+
+    def _prediction_variance(self, design: Design) -> Floats:
+        errors = self._mean_errors
+        codes, *x = evaluate(design, [design.y, *design.x])[0]
+        own = errors[np.nan_to_num(codes).astype(np.intp)]
+        crossed = ((np.transpose(x) @ self._solution.bread) * own[:, :-1]).sum(axis=1)
+        variance: Floats = super()._prediction_variance(design) + 2 * crossed + own[:, -1]
+        return variance
