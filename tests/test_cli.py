@@ -102,3 +102,14 @@ def test_errors_are_one_line(run, frame, tmp_path):
     for content in ("", text.partition("\n")[0], bytes(range(256))):
         assert "error" in run(content)
     assert main(["fit", str(tmp_path / "absent.csv"), FORMULA]) == 1
+
+
+def test_clusters_and_compare(run, frame, tmp_path):
+    text, options = frame.to_csv(), {"cluster": "site", "absorb": "stratum"}
+    assert (
+        run(text, "--cluster", "site", "--absorb", "stratum")
+        == hr.ols(FORMULA, frame, **options).summary()
+    )
+    found = hr.compare_regressions("y ~ b", frame, groups="g", seed=1)
+    options = ["--groups", "g", "--seed", 1, "--plot", tmp_path / "lines.svg"]
+    assert run(text, *options, command="compare", formula="y ~ b") == found.summary()

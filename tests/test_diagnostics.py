@@ -189,6 +189,8 @@ def test_margins(data):
     close(np.diff(hr.margins(fit, "g").estimate)[0], fit.coef[4])
     assert found.tidy().shape == (5, 6)
     assert "Percentile" in repr(found)
+    spelt = [hr.margins(hr.ols(f"y ~ a + {g}", data), "a") for g in ("I(site > 6)", "C(site > 6)")]
+    close(spelt[0].estimate, spelt[1].estimate)
     arrays = hr.ols(data[["a", "b"]].to_numpy(), data.y)
     close(hr.margins(arrays, "x1", at=[data.a.mean()]).estimate, data.y.mean())
 

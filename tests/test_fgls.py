@@ -103,3 +103,14 @@ def test_a_residual_of_zero_gets_no_enormous_weight(data):
 def test_unseen_group_in_prediction(data):
     with pytest.raises(hr.DataError, match="'south'"):
         hr.fgls(FORMULA, data, groups="g").predict_interval(data.assign(g="south"))
+
+
+def test_new_rows_variances_and_named_z(data):
+    fit = hr.fgls(FORMULA, data, variance=data[["a", "b"]])
+    variances = fit.predict_variance(data, z=data[["b", "a"]])
+    close(variances, fit.predict_variance(data, z=data[["a", "b"]].to_numpy()))
+    ends = fit.predict_interval(data, variances=1e12 * variances)
+    close(np.diff(ends)[:, 0], 2e6 * 1.9762333 * np.sqrt(variances), rtol=1e-6)
+    for variance, message in (("~ .", "response"), ({"a": data.a.sort_values()}, "index")):
+        with pytest.raises(hr.DataError, match=message):
+            hr.fgls(FORMULA, data, variance=variance)

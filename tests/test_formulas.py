@@ -137,3 +137,29 @@ def test_bad_formulas(data, formula, message):
     local = data.a  # noqa: F841
     with pytest.raises(hr.DataError, match=message):
         hr.ols(formula, data)
+
+
+def test_truth_values_count_as_numbers(data):
+    data["up"] = (data.b > 0).astype(object).where(data.index > 0)
+    X = np.column_stack([1.0 * (data.a > 1) + (data.a > 2), np.exp(1.0 * (data.b <= 0))])[1:]
+    close(hr.ols("y ~ I((a > 1) + (a > 2)) + exp(~up)", data).coef, hr.ols(X, data.y[1:]).coef)
+    with pytest.raises(hr.DataError, match="orders the categories"):
+        hr.ols("y ~ I(g > 'east')", data.astype({"g": "category"}))
+
+
+def test_an_empty_cell_has_no_prediction(data):
+    rows = data[(data.g != "west") | (data.stratum != 2)]
+    unseen = ((data.g == "west") & (data.stratum == 2)).to_numpy()
+    with pytest.warns(hr.HetregWarning):
+        fits = [hr.ols("y ~ g * C(stratum)", rows), hr.batch.ols("y ~ g", rows, by="stratum")]
+        for fit in fits:
+            np.testing.assert_array_equal(np.isnan(fit.predict(data)), unseen)
+
+
+def test_one_row_of_scalars_and_dates_of_any_type(data):
+    data["day"] = pd.Timestamp("2020-11-03") + pd.to_timedelta(data.stratum, unit="D")
+    fit = hr.ols("y ~ a + C(day)", data)
+    close(fit.predict({"a": [0], "day": [datetime.date(2020, 11, 3)]}), fit.coef[0])
+    close(
+        hr.ols("y ~ a + g", data).predict({"a": 0, "g": "east"}), hr.ols("y ~ a + g", data).coef[0]
+    )

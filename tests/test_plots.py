@@ -84,3 +84,11 @@ def test_plots_of_the_spread(data):
     assert hr.plot.boxcox_profile(hr.boxcox("y ~ a", data)).lines[0].get_ydata().argmax() == 20
     found = hr.calibration(models, data, bins=3)
     close(hr.plot.calibration(found).lines[-1].get_ydata(), 100 * found.coverage[1])
+
+
+def test_group_lines(data):
+    found = hr.compare_regressions("y ~ b", data, groups="g", method="chi2")
+    x, y = hr.plot.group_lines(found).lines[0].get_data()
+    close(np.polyfit(x, y, 1)[::-1], found.coef[found.shares.argmax()])
+    means = hr.compare_means(data.y, data.g, method="welch")
+    close(hr.plot.group_lines(means).lines[1].get_xdata().astype(float), means.coef[:, 0])

@@ -174,3 +174,17 @@ def test_a_cluster_survives_a_killed_worker(ordered, tmp_path):
     close(fit.se, expected.se, rtol=1e-8)
     close(white.statistic, hr.white(expected).statistic)
     close(feasible.se, hr.fgls("y ~ a", pd.DataFrame(ordered), groups="g").se)
+
+
+def test_dask_frames_as_x_keep_their_names(data):
+    frame = dd.from_pandas(data, npartitions=3)
+    fit = hr.stream.ols(frame[["a", "b"]], frame.y)
+    close(fit.predict(data[["b", "a"]]), hr.ols("y ~ a + b", data).fitted)
+
+
+def test_a_list_of_files_of_which_one_has_an_empty_column(data, tmp_path):
+    data["sign"] = [1, -1] * 74 + [1, 1]  # its last value is the sum of the others
+    paths = [tmp_path / "1.csv", tmp_path / "2.csv"]
+    data.assign(a=np.nan).to_csv(paths[0])
+    data.to_csv(paths[1])
+    close(hr.stream.ols("y ~ a + sign", paths).se, hr.ols("y ~ a + sign", data).se)

@@ -26,3 +26,15 @@ def many_responses_hc3(X, Y, w):
         e *= e
         variance += shares[:, rows] @ e
     return coef.T, np.sqrt(variance).T
+
+
+def bootstrap_equality(precision, dof, draws, rng):
+    """Draws of the parametric bootstrap's Q, for a stack of precision matrices."""
+    g, p, _ = precision.shape
+    inverse, z = dof / rng.chisquare(dof, (draws, g)), rng.standard_normal((draws, g, p))
+    moved = (z * inverse[..., None]).reshape(draws, -1) @ np.linalg.cholesky(precision).mT.reshape(
+        -1, p
+    )
+    pooled = np.tensordot(inverse, precision, 1)
+    explained = np.einsum("di,di->d", moved, np.linalg.solve(pooled, moved[..., None])[..., 0])
+    return np.einsum("dg,dgi,dgi->d", inverse, z, z) - explained

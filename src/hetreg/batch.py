@@ -38,7 +38,8 @@ def ols(
 ) -> BatchFit:
     """Fit ordinary least squares many times.
 
-    A fit that fails gets a status and NaN, and the others finish.
+    A fit that fails gets a status and NaN, and the others finish. A formula's levels, means and
+    knots come from all rows, so that a coefficient means the same in every group.
 
     Parameters
     ----------

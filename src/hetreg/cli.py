@@ -84,7 +84,15 @@ def _load(reader: Reader, mentions: Sequence[str]) -> Any:
     """Read the mentioned columns into one Arrow table."""
     arrow = require("pyarrow", "files")
     reader.sample(mentions)
-    tables = [arrow.Table.from_batches([batch]) for batch in reader.chunks(mentions)]
+    tables = [
+        arrow.table(
+            {
+                name: arrow.nulls(len(b)) if b[name].null_count == len(b) else b[name]
+                for name in b.column_names
+            }
+        )
+        for b in reader.chunks(mentions)
+    ]
     if len({frozenset(table.column_names) for table in tables}) > 1:
         raise hr.DataError("the files do not all have the columns that the model uses")
     try:
@@ -152,7 +160,7 @@ def _run(options: dict[str, Any]) -> None:
         print(result.summary())
     if figure:
         require("matplotlib", "plot").use("Agg")
-        panel = (
+        panel: Any = (
             hr.plot.group_lines(fit)
             if options["command"] == "compare"
             else hr.plot.overview(fit)[0]

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from hetreg._data.predictors import MatrixPredictors
 from hetreg._errors import ConvergenceError, TooFewRows, warn
 from hetreg._extras import require
 from hetreg._options import probability
@@ -62,7 +63,10 @@ class _Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError("sample_weight must hold at least one non-zero weight")
         reading = Reading(self.fit_intercept, "raise", self.threads, weights, self.weight_kind)
         kind = None if weights is None else self.weight_kind
-        self.fit_ = self._fit(open_problem(X, y, reading), kind).without_rows()
+        problem = open_problem(X, y, reading)
+        if (names := getattr(self, "feature_names_in_", None)) is not None:
+            problem.predictors = MatrixPredictors(tuple(names), problem.predictors.intercept, True)
+        self.fit_ = self._fit(problem, kind).without_rows()
         coef, first = np.nan_to_num(self.fit_.coef), int(self.fit_intercept)
         self.coef_, self.intercept_ = coef[first:], float(coef[0]) if first else 0.0
         return self
@@ -82,8 +86,7 @@ class _Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         -------
         ndarray of shape (n,)
         """
-        X = self._checked(X)
-        predictions: Floats = self.fit_.predict(X)
+        predictions: Floats = self._checked(X) @ self.coef_ + self.intercept_
         return predictions
 
 

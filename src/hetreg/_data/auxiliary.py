@@ -17,9 +17,11 @@ if TYPE_CHECKING:
 
 
 def _formula(table: Table, text: str, argument: str) -> Formula:
-    from hetreg._data.formula import parse
+    from hetreg._data.formula import has_dot, parse
 
-    formula = parse(f"`{text}`" if text in table.names else text, table.names)
+    if text not in table.names and has_dot(text):
+        raise DataError(f"a dot in {argument} would take in the response; name the columns")
+    formula = parse(f"`{text}`" if text in table.names else text)
     if formula.response is not None:
         raise DataError(f"{argument} must be a one-sided formula, such as '~ x'; not {text!r}")
     return formula if formula.intercept else replace(formula, intercept=True)
@@ -32,7 +34,8 @@ def _matrix(table: Table, values: Any, argument: str) -> tuple[Table, Sequence[C
         if own.n_rows == table.n_rows and table.whole().n_rows != own.n_rows
         else table.whole()
     )
-    holder.aligned(range(own.n_rows) if isinstance(values, dict) else values, argument)
+    for vector in values.values() if isinstance(values, dict) else [values]:
+        holder.aligned(vector, argument)
     columns = own.matrix or [own.numbers(name) for name in own.names]
     for j, column in enumerate(columns):
         column.label = f"{argument}, column {j},"
@@ -54,7 +57,7 @@ def auxiliary_predictors(table: Table, spec: Any, argument: str, survey: Survey)
         return Terms(_formula(table, spec, argument), table, survey)
     own = _matrix(table, spec, argument)[0]
     names = tuple(f"z{j + 1}" for j in range(len(own.names))) if own.matrix else own.names
-    return MatrixPredictors(names, True, False)
+    return MatrixPredictors(names, True, own.matrix is None)
 
 
 def auxiliary_columns(
@@ -62,10 +65,18 @@ def auxiliary_columns(
 ) -> Sequence[Column]:
     """Build the predictors from the table or, if they are an array, from `given`."""
     if not isinstance(predictors, MatrixPredictors):
+        if given is not None and not isinstance(given, str):
+            raise DataError(
+                "the variance's predictors come from a formula; put them in the new rows"
+            )
         return predictors.columns(table, strict)
     if given is None:
         raise DataError("the variance's predictors were an array: pass z= for the new rows")
-    columns = _matrix(table, given, "z")[1]
+    own, columns = _matrix(table, given, "z")
+    if predictors.named and own.matrix is None:
+        for name in predictors.names:
+            own.raw(name)
+        return [columns[own.names.index(name)] for name in predictors.names]
     if len(columns) != len(predictors.names):
         raise DataError(f"z has {len(columns)} columns, but the fit has {len(predictors.names)}")
     return columns

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetreg._data.labels import Labels, factorize
-from hetreg._data.numbers import is_boolean, real_array, stored_values
+from hetreg._data.numbers import real_array, stored_values
 from hetreg._data.table import Table
 from hetreg._data.transforms import CONTRASTS, ROWWISE, STATEFUL, is_rowwise_numpy
 from hetreg._errors import DataError
@@ -46,6 +46,33 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self) -> None:
         self.variables: dict[str, None] = {}
         self.calls: list[_StatefulCall] = []
+        self.comparisons: set[type] = set()
+
+    def _call(self, function: str, *operands: ast.expr) -> ast.expr:
+        return ast.Call(ast.Name(function, ast.Load()), list(operands), [])
+
+    def _number(self, node: ast.expr) -> ast.expr:
+        """Make a truth value count as 0 or 1; NumPy would add two of them with `or`."""
+        node = self.visit(node)
+        is_truth = isinstance(node, ast.Compare | ast.Call)
+        return self._call("number", node) if is_truth else node
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        self.comparisons.update(map(type, node.ops))
+        return self.generic_visit(node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        left, right = self._number(node.left), self._number(node.right)
+        if isinstance(node.op, ast.BitAnd | ast.BitOr):
+            self.comparisons.add(ast.Eq)
+            return self._call("both" if isinstance(node.op, ast.BitAnd) else "either", left, right)
+        return ast.BinOp(left, node.op, right)
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        if isinstance(node.op, ast.Invert | ast.Not):
+            self.comparisons.add(ast.Eq)
+            return self._call("negation", self.visit(node.operand))
+        return ast.UnaryOp(node.op, self._number(node.operand))
 
     def _variable(self, name: str) -> ast.expr:
         self.variables[name] = None
@@ -73,7 +100,9 @@ class _Rewriter(ast.NodeTransformer):
                 f"C, {', '.join(ROWWISE | STATEFUL)} or an elementwise np. function, "
                 "or compute a column first"
             )
-        args = [self.visit(arg) for arg in node.args]
+        args = [self.visit(arg) if name == "I" else self._number(arg) for arg in node.args]
+        if name in ("np.where", "np.isin", "np.select"):
+            self.comparisons.add(ast.Eq)
         keywords = [ast.keyword(k.arg, self.visit(k.value)) for k in node.keywords]
         if name not in STATEFUL:
             return ast.Call(node.func, args, keywords)
@@ -86,13 +115,17 @@ class _Rewriter(ast.NodeTransformer):
 _FUNCTIONS = {
     "__builtins__": {},
     "np": np,
+    "number": lambda v: v * 1.0 if getattr(v, "dtype", None) == np.bool_ else v,
+    "both": np.logical_and,
+    "either": np.logical_or,
+    "negation": np.logical_not,
     **ROWWISE,
     **{name: transform.apply for name, transform in STATEFUL.items()},
 }
 
 
 def _categorical_options(contrasts: Any = None, *, levels: Any = None) -> tuple[Any, Any]:
-    return contrasts, levels
+    return contrasts, None if levels is None else list(levels)
 
 
 class Expression:
@@ -103,11 +136,21 @@ class Expression:
         self.name = text if is_name else None  # set if the values are just a column
         self.variables: tuple[str, ...] = (text,)
         self.calls: list[_StatefulCall] = []
+        self.comparisons: set[type] = set()
         self.is_categorical, self.contrasts, self.levels = False, None, None
         if not is_name:
             try:
                 self._parse()
-            except (SyntaxError, TypeError, IndexError, NameError, AttributeError) as error:
+            except DataError:
+                raise
+            except (
+                SyntaxError,
+                TypeError,
+                IndexError,
+                NameError,
+                AttributeError,
+                ValueError,
+            ) as error:
                 raise DataError(f"cannot read {text!r} in the formula: {error}") from None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -125,7 +168,7 @@ class Expression:
         rewriter = _Rewriter()
         node = rewriter.visit(node)
         self.variables, self.calls = tuple(rewriter.variables), rewriter.calls
-        self._code = _compile(node)
+        self._code, self.comparisons = _compile(node), rewriter.comparisons
         if isinstance(node, ast.Subscript):
             self.name = self.variables[0]
 
@@ -137,8 +180,10 @@ class Expression:
             if column := table.numbers_if_any(name):
                 data[name] = values = stored_values(column)  # floats, so that nothing overflows
                 missing |= np.isnan(values)
-                if is_boolean(table.whole().raw(name)):
-                    data[name] = values == 1
+            elif table.labels(name).declared and self.comparisons - {ast.Eq, ast.NotEq}:
+                raise DataError(
+                    f"{self.text} orders the categories of {name!r}; list them in np.isin"
+                )
             else:
                 data[name] = table.labels(name).values()
                 missing |= table.labels(name).codes < 0

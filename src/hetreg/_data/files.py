@@ -17,6 +17,7 @@ from hetreg._errors import DataError
 from hetreg._extras import require
 
 Path = str | os.PathLike[str]
+_TYPES = ["BIGINT", "DOUBLE", "DATE", "TIMESTAMP", "VARCHAR"]  # yes and no stay words
 _TITLE_LINES = 10
 _RAGGED = (
     "its lines differ in their number of fields or their endings (look for a note, or a line of "
@@ -34,8 +35,10 @@ _BATCH_VALUES = 700_000
 _LONGEST_PIECE = 5_000_000  # rows; a thread cannot be stopped within a piece
 
 
-def expand(path: Path) -> list[str]:
+def expand(path: Path | list[Path]) -> list[str]:
     """List a path's files, in order. A name that exists is never taken for a pattern."""
+    if isinstance(path, list):
+        return [file for each in path for file in expand(each)]
     text = os.path.expanduser(os.fspath(path))
     files = [text] if os.path.exists(text) else sorted(glob.glob(text, recursive=True))
     if not files:
@@ -123,7 +126,7 @@ def _open_csv(connection: Any, file: str, given: dict[str, Any]) -> Any:
     """Fix the layout and the types once, from every row, so that no late value is coerced."""
 
     def call(function: str, **options: Any) -> Any:
-        options = {"header": True, "comment": ""} | options | given
+        options = {"header": True, "comment": "", "auto_type_candidates": _TYPES} | options | given
         listed = "".join(f", {key}={_literal(v)}" for key, v in options.items() if v is not None)
         return connection.sql(f"FROM {function}({_literal(glob.escape(file))}{listed})")
 
@@ -157,11 +160,17 @@ def _refusing_totals(file: str, batches: Iterator[Any]) -> Iterator[Any]:
         for name in batch.column_names if batch.num_rows else ():
             if column := numeric_column(batch[name], name):
                 values = np.nan_to_num(stored_values(column), posinf=0, neginf=0)
-                sums[name] = sums.get(name, 0) + np.array([values.sum(), np.count_nonzero(values)])
+                sums[name] = sums.get(name, 0) + np.array(
+                    [values.sum(), np.count_nonzero(values), np.abs(values).sum()]
+                )
                 last[name] = values[-1]
         yield batch
-    for name, (total, count) in sums.items():
-        if count > 8 and abs(total - 2 * last[name]) < 1e-7 * abs(last[name]):
+    for name, (total, count, size) in sums.items():
+        if (
+            count > 8
+            and abs(last[name]) > 0.4999 * size
+            and abs(total - 2 * last[name]) < 1e-7 * abs(last[name])
+        ):
             raise DataError(f"the last row of {file} is the total of column {name!r}; remove it")
 
 
@@ -187,7 +196,7 @@ class CsvReader(Reader):
 
 
 def csv(
-    path: Path,
+    path: Path | list[Path],
     *,
     delimiter: str | None = None,
     decimal: str | None = None,
@@ -224,7 +233,7 @@ def csv(
     return CsvReader(expand(path), delim=delimiter, encoding=encoding, skip=skip, **numbers)
 
 
-def open_files(path: Path, **csv_options: Any) -> Reader:
+def open_files(path: Path | list[Path], **csv_options: Any) -> Reader:
     """Choose a reader by the files' names."""
     files = expand(path)
     if os.path.isdir(files[0]) and len(files) == 1:

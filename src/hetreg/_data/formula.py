@@ -34,8 +34,13 @@ class Formula:
 
 def parse(text: str, columns: Sequence[str] = ()) -> Formula:
     """Parse a formula. A dot in it stands for the given columns."""
-    has_dot = "." in text and re.search(r"(?<![\w.])\.(?![\w.])", re.sub(QUOTED, "", text))
-    return _parse(text, tuple(columns) if has_dot else ())
+    wanted = (name for name in columns if not name.startswith("__index_level_"))
+    return _parse(text, tuple(wanted) if has_dot(text) else ())
+
+
+def has_dot(text: str) -> bool:
+    """Tell whether a formula has the dot that stands for all other columns."""
+    return "." in text and bool(re.search(r"(?<![\w.])\.(?![\w.])", re.sub(QUOTED, "", text)))
 
 
 @functools.lru_cache(maxsize=256)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime, time
 from typing import Any
 
 import numpy as np
@@ -47,14 +48,23 @@ class Labels:
 def plain(levels: NDArray[Any]) -> list[Any]:
     """Turn levels into Python objects that compare equal whichever library they came from."""
     if levels.dtype.kind in "mM":
-        days = levels.astype(f"{levels.dtype.kind}8[D]")
         exact = levels.astype(f"{levels.dtype.kind}8[us]")
         if not np.array_equal(exact, levels):
             return list(levels)
-        return [d if d == e else x for d, e, x in zip(days, exact, exact.tolist(), strict=True)]
-    if levels.dtype.kind not in "fO":
-        return list(levels.tolist())
-    return [int(v) if isinstance(v, float) and v.is_integer() else v for v in levels.tolist()]
+        levels = exact
+    items = levels.tolist()
+    return (
+        list(items)
+        if levels.dtype.kind not in "fOM"
+        else [v if type(v) is str else _plain(v) for v in items]
+    )
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, datetime):
+        moment = value.astimezone(UTC).replace(tzinfo=None) if value.tzinfo else value
+        return moment.date() if moment.time() == time() else moment
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def object_array(items: Sequence[Any]) -> NDArray[Any]:
@@ -182,6 +192,8 @@ def _from_polars(values: Any) -> Labels:
 def _from_arrow(values: Any) -> Labels:
     import pyarrow as pa
 
+    if pa.types.is_nested(values.type):
+        raise DataError(f"a column of {values.type} holds neither numbers nor labels")
     declared = pa.types.is_dictionary(values.type)
     if pa.types.is_null(values.type):
         values = values.cast(pa.string())

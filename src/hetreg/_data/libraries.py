@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Mapping
+from datetime import date
+from numbers import Number
 from typing import Any
 
 from hetreg._options import one_of
@@ -22,13 +24,18 @@ def library_of(value: object) -> str | None:
     return None
 
 
+def _cells(values: Any) -> list[Any]:
+    """Keep objects that every library can hold, and spell out others, such as intervals."""
+    return [v if isinstance(v, str | Number | date | bytes) else str(v) for v in values.tolist()]
+
+
 def make_frame(columns: Mapping[str, Any], library: str | None) -> Any:
     """Build a frame of the given library; pandas if there is none."""
     import narwhals
 
     backend: Any = one_of("library", library or "pandas", _CLASSES)
     plain = {
-        name: values.tolist() if getattr(values, "dtype", None) == "O" else values
+        name: _cells(values) if getattr(values, "dtype", None) == "O" else values
         for name, values in columns.items()
     }
     return narwhals.from_dict(plain, backend=backend).to_native()

@@ -32,12 +32,6 @@ def odd_for_a_number(value: object) -> int:
     return int(not re.fullmatch(r"[-+\d.eE]+(?<![-+])", str(value), re.ASCII))
 
 
-def is_boolean(values: Any) -> bool:
-    """Recognise a vector of truth values, of any library."""
-    dtype = getattr(values, "dtype", getattr(values, "type", None))
-    return str(np.asarray(values).dtype if dtype is None else dtype).lower().startswith("bool")
-
-
 def real_array(values: Any, label: str) -> NDArray[Any] | None:
     """View values as an array of real numbers, with NaN where missing; None if they are not."""
     try:
@@ -61,6 +55,8 @@ def numeric_column(values: Any, label: str) -> Column | None:
     library = None if type(values) is np.ndarray else library_of(values)
     if library and len(getattr(values, "shape", ())) == 2:
         values, library = np.asarray(values), None
+    if library == "pyarrow" and values.null_count == len(values):  # a reader had to guess its type
+        return from_array(np.broadcast_to(np.nan, len(values)), label)
     if library == "pandas":
         dtype = values.dtype
         if isinstance(dtype, np.dtype):

@@ -85,6 +85,8 @@ class Table:
             self.names = tuple(self._keys)
 
     def _open_mapping(self, columns: Mapping[Any, Any]) -> None:
+        if columns and all(map(np.isscalar, columns.values())):  # one row
+            columns = {name: [value] for name, value in columns.items()}
         self._data, self._keys = dict(columns), list(columns)
         self.names = tuple(map(str, columns))
         sized = (v for v in columns.values() if hasattr(v, "__len__") and not isinstance(v, str))

@@ -66,7 +66,7 @@ def _coding(factor: Expression, levels: list[Any], reduced: bool) -> _Coding:
             code = {level: i for i, level in enumerate(levels)}
             return _Coding(names, [code[field] for field in fields])
         matrix = np.asarray(contrasts.get_coding_matrix(levels, reduced_rank=reduced), dtype=float)
-    except ValueError as error:
+    except (IndexError, TypeError, ValueError) as error:
         raise DataError(f"cannot code {factor.text}: {error}") from None
     return _Coding(names, None, np.ascontiguousarray(matrix.T))
 

@@ -27,6 +27,10 @@ class DaskReader(Reader):
         if not isinstance(collection, tuple):
             self.names = tuple(map(str, collection.columns))
             return
+        if hasattr(collection[0], "columns"):  # frames keep their names, and their index
+            if len({getattr(part, "npartitions", 0) for part in collection}) > 1:
+                raise DataError("X, y and the weights must have the same partitions")
+            return
         X, *vectors = map(require("dask.array", "dask").asarray, collection)
         X = X.rechunk({1: -1}) if X.ndim == 2 and X.numblocks[1] > 1 else X
         known = not math.isnan(X.shape[0])
@@ -37,7 +41,7 @@ class DaskReader(Reader):
     def chunks(self, mentions: Sequence[str]) -> Iterator[Any]:
         """Give the partitions, not yet computed."""
         if isinstance(self._collection, tuple):
-            yield from zip(*(array.to_delayed().ravel() for array in self._collection), strict=True)
+            yield from zip(*map(_delayed_parts, self._collection), strict=True)
         else:
             yield from self._projected(mentions).to_delayed()
 
@@ -50,6 +54,11 @@ class DaskReader(Reader):
         dask = require("dask", "dask")
         (head,) = dask.compute(dask.delayed(_head)(next(self.chunks(mentions))))
         return chunk_table(head, self.names)
+
+
+def _delayed_parts(collection: Any) -> Any:
+    parts = collection.to_delayed()
+    return parts if isinstance(parts, list) else parts.ravel()
 
 
 def _head(part: Any) -> Any:

@@ -35,7 +35,10 @@ def open_reader(source: Any) -> Reader:
     """Recognise a source."""
     if isinstance(source, Reader):
         return source
-    if isinstance(source, str | os.PathLike):
+    if all(
+        isinstance(path, str | os.PathLike)
+        for path in (source or [0] if type(source) is list else [source])
+    ):
         return open_files(source)
     if any(
         _home(part).startswith("dask") for part in (source if type(source) is tuple else [source])

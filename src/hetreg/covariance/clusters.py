@@ -42,8 +42,8 @@ def cluster_sums(
     )
     if found.overall.n < solution.n:
         raise DataError(
-            f"{argument} is missing in {solution.n - found.overall.n:,} of the fit's rows, or the data "
-            f"changed; to leave such rows out, pass {argument}= when fitting"
+            f"{argument} is missing in {solution.n - found.overall.n:,} of the fit's rows, or the "
+            f"data changed; to leave such rows out, pass {argument}= when fitting"
         )
     check_unchanged(found.overall, solution)
     return found.occupied(argument)
@@ -138,8 +138,8 @@ def _with_dummies(
         or len(cluster_sums(source, solution, [cluster]).labels) * size**3 > _MAX_DUMMY_WORK
     ):
         raise DataError(
-            f"the {len(absorbed.levels):,} absorbed levels cross the clusters, and are too many for "
-            "CR2 or CR3; use cov='CR1'"
+            f"the {len(absorbed.levels):,} absorbed levels cross the clusters, and are too many "
+            "for CR2 or CR3; use cov='CR1'"
         )
 
     def extended(design: Design) -> Design:

@@ -29,7 +29,7 @@ def read_hypothesis(
             raise DataError("a hypothesis is text such as 'a = b', or a matrix") from None
     if matrix.ndim != 2 or matrix.shape[1] != k:
         raise DataError(f"the hypothesis has shape {matrix.shape}; it needs {k} columns")
-    if np.shape(value) not in ((), (len(matrix),)):
+    if np.shape(value) not in ((), (len(matrix),)) or np.asarray(value).dtype.kind not in "fiub":
         raise DataError(f"value must be one number, or one for each of {len(matrix)} restrictions")
     values = np.zeros(len(matrix)) + np.asarray(value, dtype=float) - constants
     if not (np.isfinite(matrix).all() and np.isfinite(values).all()):

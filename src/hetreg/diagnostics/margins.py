@@ -146,8 +146,10 @@ class Typical:
             built = predictors.factor_columns(table, True)
             for key, columns in predictors.factor_columns(self.table, False).items():
                 factor = key[0]
-                averaged = predictors.is_categorical(factor) or any(
-                    map(self.is_categorical, factor.variables)
+                averaged = (
+                    factor.comparisons
+                    or predictors.is_categorical(factor)
+                    or any(map(self.is_categorical, factor.variables))
                 )
                 if averaged and self.variable not in factor.variables:
                     built[key] = list(map(constant, self._means(columns)))
@@ -191,7 +193,7 @@ def margins(
     elif typical.is_categorical(variable):
         values = typical.levels(variable)[0]
     else:
-        shown, counts = tuple(percentiles), typical.counts[typical.counts > 0]
+        shown, counts = tuple(np.ravel(percentiles).tolist()), typical.counts[typical.counts > 0]
         if not all(0 <= p <= 100 for p in shown):
             raise DataError(f"percentiles must lie between 0 and 100, not {percentiles!r}")
         values = quantiles(

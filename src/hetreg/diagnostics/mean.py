@@ -106,6 +106,6 @@ def vif(fit: LinearFit) -> Floats:
         raise DataError("vif needs a least-squares fit to independent rows")
     factor = fit._factor
     bread = solve_factor(factor, True, underdetermined=True).bread[1:]
-    spread = factor.deviations[:-1] * math.sqrt(factor.sum_weights)
+    spread = fit._given_factor.deviations[:-1] * math.sqrt(factor.sum_weights)
     values: Floats = ((bread * spread[:, None]) ** 2).sum(axis=1)[predictor_positions(fit)]
     return np.where(values > 0, values, np.nan)

@@ -49,7 +49,7 @@ def whitened(design: Design, residual: Column) -> Column:
 def scaled_fit(fit: LinearFit, design: Design, centres: Floats, unit: float) -> Column:
     """Build the fitted values, about those at the centres of [X, y], in a unit."""
     if design.original:
-        return (fit._fitted_column(design) - centres[-1]) * (1 / unit)
+        return (fit._fitted_column(design) - float(centres[-1])) * (1 / unit)
     return linear(design.x, fit._line.slopes / unit, 0, centres[:-1])
 
 

@@ -78,9 +78,7 @@ def _refuse_bad_groups(fits: BatchFit) -> None:
     }
     for fault, found in faults.items():
         if (found := found & present).any():
-            raise DataError(
-                f"{found.sum()} of the groups cannot be compared; each {fault}: {listed(fits.keys[found])}"
-            )
+            raise DataError(f"cannot compare a group that {fault}: {listed(fits.keys[found])}")
 
 
 def _compare_batch(fits: BatchFit, terms: Any, method: Method) -> GroupComparison:
@@ -218,9 +216,9 @@ def compare_means(
     how = Method(method, draws, seed, threads, progress, one_way=True)
     if isinstance(y, str) != (data is not None):
         raise DataError("pass y as values, or as a column's name together with data=")
-    model = (np.empty((len(y), 0)), y) if data is None else (f"`{y}` ~ 1", data)
+    formula, rows = (np.empty((len(y), 0)), y) if data is None else (f"`{y}` ~ 1", data)
     return _compare_batch(
-        _fit_groups(*model, groups, Reading(True, missing, threads, weights, weight_kind)),
+        _fit_groups(formula, rows, groups, Reading(True, missing, threads, weights, weight_kind)),
         None,
         how,
     )

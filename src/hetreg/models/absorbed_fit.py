@@ -92,6 +92,12 @@ class AbsorbedFit(LinearFit):
         codes = self._absorbed.codes(design.table, spec, True)
         return replace(design, x=self._absorbed.centred(design.x, codes), y=codes)
 
+    def _leeway(self, column: int) -> float:
+        """Allow for the rounding error of a column that is constant within levels."""
+        return 1e-10 * float(
+            np.abs(self._absorbed.means[column] + self._absorbed.centre[column]).max()
+        )
+
     def _at_average(self, design: Design) -> Design:
         """Use one more level, after the others, which stands for all rows."""
         x = [

@@ -39,6 +39,7 @@ class StackedFits(CoefficientTable):
     """What every kind of batch has: keys, a status for each fit, and predictions by group."""
 
     formula: str | None
+    n_unkeyed: int  # rows left out because a key is missing
     cov: str
     _batch: Batch | None
     _keys: Keys
@@ -48,6 +49,7 @@ class StackedFits(CoefficientTable):
             names=coefficient_names(batch.problem.predictors),
             formula=batch.problem.formula,
             _batch=batch,
+            n_unkeyed=batch.problem.source.first().table.n_rows - batch.members.design.table.n_rows,
             _form=batch.form,
             _keys=batch.keys,
             _library=batch.problem.library,
@@ -183,7 +185,25 @@ class StackedFits(CoefficientTable):
         codes = self._codes_of(table, by)
         lines = self.coef.reshape(len(self), -1, len(self.names)).swapaxes(0, 1)
         values = evaluate(design, [self._line(design, codes, coef) for coef in lines])[0]
+        self._blank_unknown(values, design, codes)
         return values.T.reshape(table.n_rows, *self.coef.shape[1:-1])
+
+    def _blank_unknown(self, values: Floats, design: Design, codes: Codes) -> None:
+        """Set NaN where a row depends on a coefficient that its group could not estimate."""
+        collinear = np.isnan(self.coef).reshape(len(self), -1)
+        rows = np.flatnonzero(
+            np.append(collinear.any(axis=1) & ~collinear.all(axis=1), False)[codes]
+        )
+        rows = rows[np.argsort(codes[rows], kind="stable")]
+        for some in np.split(rows, np.flatnonzero(np.diff(codes[rows])) + 1) if len(rows) else ():
+            if self._batch is not None:  # after pickling, nothing says which rows are safe
+                with quietly():
+                    fit = self[self.keys[codes[some[0]]]]
+                some = some[getattr(fit, "_fits", [fit])[0]._not_estimable(design.take(some))]
+            values[:, some] = np.nan
+
+    def __getitem__(self, key: Any) -> Any:
+        raise NotImplementedError
 
     def _predict_all(self, design: Design) -> Floats:
         X = evaluate(design, [constant(1)] * design.intercept + [*design.x])[0].T

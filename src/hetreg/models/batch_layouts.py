@@ -56,6 +56,8 @@ def open_batch(formula: str | Data, data: Data, by: Any, reading: Reading) -> Ba
         problem = open_problem(formula, data, replace(reading, reserved=specs))
         design = problem.source.first()
         keys, codes = Keys.of(design.table, by)
+        if not len(keys):
+            raise DataError("no row has a key to group by")
         if design.refuse_missing and codes.min(initial=0) < 0:
             raise DataError(f"by is missing in {design.table.locate(int(codes.argmin()))}")
         return Batch(problem, Grouping.of(design, codes, len(keys)), keys, "by")

@@ -153,7 +153,7 @@ class Estimates(CoefficientTable):
         return {}
 
     def _restrictions(self, hypothesis: Any, value: Any) -> tuple[Floats, Floats, Floats]:
-        """Give independent restrictions' loadings, how far they are missed, and their left sides."""
+        """Give independent restrictions' loadings, their misses, and their left sides."""
         unknown = np.isnan(self.coef)
         terms = {t: [j for j in js if not unknown[j]] for t, js in self._term_positions().items()}
         matrix, values = read_hypothesis(hypothesis, value, self.names, terms)

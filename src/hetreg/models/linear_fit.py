@@ -225,6 +225,7 @@ class LinearFit(Regression):
         weights, variances, groups : str or array_like, optional
             The new rows' precision weights, variances or groups. A prediction interval from a
             weighted fit needs one of them, unless the fit can find the variances in `new`.
+            After a fit with `omega`, variances are on its scale.
         z : array_like, optional
             The new rows' predictors of the variance, if the fit was given them as an array.
 
@@ -236,7 +237,8 @@ class LinearFit(Regression):
         if one_of("kind", kind, ("prediction", "confidence")) == "confidence":
             return self._confidence_interval(design, level)
         by_model, model = groups if z is None else z, self._weighting.model
-        noise = self.sigma**2 / self._weighting.precision_of(design, weights, variances, by_model)
+        scale = self.sigma**2 if variances is None or self.weight_kind == "omega" else 1
+        noise = scale / self._weighting.precision_of(design, weights, variances, by_model)
         df = self._prediction_degrees(design)
         if model and weights is None and variances is None:
             df = np.maximum(np.minimum(df, model.degrees(design.table, by_model)), 1)

@@ -198,7 +198,7 @@ class Posterior(Result):
         """
         tail = (1 - probability("level", level)) / 2
         draws = self.scale_draws if scale else self.draws
-        return np.transpose(np.quantile(draws, [tail, 1 - tail], axis=0))
+        return np.column_stack([np.quantile(draws, share, axis=0) for share in (tail, 1 - tail)])
 
     def predict(self, new: Data) -> Floats:
         """Give the posterior mean of new responses.

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hetreg._data.design import Design
 from hetreg._data.predictors import Predictors
@@ -175,7 +176,29 @@ class Regression(Estimates):
         return self._line.fitted(design.x)
 
     def _predict(self, design: Design) -> Floats:
-        return np.ravel(evaluate(design, [self._fitted_column(design)])[0])
+        values = np.ravel(evaluate(design, [self._fitted_column(design)])[0])
+        if self._solution.status and (unknown := self._not_estimable(design)).any():
+            warn(f"{unknown.sum():,} new rows get NaN: they depend on a coefficient that is NaN")
+            values[unknown] = np.nan
+        return values
+
+    def _not_estimable(self, design: Design) -> NDArray[np.bool_]:
+        """Find rows that break a collinearity of the fit, such as those of an empty cell."""
+        solution, factor, first = self._solution, self._factor, int(self._solution.intercept)
+        rows, unknown = factor.rows_in_basis(solution), np.zeros(design.table.n_rows, dtype=bool)
+        for j in np.flatnonzero(np.isnan(solution.coef)).tolist():
+            own, origin = j + 1 - first, float(solution.shift[j])
+            effects = rows.T @ (factor.r[:, own] + factor.r[:, 0] * (factor.shift[own] - origin))
+            implied = LinearPredictor.in_basis(solution, effects, origin).fitted(design.x)
+            expected, actual = evaluate(design, [implied, design.x[j - first]])[0]
+            size = 1e-6 * (factor.deviations[own - 1] + np.abs(actual - origin)) + 1e-12 * abs(
+                origin
+            )
+            unknown |= np.abs(actual - expected) > size + self._leeway(j)
+        return unknown
+
+    def _leeway(self, column: int) -> float:
+        return 0.0
 
     def _prediction_degrees(self, design: Design) -> Any:
         return np.nanmin(self.df) if np.isfinite(self.df).any() else self._covariance.df

@@ -13,6 +13,7 @@ def _describe_batch(fits: StackedFits) -> Report:
     outcomes = ", ".join(f"{n:,} {status}" for status, n in Counter(fits.status.tolist()).items())
     top = [f"{len(fits):,} fits{f': {fits.formula}' * bool(fits.formula)}"]
     top += [f"Status: {outcomes}", f"Covariance: {fits.cov}"]
+    top += [f"Rows without a key: {fits.n_unkeyed:,}"] * bool(fits.n_unkeyed)
     rows = []
     for i, key in enumerate(fits.keys[:_SHOWN_FITS]):
         lines = (values[i].reshape(-1, len(fits.names)) for values in (fits.coef, fits.se))

@@ -82,9 +82,8 @@ def describe_linear_fit(fit: LinearFit) -> Report:
     clusters = f", {fit._covariance.rank + 1:,.0f} clusters" * fit.cov.startswith("CR")
     top.append(f"Covariance: {fit.cov}{clusters}")
     if fit._absorbed:
-        top.append(
-            f"Absorbed: {len(fit._absorbed.levels):,} levels of {fit._absorbed.column or 'a factor'}"
-        )
+        levels, column = len(fit._absorbed.levels), fit._absorbed.column
+        top.append(f"Absorbed: {levels:,} levels of {column or 'a factor'}")
 
     residuals: Grid | list[str] = []
     if (quartiles := fit.residual_quartiles) is not None:

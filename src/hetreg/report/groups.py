@@ -44,6 +44,6 @@ def _describe_pairwise(found: Pairwise) -> Report:
         [str(a), str(b), number(f, 4), number(df, 3), pvalue(p), pvalue(holm)]
         for a, b, f, df, p, holm in zip(*(values[:_SHOWN] for values in columns), strict=True)
     ]
-    title = f"{found.differ.sum():,} of {len(found.df):,} pairs differ, at a family-wise {found.alpha:g}"
+    title = f"{found.differ.sum():,} of {len(found.df):,} pairs differ (Holm, {found.alpha:g})"
     grid = Grid(["First", "Second", "F", "df", "p", "Holm's p"], rows, 2)
     return Report([title], grid, ["tidy() has the rest."] * (len(found.df) > _SHOWN))
