@@ -212,7 +212,8 @@ class Posterior(Result):
         ndarray of shape (n,)
         """
         centre, loadings = self._means(self._fit._new_design(new))
-        return centre + loadings @ self._effects.mean(axis=0)
+        means: Floats = centre + loadings @ self._effects.mean(axis=0)
+        return means
 
     def _means(self, design: Design) -> tuple[Floats, Floats]:
         solution = self._point.solution

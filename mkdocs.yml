@@ -1,0 +1,33 @@
+site_name: hetreg
+theme: readthedocs
+exclude_docs: "*.py"
+markdown_extensions: [tables, fenced_code]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: numpy
+            docstring_options: { warn_unknown_params: false, warn_missing_types: false }
+            inherited_members: true
+            show_root_heading: true
+            show_source: false
+nav:
+  - index.md
+  - fitting.md
+  - formulas.md
+  - weights.md
+  - diagnosing.md
+  - spread.md
+  - clusters.md
+  - groups.md
+  - batches.md
+  - streams.md
+  - command.md
+  - embedding.md
+  - numerics.md
+  - translation.md
+  - speed.md
+  - reference.md
