@@ -27,13 +27,19 @@ static double *describe(const hr_data *data, hr_rows *rows, double *work) {
     rows->weight = data->weights ? data->p + 2 : 0;
     rows->frequency = data->frequency != 0;
     for (int j = 0; j < rows->n_nodes; j++) {
-        const double *start = j < data->p ? data->x + j * data->column_stride
-                              : j == data->p ? data->y : data->weights;
-        ptrdiff_t stride = j < data->p ? data->row_stride
-                           : j == data->p ? data->y_stride : data->weight_stride;
+        const double *start = j < data->p    ? data->x + j * data->column_stride
+                              : j == data->p ? data->y
+                                             : data->weights;
+        ptrdiff_t stride = j < data->p    ? data->row_stride
+                           : j == data->p ? data->y_stride
+                                          : data->weight_stride;
         segments[j] = (hr_segment){.data = (const char *)start};
-        nodes[j] = (hr_node){.op = HR_READ, .slot = j + 1, .type = HR_FLOAT64, .count = 1,
-                             .stride = stride * (ptrdiff_t)sizeof(double), .segments = segments + j};
+        nodes[j] = (hr_node){.op = HR_READ,
+                             .slot = j + 1,
+                             .type = HR_FLOAT64,
+                             .count = 1,
+                             .stride = stride * (ptrdiff_t)sizeof(double),
+                             .segments = segments + j};
     }
     return work + description_doubles(data->p);
 }
@@ -73,7 +79,8 @@ hr_status hr_solve(const hr_kernels *kernels, int p, int intercept, const double
 hr_status hr_accumulate_meat(const hr_kernels *kernels, double *meat, const double *solution,
                              hr_cov cov, const hr_data *data, double *work) {
     const hr_summary *summary = (const hr_summary *)solution;
-    if (!is_usable(data) || cov < HR_HC0 || cov > HR_HC4M || summary->k - summary->intercept != data->p)
+    if (!is_usable(data) || cov < HR_HC0 || cov > HR_HC4M ||
+        summary->k - summary->intercept != data->p)
         return HR_BAD_ARGUMENT;
     hr_rows rows;
     size_t size = hr_meat_size((size_t)summary->k);

@@ -1,7 +1,8 @@
 /* Weighted least squares with sandwich errors, over rows that are read in place.
  *
  * Nothing here allocates, starts a thread or keeps state: the caller owns every buffer.
- * Compile target.c once per instruction set, and dispatch.c and api.c once; see docs/embedding.md. */
+ * Compile target.c once per instruction set, and dispatch.c and api.c once; see docs/embedding.md.
+ */
 #ifndef HETREG_H
 #define HETREG_H
 
@@ -15,8 +16,16 @@ extern "C" {
 /* ---- Columns ---- */
 
 typedef enum {
-    HR_FLOAT64, HR_FLOAT32, HR_INT64, HR_INT32, HR_INT16, HR_INT8,
-    HR_UINT64, HR_UINT32, HR_UINT16, HR_UINT8,
+    HR_FLOAT64,
+    HR_FLOAT32,
+    HR_INT64,
+    HR_INT32,
+    HR_INT16,
+    HR_INT8,
+    HR_UINT64,
+    HR_UINT32,
+    HR_UINT16,
+    HR_UINT8,
     HR_CODE /* int32 label codes; negative is missing */
 } hr_type;
 
@@ -29,8 +38,8 @@ typedef struct {
 } hr_segment;
 
 typedef enum {
-    HR_READ,     /* stored values */
-    HR_LINEAR,   /* value + sum of numbers[i] * (operand i - numbers[count + i]) */
+    HR_READ,   /* stored values */
+    HR_LINEAR, /* value + sum of numbers[i] * (operand i - numbers[count + i]) */
     HR_MULTIPLY,
     HR_DIVIDE,
     HR_LOOKUP,   /* numbers[operand] */
@@ -49,8 +58,8 @@ typedef struct {
     ptrdiff_t stride; /* bytes */
     const hr_segment *segments;
     const int64_t *index; /* the stored row of each row, or NULL if they are the same */
-    int count; /* of segments, or of operands */
-    const int *operands; /* slots */
+    int count;            /* of segments, or of operands */
+    const int *operands;  /* slots */
     const double *numbers;
     double value;
 } hr_node;
@@ -59,8 +68,8 @@ typedef struct {
 typedef struct {
     void (*dsyrk)(char *, char *, int *, int *, double *, double *, int *, double *, double *,
                   int *);
-    void (*dtrmm)(char *, char *, char *, char *, int *, int *, double *, double *, int *,
-                  double *, int *);
+    void (*dtrmm)(char *, char *, char *, char *, int *, int *, double *, double *, int *, double *,
+                  int *);
     void (*dtpqrt)(int *, int *, int *, int *, double *, int *, double *, int *, double *, int *,
                    double *, int *);
 } hr_blas;
@@ -71,11 +80,11 @@ typedef struct {
     int n_nodes;
     int n_slots;
     int n_columns;
-    int weight;    /* slot, or 0 for unit weights */
-    int witness;   /* slot of a column that is summed over the kept rows, or 0 */
-    int leverage;  /* slot of the leverage that absorbed effects add, or 0 */
-    int groups;    /* slot of the group codes, or 0 */
-    int frequency; /* whether weights count repeated rows */
+    int weight;          /* slot, or 0 for unit weights */
+    int witness;         /* slot of a column that is summed over the kept rows, or 0 */
+    int leverage;        /* slot of the leverage that absorbed effects add, or 0 */
+    int groups;          /* slot of the group codes, or 0 */
+    int frequency;       /* whether weights count repeated rows */
     const hr_blas *blas; /* or NULL */
 } hr_rows;
 
@@ -157,14 +166,22 @@ static inline hr_solution hr_solution_at(double *buffer, size_t k) {
 }
 
 typedef enum {
-    HR_NONE, HR_CLASSICAL, HR_HC0, HR_HC1, HR_HC2, HR_HC3, HR_HC4, HR_HC4M, HR_HC5,
+    HR_NONE,
+    HR_CLASSICAL,
+    HR_HC0,
+    HR_HC1,
+    HR_HC2,
+    HR_HC3,
+    HR_HC4,
+    HR_HC4M,
+    HR_HC5,
     HR_HC_CUBIC /* e^2 / (1 - h)^3, for weights that were iterated on the same residuals */
 } hr_cov;
 
 typedef enum {
-    HR_SCORES,       /* group scores of [z, e] */
-    HR_MEAN_ERRORS,  /* group scores of [z, sqrt(w)] times the adjusted residual */
-    HR_GRAMS         /* the lower triangle of the cross products of [z, e]; see hr_gram_row */
+    HR_SCORES,      /* group scores of [z, e] */
+    HR_MEAN_ERRORS, /* group scores of [z, sqrt(w)] times the adjusted residual */
+    HR_GRAMS        /* the lower triangle of the cross products of [z, e]; see hr_gram_row */
 } hr_group_kind;
 
 /* Where row i of a group's triangle starts. Each row is padded to whole cache lines. */
@@ -193,7 +210,14 @@ typedef enum {
 } hr_status;
 
 typedef enum {
-    HR_N, HR_N_MISSING, HR_RANK, HR_RSS, HR_TSS, HR_HAS_CONSTANT, HR_SUM_WEIGHTS, HR_N_STATISTICS
+    HR_N,
+    HR_N_MISSING,
+    HR_RANK,
+    HR_RSS,
+    HR_TSS,
+    HR_HAS_CONSTANT,
+    HR_SUM_WEIGHTS,
+    HR_N_STATISTICS
 } hr_statistic;
 
 /* What to fit, and where the results of `count` fits go. */
@@ -257,10 +281,11 @@ typedef struct {
     void (*evaluate)(const hr_rows *rows, int64_t start, int64_t stop, double *out,
                      ptrdiff_t out_stride, hr_tally *tally, double *work);
     /* out[row - start] = w |(x - shift) upper|^2, where x starts with 1 if
-     * `intercept`. A positive `stride` also keeps that product: column j at out + (j + 1) stride. */
+     * `intercept`. A positive `stride` also keeps that product: column j at out + (j + 1) stride.
+     */
     void (*squared_norms)(const hr_rows *rows, int64_t start, int64_t stop, int intercept,
-                          const double *shift, const double *upper, double *out,
-                          ptrdiff_t stride, hr_tally *tally, double *work);
+                          const double *shift, const double *upper, double *out, ptrdiff_t stride,
+                          hr_tally *tally, double *work);
 
     size_t (*responses_work_size)(const hr_rows *rows);
     void (*responses)(const hr_rows *rows, const hr_responses *responses, int64_t start,
@@ -298,8 +323,8 @@ typedef struct {
     void (*refine)(double *solution, const double *gradient, double *work);
     /* Errors of the q linear functions `loadings` (q by k, row-major) of z, NaN where the data
      * say nothing. `blind` and `vcov` may be NULL. `work` holds (q + 1) * k + q doubles. */
-    void (*sandwich)(int q, int k, const double *loadings, const double *meat,
-                     const double *blind, double noise, double *se, double *vcov, double *work);
+    void (*sandwich)(int q, int k, const double *loadings, const double *meat, const double *blind,
+                     double noise, double *se, double *vcov, double *work);
 } hr_kernels;
 
 /* The kernels for "baseline", "avx2" or "avx512", or the fastest for NULL.

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
-from twins import run_python, simulate
+from twins import close, run_python, simulate
 
 import hetreg as hr
 from hetreg._passes.threads import default_threads
@@ -87,3 +87,33 @@ def test_environment_caps_threads_and_forces_a_target(monkeypatch):
         "import hetreg; hetreg.show_config()", env=os.environ | {"HETREG_TARGET": "baseline"}
     )
     assert "kernels: baseline" in shown
+
+
+def test_more_than_two_to_the_31_elements():
+    X = np.zeros((2**28 + 1000, 8), dtype=np.int8)  # untouched pages cost no memory
+    y, rows = np.zeros(len(X), dtype=np.int8), np.random.default_rng(0).integers(9, size=(900, 9))
+    X[-900:], y[-900:] = rows[:, 1:], rows[:, 0]
+    fit = hr.ols(X, y, intercept=False, cov="none")
+    close(fit.coef, hr.ols(rows[:, 1:], rows[:, 0], intercept=False).coef)
+    assert fit.nobs == len(X)
+
+
+def test_requests_past_the_memory_are_refused_at_once():
+    X = np.broadcast_to(np.arange(9.0), (10**12, 9))
+    with pytest.raises(hr.DataError, match="GB"):
+        hr.quantile(X, X[:, 0])
+    with pytest.raises(hr.DataError, match="GB"):
+        hr.batch.ols(X.reshape(10**11, 10, 9), X[:, 0].reshape(10**11, 10))
+
+
+def test_a_missing_extra_is_named():
+    code = """
+        import sys, hetreg as hr
+        sys.modules.update(dict.fromkeys(["matplotlib", "sklearn", "duckdb"]))
+        for use in (lambda: hr.plot, lambda: hr.sklearn, lambda: hr.stream.csv(hr.__file__)):
+            try:
+                use()
+            except ImportError as error:
+                print(str(error).split()[-1])
+    """
+    assert run_python(code).split() == ["hetreg[plot]", "hetreg[sklearn]", "hetreg[files]"]

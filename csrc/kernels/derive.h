@@ -8,14 +8,14 @@
 static void derive_linear(const hr_node *node, const double **values, int rows, double *out) {
     for (int row = 0; row < rows; row += STRIP) {
         vec sum[DEPTH];
-        UNROLL for (int d = 0; d < DEPTH; d++) sum[d] = splat(node->value);
+        FOR_UNROLLED (int d = 0; d < DEPTH; d++) sum[d] = splat(node->value);
         for (int i = 0; i < node->count; i++) {
             const double *x = values[node->operands[i]] + row;
             vec slope = splat(node->numbers[i]), centre = splat(node->numbers[node->count + i]);
-            UNROLL for (int d = 0; d < DEPTH; d++)
+            FOR_UNROLLED (int d = 0; d < DEPTH; d++)
                 sum[d] = vfma(load(x + d * LANES) - centre, slope, sum[d]);
         }
-        UNROLL for (int d = 0; d < DEPTH; d++) store(out + row + d * LANES, sum[d]);
+        FOR_UNROLLED (int d = 0; d < DEPTH; d++) store(out + row + d * LANES, sum[d]);
     }
 }
 
@@ -43,8 +43,14 @@ static void derive(const hr_node *node, const double **values, int rows, double 
     case HR_LOG: MAP(vlog(x)) break;
     case HR_EXP: MAP(vexp(x)) break;
     case HR_LOOKUP: /* `value` is the table's length */
-        for (int row = 0; row < rows; row++)
-            out[row] = first[row] >= 0 && first[row] < value ? table[(int)first[row]] : NAN;
+        for (int row = 0; row < rows; row += LANES) {
+            mask inside;
+            indices at = to_indices(load(first + row), value, &inside);
+            vec found = {0};
+            if (value > 0)
+                FOR_UNROLLED (int lane = 0; lane < LANES; lane++) found[lane] = table[at[lane]];
+            store(out + row, choose(inside, found, splat(NAN)));
+        }
         break;
     default: break;
     }

@@ -14,14 +14,16 @@ static void add_group_draws(int p, int fiducial, const double *root, const doubl
                             const double *normals, const double *chi_squares, double *state) {
     for (int d = 0; d < HR_DRAWS; d += LANES) {
         double *squares = state + d, *total = squares + HR_DRAWS, *pooled = total + p * HR_DRAWS;
-        vec inverse = 1 / load(chi_squares + d), scale = fiducial ? vsqrt(inverse) : inverse, sum = {0};
+        vec inverse = 1 / load(chi_squares + d), scale = fiducial ? vsqrt(inverse) : inverse,
+            sum = {0};
         for (ptrdiff_t i = 0; i < p; i++) {
             vec z = load(normals + i * HR_DRAWS + d), moved = {0};
             sum = vfma(z, z, sum);
             for (ptrdiff_t j = 0; j <= i; j++) {
                 moved = vfma(load(normals + j * HR_DRAWS + d), splat(root[i * p + j]), moved);
                 double *entry = pooled + (i * p + j) * HR_DRAWS;
-                if (!fiducial) store(entry, vfma(inverse, splat(precision[i * p + j]), load(entry)));
+                if (!fiducial)
+                    store(entry, vfma(inverse, splat(precision[i * p + j]), load(entry)));
             }
             store(total + i * HR_DRAWS, vfma(moved, scale, load(total + i * HR_DRAWS)));
         }

@@ -23,10 +23,12 @@ static hr_status standard_errors(const double *solution, hr_cov cov, double *sta
     }
     if (cov == HR_CLASSICAL) {
         fill(meat, k * k, 0);
-        for (ptrdiff_t j = 0; j < k; j++) meat[j * k + j] = summary->rss / (summary->n - summary->rank);
+        for (ptrdiff_t j = 0; j < k; j++)
+            meat[j * k + j] = summary->rss / (summary->n - summary->rank);
     }
     if (cov == HR_CLASSICAL || largest_magnitude(blind, k * k) == 0) blind = NULL;
-    sandwich((int)k, (int)k, s.bread, meat, blind, summary->noise / sqrt(summary->n), se, vcov, work);
+    sandwich((int)k, (int)k, s.bread, meat, blind, summary->noise / sqrt(summary->n), se, vcov,
+             work);
     for (ptrdiff_t j = 0; j < k && status == HR_OK; j++)
         if (isnan(se[j])) status = HR_LEVERAGE_ONE;
     return status;
@@ -70,10 +72,15 @@ static void fit_one(const hr_rows *source, int64_t start, int64_t stop, const hr
         status = standard_errors(solution, out->cov, state, se, vcov, rest);
     }
     const double failed = status >= HR_TOO_FEW_ROWS ? NAN : 0, root = triangle_of(factor, m + 1)[0];
-    const double statistics[HR_N_STATISTICS] = {
-        summary->n, ((const hr_tally *)factor)->n_missing, summary->rank, summary->rss + failed,
-        summary->tss + failed, summary->has_constant, root * root};
-    for (int i = 0; i < HR_N_STATISTICS; i++) out->statistics[i * out->count + index] = statistics[i];
+    const double statistics[HR_N_STATISTICS] = {summary->n,
+                                                ((const hr_tally *)factor)->n_missing,
+                                                summary->rank,
+                                                summary->rss + failed,
+                                                summary->tss + failed,
+                                                summary->has_constant,
+                                                root * root};
+    for (int i = 0; i < HR_N_STATISTICS; i++)
+        out->statistics[i * out->count + index] = statistics[i];
     out->status[index] = (uint8_t)status;
 }
 

@@ -9,16 +9,20 @@ static void scale_columns(tile *t, double *a, int n, const double *scale) {
     for (ptrdiff_t j = 0; j < n; j++) {
         if (j % 2 == 0) prefetch_step(&t->ahead);
         for (int row = 0; row < t->shape.rows; row += STRIP)
-            UNROLL for (int d = 0; d < STRIP; d += LANES)
-                store(a + j * stride + row + d, load(a + j * stride + row + d) * load(scale + row + d));
+            FOR_UNROLLED (int d = 0; d < STRIP; d += LANES)
+                store(a + j * stride + row + d,
+                      load(a + j * stride + row + d) * load(scale + row + d));
     }
 }
 
 /* Each row's group. A row that is left out is all zeros, and may go to any group. */
 INLINE void find_groups(const tile *t, ptrdiff_t n_groups, int32_t *group) {
-    const double *codes = t->values[t->source->groups], limit = (double)n_groups;
-    for (int row = 0; row < t->shape.rows; row++)
-        group[row] = (int32_t)((codes[row] >= 0) & (codes[row] < limit) ? codes[row] : 0);
+    for (int row = 0; row < t->shape.rows; row += LANES) {
+        mask inside;
+        indices at =
+            to_indices(load(t->values[t->source->groups] + row), (double)n_groups, &inside);
+        memcpy(group + row, &at, sizeof at);
+    }
 }
 
 /* Multiplies n columns by the last of them, and adds each row and its count to its group. */
@@ -40,7 +44,7 @@ static void add_group_scores(tile *t, double *a, int n, ptrdiff_t n_groups, doub
             vec pair[2];
             if (row % 32 == 0) prefetch_step(&t->ahead);
             load_pairs((const char *)(a + row), offset, pair, pair + 1);
-            UNROLL for (int i = 0; i < 2; i++) {
+            FOR_UNROLLED (int i = 0; i < 2; i++) {
                 double *sum = sums + group[row + i] * width + first;
                 store(sum, load(sum) + pair[i]);
             }
@@ -51,7 +55,8 @@ static void add_group_scores(tile *t, double *a, int n, ptrdiff_t n_groups, doub
 /* Adds each row's outer product to its group's lower triangle. `rows` is room for two rows. */
 static void add_group_grams(tile *t, const double *a, int n, ptrdiff_t n_groups, double *grams,
                             double *rows) {
-    const ptrdiff_t stride = t->shape.stride, width = (ptrdiff_t)hr_gram_row(n), padded = round_up(n, 8);
+    const ptrdiff_t stride = t->shape.stride, width = (ptrdiff_t)hr_gram_row(n),
+                    padded = round_up(n, 8);
     int32_t *group = (int32_t *)(t->spare + 2 * stride);
     find_groups(t, n_groups, group);
     for (int row = 0; row < t->n; row += 2) {
@@ -59,13 +64,15 @@ static void add_group_grams(tile *t, const double *a, int n, ptrdiff_t n_groups,
         for (int first = 0; first < n; first += LANES) {
             ptrdiff_t offset[LANES];
             vec pair[2];
-            UNROLL for (int lane = 0; lane < LANES; lane++) offset[lane] = 8 * stride * MIN(first + lane, n - 1);
+            FOR_UNROLLED (int lane = 0; lane < LANES; lane++)
+                offset[lane] = 8 * stride * MIN(first + lane, n - 1);
             load_pairs((const char *)(a + row), offset, pair, pair + 1);
             store(rows + first, pair[0]);
             store(rows + padded + first, pair[1]);
         }
         for (int r = 0; r < 2; r++) {
-            const double *x = rows + r * padded, *later = grams + group[MIN(row + r + 6, t->n - 1)] * width;
+            const double *x = rows + r * padded,
+                         *later = grams + group[MIN(row + r + 6, t->n - 1)] * width;
             double *sum = grams + group[row + r] * width;
             for (int i = 0; i < n; sum += i / 8 * 8 + 8, later += i / 8 * 8 + 8, i++)
                 for (int j = 0; j <= i; j += LANES) {

@@ -12,7 +12,8 @@ enum { LAPACK_PANEL = 32 };
 /* Reflection j is I - tau v v', with v = (1 in row j of R; scale * column j of the tile). */
 typedef struct {
     double tau[PANEL], scale[PANEL];
-    double dots[PANEL][PANEL]; /* dots[j][i]: columns j and i of the tile, as reflection j saw them */
+    double dots[PANEL]
+               [PANEL]; /* dots[j][i]: columns j and i of the tile, as reflection j saw them */
 } reflections;
 
 /* Applies reflection j to one column, given their dot product in the tile.
@@ -29,22 +30,22 @@ INLINE void factor_panel(int n, const tile_shape *shape, double *a, double *r, p
                          reflections *h) {
     const ptrdiff_t stride = shape->stride, rows = shape->rows;
     double gain[PANEL] = {0};
-    UNROLL for (int j = 0; j < n; j++) {
+    FOR_UNROLLED (int j = 0; j < n; j++) {
         vec sum[2][PANEL] = {{{0}}};
         prefetch_step(shape->ahead);
         for (ptrdiff_t pair = 0; pair < rows; pair += 2 * LANES) {
-            UNROLL for (int half = 0; half < 2; half++) {
+            FOR_UNROLLED (int half = 0; half < 2; half++) {
                 double *p = a + pair + half * LANES;
                 vec x[PANEL];
-                UNROLL for (int i = 0; i < n; i++) x[i] = load(p + i * stride);
-                UNROLL for (int i = j; j > 0 && i < n; i++) {
+                FOR_UNROLLED (int i = 0; i < n; i++) x[i] = load(p + i * stride);
+                FOR_UNROLLED (int i = j; j > 0 && i < n; i++) {
                     x[i] = vfma(x[j - 1], splat(gain[i]), x[i]);
                     store(p + i * stride, x[i]);
                 }
-                UNROLL for (int i = 0; i < n; i++) sum[half][i] = vfma(x[j], x[i], sum[half][i]);
+                FOR_UNROLLED (int i = 0; i < n; i++) sum[half][i] = vfma(x[j], x[i], sum[half][i]);
             }
         }
-        UNROLL for (int i = 0; i < n; i++) {
+        FOR_UNROLLED (int i = 0; i < n; i++) {
             sum[0][i] += sum[1][i];
             h->dots[j][i] = 0;
         }
@@ -58,7 +59,7 @@ INLINE void factor_panel(int n, const tile_shape *shape, double *a, double *r, p
             h->scale[j] = 1 / (old - diagonal);
             r[j + j * r_stride] = diagonal;
         }
-        UNROLL for (int i = j + 1; i < n; i++)
+        FOR_UNROLLED (int i = j + 1; i < n; i++)
             gain[i] = reflect(h, j, h->dots[j][i], r + j + i * r_stride);
     }
 }
@@ -86,9 +87,9 @@ static void update_factor(const tile_shape *shape, double *a, int n, double *r, 
         add_cross(shape, panel, PANEL, later, n_later, gains, PANEL);
         for (ptrdiff_t column = 0; column < n_later; column++) {
             double *gain = gains + column * PANEL, *entries = corner + (PANEL + column) * n;
-            UNROLL for (int j = 0; j < PANEL; j++) {
+            FOR_UNROLLED (int j = 0; j < PANEL; j++) {
                 double dot = gain[j];
-                UNROLL for (int i = 0; i < j; i++) dot += gain[i] * h.dots[j][i];
+                FOR_UNROLLED (int i = 0; i < j; i++) dot += gain[i] * h.dots[j][i];
                 gain[j] = reflect(&h, j, dot, entries + j);
             }
         }

@@ -12,9 +12,9 @@ enum { LANE_ROWS = 128, LANE_COLUMNS = 13, LANE_CAPACITY = (LANES + 1) * LANE_RO
 /* Columns are [1, X, y] with an intercept, and [X, y, 1] without. */
 typedef struct {
     int rows, k, intercept;
-    vec *a;      /* rows by m, row-major; becomes the orthogonal q and the residual */
-    vec *root;   /* by row */
-    vec *spare;  /* by row */
+    vec *a;     /* rows by m, row-major; becomes the orthogonal q and the residual */
+    vec *root;  /* by row */
+    vec *spare; /* by row */
     vec n, sum_weights, centred_tss, ones_left, top;
     vec shift[LANE_COLUMNS], norms[LANE_COLUMNS];
     vec squares[LANE_COLUMNS], inverse[LANE_COLUMNS]; /* of each q's squared norm */
@@ -29,14 +29,14 @@ INLINE void gather_lanes(int m, lanes *l, tile *t, const ptrdiff_t *offset, vec 
         vec root[2], x[2];
         if (i % 4 == 0) prefetch_step(&t->ahead);
         load_pairs((const char *)(t->root + i), offset, root, root + 1);
-        UNROLL for (int h = 0; h < 2; h++) {
+        FOR_UNROLLED (int h = 0; h < 2; h++) {
             l->root[i + h] = root[h] = keep((mask)(length > (double)(i + h)), root[h]);
             total = vfma(root[h], root[h], total);
             n += keep((mask)(root[h] > 0), splat(1));
         }
-        UNROLL for (int j = 0; j < m - 1; j++) {
+        FOR_UNROLLED (int j = 0; j < m - 1; j++) {
             load_pairs((const char *)(t->values[j + 1] + i), offset, x, x + 1);
-            UNROLL for (int h = 0; h < 2; h++) {
+            FOR_UNROLLED (int h = 0; h < 2; h++) {
                 a[(i + h) * m + j] = x[h] = keep((mask)(root[h] > 0), x[h]);
                 sum[j] = vfma(root[h] * root[h], x[h], sum[j]);
             }
@@ -46,13 +46,13 @@ INLINE void gather_lanes(int m, lanes *l, tile *t, const ptrdiff_t *offset, vec 
     l->n = t->source->frequency ? (total + ROUNDER) - ROUNDER : n;
     vec share = 1 / total, mean_y = sum[m - 2] * share, tss = {0};
     l->shift[0] = splat(0);
-    UNROLL for (int j = 0; j < m - 1; j++)
+    FOR_UNROLLED (int j = 0; j < m - 1; j++)
         l->shift[j + l->intercept] = sum[j] = l->intercept ? sum[j] * share : splat(0);
     for (int i = 0; i < l->rows; i++) {
         vec root = l->root[i], deviation = (a[i * m + m - 2] - mean_y) * root;
         if (i % 8 == 0) prefetch_step(&t->ahead);
         tss = vfma(deviation, deviation, tss);
-        UNROLL for (int j = 0; j < m - 1; j++) a[i * m + j] = (a[i * m + j] - sum[j]) * root;
+        FOR_UNROLLED (int j = 0; j < m - 1; j++) a[i * m + j] = (a[i * m + j] - sum[j]) * root;
         l->a[i * m + (l->intercept ? 0 : m - 1)] = root;
     }
     l->centred_tss = tss;
@@ -61,13 +61,13 @@ INLINE void gather_lanes(int m, lanes *l, tile *t, const ptrdiff_t *offset, vec 
 /* Sweep j removes q[j - 1] from the later columns, and gathers their products with q[j]. */
 INLINE void orthogonalise_lanes(int m, lanes *l, prefetcher *ahead) {
     vec gain[LANE_COLUMNS] = {{0}};
-    UNROLL for (int j = 0; j < m; j++) {
+    FOR_UNROLLED (int j = 0; j < m; j++) {
         if (j > l->k) break;
         vec dots[LANE_COLUMNS] = {{0}}, ones = {0};
         prefetch_step(ahead);
         for (vec *row = l->a; row < l->a + l->rows * m; row += m) {
             vec x[LANE_COLUMNS];
-            UNROLL for (int c = j; c < m; c++) {
+            FOR_UNROLLED (int c = j; c < m; c++) {
                 x[c] = row[c];
                 if (j > 0) row[c] = x[c] = vfma(row[j - 1], gain[c], x[c]);
                 dots[c] = vfma(x[j], x[c], dots[c]);
@@ -77,7 +77,7 @@ INLINE void orthogonalise_lanes(int m, lanes *l, prefetcher *ahead) {
         if (j == m - 2) l->ones_left = ones;
         l->squares[j] = dots[j];
         l->inverse[j] = j < l->k ? 1 / dots[j] : splat(0);
-        UNROLL for (int c = j + 1; c < m; c++) gain[c] = -(l->u[j][c] = dots[c] * l->inverse[j]);
+        FOR_UNROLLED (int c = j + 1; c < m; c++) gain[c] = -(l->u[j][c] = dots[c] * l->inverse[j]);
     }
 }
 
@@ -87,7 +87,7 @@ INLINE void meat_lanes(int m, lanes *l, hr_cov cov, int frequency, prefetcher *a
     row_rule rule = make_rule(HR_HC0, frequency, l->n, splat(l->k), splat(1), top);
     for (int i = 0; i < l->rows; i++) {
         vec h = {0};
-        UNROLL for (int j = 0; j < m - 1; j++)
+        FOR_UNROLLED (int j = 0; j < m - 1; j++)
             h = vfma(l->a[i * m + j] * l->a[i * m + j], l->inverse[j], h);
         l->spare[i] = h;
         residual_factor(&rule, l->root[i], &h, &alone);
@@ -97,20 +97,22 @@ INLINE void meat_lanes(int m, lanes *l, hr_cov cov, int frequency, prefetcher *a
     rule = make_rule(cov, frequency, l->n, splat(l->k), splat(1), top);
     for (int i = 0; i < l->rows; i++) {
         if (i % 8 == 0) prefetch_step(ahead);
-        vec h = l->spare[i], e = l->a[i * m + l->k] * residual_factor(&rule, l->root[i], &h, &alone);
+        vec h = l->spare[i],
+            e = l->a[i * m + l->k] * residual_factor(&rule, l->root[i], &h, &alone);
         l->spare[i] = e * e;
     }
-    UNROLL for (int j = 0; j < m - 1; j++) UNROLL for (int c = j; c < m - 1; c++) meat[j][c] = splat(0);
+    FOR_UNROLLED (int j = 0; j < m - 1; j++)
+        FOR_UNROLLED (int c = j; c < m - 1; c++) meat[j][c] = splat(0);
     for (int i = 0; i < l->rows; i++) {
         const vec *q = l->a + i * m;
         if (i % 4 == 0) prefetch_step(ahead);
-        UNROLL for (int j = 0; j < m - 1; j++) {
+        FOR_UNROLLED (int j = 0; j < m - 1; j++) {
             vec scaled = q[j] * l->spare[i];
-            UNROLL for (int c = j; c < m - 1; c++) meat[j][c] = vfma(scaled, q[c], meat[j][c]);
+            FOR_UNROLLED (int c = j; c < m - 1; c++) meat[j][c] = vfma(scaled, q[c], meat[j][c]);
         }
     }
-    UNROLL for (int j = 0; j < m - 1; j++)
-        UNROLL for (int c = j; c < m - 1; c++)
+    FOR_UNROLLED (int j = 0; j < m - 1; j++)
+        FOR_UNROLLED (int c = j; c < m - 1; c++)
             l->meat[j][c] = l->meat[c][j] = meat[j][c] * l->inverse[j] * l->inverse[c];
 }
 
@@ -143,13 +145,15 @@ static mask invert_lanes(lanes *l, vec *error) {
     }
     for (int i = 0; i <= k; i++) {
         vec variance = {0};
-        for (int j = i; j < k; j++) variance = vfma(l->u[i][j] * l->u[i][j], l->inverse[j], variance);
+        for (int j = i; j < k; j++)
+            variance = vfma(l->u[i][j] * l->u[i][j], l->inverse[j], variance);
         inflation = vmax(inflation, variance * l->norms[i]);
         terms = vfma(l->u[i][k] * l->u[i][k], l->norms[i], terms);
     }
     *error = vsqrt(terms) + vsqrt(inflation * l->squares[k]);
     if (!l->intercept)
-        fine &= (mask)(l->ones_left < 1e-28 * l->sum_weights) | (mask)(l->ones_left > 1e-16 * l->sum_weights);
+        fine &= (mask)(l->ones_left < 1e-28 * l->sum_weights) |
+                (mask)(l->ones_left > 1e-16 * l->sum_weights);
     return fine & (mask)(inflation < 1e6) & (mask)(*error * *error * offset < 1e22 * l->squares[k]);
 }
 
@@ -172,7 +176,8 @@ static mask finish_lanes(lanes *l, const hr_fits *out, ptrdiff_t first, int coun
         vec product[LANE_COLUMNS], plain = {0}, variance = {0};
         for (int j = 0; j < k; j++) {
             vec classical = j < i ? splat(0) : bread[j] * l->inverse[j], sum = {0};
-            for (int c = i; out->cov >= HR_HC0 && c < k; c++) sum = vfma(l->meat[j][c], bread[c], sum);
+            for (int c = i; out->cov >= HR_HC0 && c < k; c++)
+                sum = vfma(l->meat[j][c], bread[c], sum);
             product[j] = out->cov >= HR_HC0 ? sum : classical * scale;
             if (j < i) continue;
             plain = vfma(classical, bread[j], plain);
@@ -192,8 +197,13 @@ static mask finish_lanes(lanes *l, const hr_fits *out, ptrdiff_t first, int coun
         }
     }
     mask constant = l->intercept ? (mask){0} - 1 : (mask)(l->ones_left < 1e-28 * l->sum_weights);
-    const vec statistics[HR_N_STATISTICS] = {l->n, splat(0), splat((double)k), rss,
-        choose(constant, l->centred_tss, l->norms[k]), keep(constant, splat(1)), l->sum_weights};
+    const vec statistics[HR_N_STATISTICS] = {l->n,
+                                             splat(0),
+                                             splat((double)k),
+                                             rss,
+                                             choose(constant, l->centred_tss, l->norms[k]),
+                                             keep(constant, splat(1)),
+                                             l->sum_weights};
     for (int i = 0; i < HR_N_STATISTICS; i++)
         write_lanes(out->statistics + i * out->count + first, 1, count, statistics[i]);
     memset(out->status + first, HR_OK, (size_t)count);
@@ -226,10 +236,21 @@ static mask fit_lanes(tile *t, const int64_t *offsets, ptrdiff_t first, int coun
     screen_tile(t);
     if (t->tally->first_bad >= 0 || (t->has_missing && t->source->frequency)) return (mask){0};
 
-#define SWEEP(m) case m: sweep_lanes(m, &l, t, offset, length, out->cov); break;
+#define SWEEP(m)                                                                                   \
+    case m: sweep_lanes(m, &l, t, offset, length, out->cov); break;
     switch (m) {
-        SWEEP(2) SWEEP(3) SWEEP(4) SWEEP(5) SWEEP(6) SWEEP(7) SWEEP(8) SWEEP(9) SWEEP(10)
-        SWEEP(11) SWEEP(12) SWEEP(13)
+        SWEEP(2)
+        SWEEP(3)
+        SWEEP(4)
+        SWEEP(5)
+        SWEEP(6)
+        SWEEP(7)
+        SWEEP(8)
+        SWEEP(9)
+        SWEEP(10)
+        SWEEP(11)
+        SWEEP(12)
+        SWEEP(13)
     default: return (mask){0};
     }
     mask fine = finish_lanes(&l, out, first, count);
@@ -243,7 +264,8 @@ static mask fit_lanes(tile *t, const int64_t *offsets, ptrdiff_t first, int coun
 }
 
 static size_t fits_work_size(const hr_rows *source) {
-    size_t lane_size = tile_size(source, LANE_CAPACITY) + 8 + (LANE_COLUMNS + 2) * LANE_ROWS * LANES;
+    size_t lane_size =
+        tile_size(source, LANE_CAPACITY) + 8 + (LANE_COLUMNS + 2) * LANE_ROWS * LANES;
     return fit_work_size(source) + (source->n_columns < LANE_COLUMNS ? lane_size : 0);
 }
 
@@ -253,7 +275,8 @@ static void fit_groups(const hr_rows *source, const int64_t *offsets, ptrdiff_t 
     hr_tally tally;
     tile t;
     if (narrow) {
-        open_tiles_of(LANE_CAPACITY, &t, source, 0, offsets[last], &tally, work + fit_work_size(source));
+        open_tiles_of(LANE_CAPACITY, &t, source, 0, offsets[last], &tally,
+                      work + fit_work_size(source));
         t.always_copy = 1; /* a lane reads on past its group, as far as the longest one */
     }
     for (ptrdiff_t g = first; g < last;) {

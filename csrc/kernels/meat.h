@@ -59,8 +59,12 @@ typedef struct {
 } row_rule;
 
 INLINE row_rule make_rule(hr_cov cov, int frequency, vec n, vec rank, vec condition, vec top) {
-    return (row_rule){cov, frequency, n / rank, leverage_tolerance(condition),
-                      hc5_cap(top * n / rank), cov == HR_HC1 ? vsqrt(n / (n - rank)) : splat(1)};
+    return (row_rule){cov,
+                      frequency,
+                      n / rank,
+                      leverage_tolerance(condition),
+                      hc5_cap(top * n / rank),
+                      cov == HR_HC1 ? vsqrt(n / (n - rank)) : splat(1)};
 }
 
 INLINE row_rule solution_rule(hr_cov cov, const hr_rows *source, hr_solution s, double top) {
@@ -78,7 +82,8 @@ INLINE vec residual_factor(const row_rule *rule, vec root, vec *h, mask *alone) 
         factor *= share;
     }
     *alone = (mask)(1 - *h < rule->tolerance);
-    return keep(~*alone, factor * row_multiplier(rule->cov, 1 - *h, *h * rule->per_mean, rule->cap));
+    return keep(~*alone,
+                factor * row_multiplier(rule->cov, 1 - *h, *h * rule->per_mean, rule->cap));
 }
 
 static void meat_pass(const hr_rows *source, int64_t start, int64_t stop, const double *solution,
@@ -93,7 +98,8 @@ static void meat_pass(const hr_rows *source, int64_t start, int64_t stop, const 
     const int plain_scores = extras.n_groups && extras.kind == HR_SCORES;
     vec top = {0}, rss = {0};
     tile t;
-    memset(state, 0, sizeof(double) * (scores - state + extras.n_groups * hr_extras_width(k, extras.kind)));
+    memset(state, 0,
+           sizeof(double) * (scores - state + extras.n_groups * hr_extras_width(k, extras.kind)));
     open_tiles(&t, source, start, stop, (hr_tally *)state, work);
     const ptrdiff_t stride = t.shape.stride;
     while (next_tile(&t)) {
@@ -111,7 +117,8 @@ static void meat_pass(const hr_rows *source, int64_t start, int64_t stop, const 
                 add_blind_rows(z + row, stride, k, alone, blind);
         }
         if (plain_scores) add_group_scores(&t, z, k + 1, extras.n_groups, scores);
-        if (extras.kind == HR_GRAMS) add_group_grams(&t, z, k + 1, extras.n_groups, scores, align_to_line(t.work));
+        if (extras.kind == HR_GRAMS)
+            add_group_grams(&t, z, k + 1, extras.n_groups, scores, align_to_line(t.work));
         if (cov == HR_NONE) continue;
         scale_columns(&t, z, k, scale);
         add_gram(&t.shape, z, k, meat);
@@ -130,7 +137,8 @@ static void meat_pass(const hr_rows *source, int64_t start, int64_t stop, const 
     t.tally->witness = sum_lanes(rss);
     for (int lane = 0; lane < LANES; lane++)
         state[HR_TALLY_SIZE] = MAX(state[HR_TALLY_SIZE], top[lane]);
-    for (double *matrix = meat; matrix < scores; matrix += (ptrdiff_t)k * k) mirror_upper(matrix, k);
+    for (double *matrix = meat; matrix < scores; matrix += (ptrdiff_t)k * k)
+        mirror_upper(matrix, k);
 }
 
 #endif

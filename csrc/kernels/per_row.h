@@ -33,7 +33,8 @@ static void squared_norms_pass(const hr_rows *source, int64_t start, int64_t sto
             store(t.spare + row, row_norms(z + row, t.shape.stride, k));
         write_rows(&t, t.spare, out + (t.row - start));
         for (ptrdiff_t j = 0; stride > 0 && j < k; j++)
-            memcpy(out + (j + 1) * stride + (t.row - start), z + j * t.shape.stride, sizeof(double) * t.n);
+            memcpy(out + (j + 1) * stride + (t.row - start), z + j * t.shape.stride,
+                   sizeof(double) * t.n);
     }
 }
 

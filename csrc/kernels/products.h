@@ -32,14 +32,14 @@ INLINE void cross_block(int n_a, int n_b, int diagonal, const tile_shape *shape,
     prefetch_step(shape->ahead);
     for (ptrdiff_t row = 0; row < rows; row += LANES) {
         vec left[PANEL];
-        UNROLL for (int i = 0; i < n_a; i++) left[i] = load(a + i * stride + row);
-        UNROLL for (int j = 0; j < n_b; j++) {
+        FOR_UNROLLED (int i = 0; i < n_a; i++) left[i] = load(a + i * stride + row);
+        FOR_UNROLLED (int j = 0; j < n_b; j++) {
             vec right = diagonal ? left[j] : load(b + j * stride + row);
-            UNROLL for (int i = 0; i < n_a; i++)
+            FOR_UNROLLED (int i = 0; i < n_a; i++)
                 if (!diagonal || i <= j) sum[j][i] = vfma(left[i], right, sum[j][i]);
         }
     }
-    UNROLL for (int j = 0; j < n_b; j++)
+    FOR_UNROLLED (int j = 0; j < n_b; j++)
         add_sums(out + j * out_stride, sum[j], diagonal ? j + 1 : n_a);
 }
 
@@ -48,8 +48,8 @@ INLINE void cross_edge(int n_b, int n_a, const tile_shape *shape, const double *
     if (n_b <= DEPTH) cross_block(n_a, n_b, 0, shape, a, b, out, out_stride);
 }
 
-INLINE void cross_panel(int n_a, const tile_shape *shape, const double *a, const double *b,
-                        int n_b, double *out, ptrdiff_t out_stride) {
+INLINE void cross_panel(int n_a, const tile_shape *shape, const double *a, const double *b, int n_b,
+                        double *out, ptrdiff_t out_stride) {
     for (int j = 0; j < n_b; j += DEPTH)
         WITH_COUNT(MIN(DEPTH, n_b - j), cross_edge, n_a, shape, a, b + j * shape->stride,
                    out + j * out_stride, out_stride)
@@ -92,28 +92,28 @@ INLINE void combine_block(int n_out, int triangular, const tile_shape *shape, do
     for (ptrdiff_t row = 0; row < rows; row += STRIP) {
         vec sum[PANEL][DEPTH];
         if (row % (4 * STRIP) == 0) prefetch_step(shape->ahead);
-        UNROLL for (int j = 0; j < n_out; j++)
-            UNROLL for (int d = 0; d < DEPTH; d++)
+        FOR_UNROLLED (int j = 0; j < n_out; j++)
+            FOR_UNROLLED (int d = 0; d < DEPTH; d++)
                 sum[j][d] = load(out + j * stride + row + d * LANES);
         if (triangular) {
-            UNROLL for (int j = n_out - 1; j >= 0; j--) {
+            FOR_UNROLLED (int j = n_out - 1; j >= 0; j--) {
                 const double *u = c + n_a + j * c_stride;
-                UNROLL for (int d = 0; d < DEPTH; d++) sum[j][d] *= u[j];
-                UNROLL for (int i = 0; i < j; i++)
-                    UNROLL for (int d = 0; d < DEPTH; d++)
+                FOR_UNROLLED (int d = 0; d < DEPTH; d++) sum[j][d] *= u[j];
+                FOR_UNROLLED (int i = 0; i < j; i++)
+                    FOR_UNROLLED (int d = 0; d < DEPTH; d++)
                         sum[j][d] = vfma(sum[i][d], splat(u[i]), sum[j][d]);
             }
         }
         for (ptrdiff_t i = 0; i < n_a; i++) {
             vec in[DEPTH];
-            UNROLL for (int d = 0; d < DEPTH; d++) in[d] = load(a + i * stride + row + d * LANES);
-            UNROLL for (int j = 0; j < n_out; j++) {
+            FOR_UNROLLED (int d = 0; d < DEPTH; d++) in[d] = load(a + i * stride + row + d * LANES);
+            FOR_UNROLLED (int j = 0; j < n_out; j++) {
                 vec factor = splat(c[i + j * c_stride]);
-                UNROLL for (int d = 0; d < DEPTH; d++) sum[j][d] = vfma(in[d], factor, sum[j][d]);
+                FOR_UNROLLED (int d = 0; d < DEPTH; d++) sum[j][d] = vfma(in[d], factor, sum[j][d]);
             }
         }
-        UNROLL for (int j = 0; j < n_out; j++)
-            UNROLL for (int d = 0; d < DEPTH; d++)
+        FOR_UNROLLED (int j = 0; j < n_out; j++)
+            FOR_UNROLLED (int d = 0; d < DEPTH; d++)
                 store(out + j * stride + row + d * LANES, sum[j][d]);
     }
 }

@@ -10,7 +10,9 @@
 
 enum { SWEEP_ROWS = 512, PROBES = 4096, MAX_ROUNDS = 12 };
 
-INLINE ptrdiff_t padded_rows(ptrdiff_t n) { return (n + HR_DENSE_STEP - 1) / HR_DENSE_STEP * HR_DENSE_STEP; }
+INLINE ptrdiff_t padded_rows(ptrdiff_t n) {
+    return (n + HR_DENSE_STEP - 1) / HR_DENSE_STEP * HR_DENSE_STEP;
+}
 
 static ptrdiff_t sample_size(const hr_dense *p) {
     return padded_rows((ptrdiff_t)(pow((double)p->n, 2.0 / 3) * sqrt(p->k) * 0.7));
@@ -24,7 +26,10 @@ static double *copy_rows(const hr_dense *p, const int64_t *rows, ptrdiff_t count
     const ptrdiff_t n = padded_rows(count), stride = n + 8;
     double *z = align_to_line(memory);
     for (ptrdiff_t j = 0; j < p->k + 3; j++) {
-        const double *from = j < p->k ? p->z + j * p->stride : j == p->k ? p->y : j == p->k + 1 ? p->w : p->norms;
+        const double *from = j < p->k        ? p->z + j * p->stride
+                             : j == p->k     ? p->y
+                             : j == p->k + 1 ? p->w
+                                             : p->norms;
         for (ptrdiff_t i = 0; i < count; i++) z[j * stride + i] = from[rows[i]];
         fill(z + j * stride + count, n - count, 0);
     }
@@ -41,9 +46,11 @@ static double band_width(const hr_dense *p, vertex *v, double share, double *wor
         ptrdiff_t row = (ptrdiff_t)(next_random(&v->random) % (uint64_t)p->n);
         double residual = p->y[row];
         for (ptrdiff_t j = 0; j < p->k; j++) residual -= p->z[j * p->stride + row] * v->coef[j];
-        if (p->w[row] > 0 && p->norms[row] > 0) points[count++] = (breakpoint){fabs(residual) / p->norms[row], 1, row};
+        if (p->w[row] > 0 && p->norms[row] > 0)
+            points[count++] = (breakpoint){fabs(residual) / p->norms[row], 1, row};
     }
-    return count ? points[select_weighted(points, count, share * (double)count + 1, &v->random)].at : INFINITY;
+    return count ? points[select_weighted(points, count, share * (double)count + 1, &v->random)].at
+                 : INFINITY;
 }
 
 /* Rows within the band join those of side 0. The others get their side, and add to `fixed`.
@@ -58,7 +65,8 @@ static ptrdiff_t split_rows(const hr_dense *p, const vertex *v, double band, dou
         subtract_fit(p, v->coef, p->y, start, n, values);
         for (ptrdiff_t i = 0, row = start; i < n; i += LANES, row += LANES) {
             vec residual = load(values + i), w = load(p->w + row);
-            mask inside = (mask)(vabs(residual) <= band * load(p->norms + row)) | (mask)(load(side + row) == 0);
+            mask inside = (mask)(vabs(residual) <= band * load(p->norms + row)) |
+                          (mask)(load(side + row) == 0);
             vec sign = keep(~inside, choose((mask)(residual < 0), splat(-1), splat(1)));
             store(side + row, sign);
             store(values + i, w * pull(v->q, sign));
@@ -110,10 +118,12 @@ static int descend(const hr_dense *p, vertex *v, double informed, double *side, 
         if (count > most) break;
         double *sides = copy_rows(p, rows, count, &part, rest);
         memcpy(start, v->coef, sizeof(double) * k);
-        ptrdiff_t crossers = simplex(&part, fixed, v, sides, sides + part.n) ? count_crossers(p, v, side, 0) : p->n;
+        ptrdiff_t crossers =
+            simplex(&part, fixed, v, sides, sides + part.n) ? count_crossers(p, v, side, 0) : p->n;
         if (crossers == 0) {
             for (ptrdiff_t i = 0; i < count; i++) side[rows[i]] = sides[i];
-            for (ptrdiff_t j = 0; j < k; j++) v->basis[j] = v->basis[j] < 0 ? -1 : rows[v->basis[j]];
+            for (ptrdiff_t j = 0; j < k; j++)
+                v->basis[j] = v->basis[j] < 0 ? -1 : rows[v->basis[j]];
             return 1;
         }
         if (crossers < count / 4) {
@@ -129,7 +139,8 @@ static int descend(const hr_dense *p, vertex *v, double informed, double *side, 
 
 /* Moves to the vertex of the true y, and checks the dual solution that the sides give: it must
  * be feasible, and close the gap. Leaves the residuals, with rounding noise set to zero. */
-static int certify(const hr_dense *p, vertex *v, const double *side, double *residuals, double *loss) {
+static int certify(const hr_dense *p, vertex *v, const double *side, double *residuals,
+                   double *loss) {
     const ptrdiff_t k = p->k;
     fill(v->coef, k, 0);
     refresh_edges(v, p);
@@ -137,10 +148,12 @@ static int certify(const hr_dense *p, vertex *v, const double *side, double *res
         for (ptrdiff_t j = 0; j < k; j++) {
             if (v->basis[j] < 0) continue;
             double miss = p->y[v->basis[j]];
-            for (ptrdiff_t c = 0; c < k; c++) miss -= p->z[c * p->stride + v->basis[j]] * v->coef[c];
+            for (ptrdiff_t c = 0; c < k; c++)
+                miss -= p->z[c * p->stride + v->basis[j]] * v->coef[c];
             for (ptrdiff_t c = 0; c < k; c++) v->coef[c] += miss * v->edges[j * k + c];
         }
-    double size = sqrt(sum_squares(v->coef, (int)k)), spread = sqrt(sum_squares(v->edges, (int)(k * k)));
+    double size = sqrt(sum_squares(v->coef, (int)k)),
+           spread = sqrt(sum_squares(v->edges, (int)(k * k)));
     double noise = 16 * DBL_EPSILON * size * MIN(1 + spread, 1e3), gap = 0;
     *loss = 0;
     fill(v->gradient, k, 0);
@@ -150,7 +163,8 @@ static int certify(const hr_dense *p, vertex *v, const double *side, double *res
         vec losses = {0}, gaps = {0};
         subtract_fit(p, v->coef, p->y, start, n, residuals + start);
         for (ptrdiff_t i = 0, row = start; i < n; i += LANES, row += LANES) {
-            vec e = load(residuals + row), w = load(p->w + row), dual = pull(v->q, load(side + row));
+            vec e = load(residuals + row), w = load(p->w + row),
+                dual = pull(v->q, load(side + row));
             e = keep((mask)(vabs(e) > noise * load(p->norms + row)), e);
             store(residuals + row, e);
             store(pulls + i, w * dual);
@@ -174,7 +188,8 @@ static double typical_size(const hr_dense *p, const double *values, vertex *v) {
     ptrdiff_t count = 0;
     for (ptrdiff_t i = 0; i < 63; i++) {
         ptrdiff_t row = i * p->n / 63;
-        if (p->w[row] > 0 && values[row] != 0) points[count++] = (breakpoint){fabs(values[row]), 1, row};
+        if (p->w[row] > 0 && values[row] != 0)
+            points[count++] = (breakpoint){fabs(values[row]), 1, row};
     }
     if (count) return points[select_weighted(points, count, 0.5 * (double)count, &v->random)].at;
     double largest = largest_magnitude(values, p->n);
@@ -192,8 +207,15 @@ static int fit_quantile(const hr_dense *p, double q, double informed, double *co
     const ptrdiff_t n = p->n, k = p->k;
     double *jittered = align_to_line(work), *side = jittered + n, *small = side + n;
     double *rest = align_to_line(small + k * k + 6 * k);
-    vertex v = {(int)k, q, 4e-15 * dot(p->w, p->norms, n) / sqrt((double)k), small, small + k, small + 6 * k,
-                small + 3 * k, (int64_t *)(small + 2 * k), 1};
+    vertex v = {(int)k,
+                q,
+                4e-15 * dot(p->w, p->norms, n) / sqrt((double)k),
+                small,
+                small + k,
+                small + 6 * k,
+                small + 3 * k,
+                (int64_t *)(small + 2 * k),
+                1};
     hr_dense tie_free = *p;
     tie_free.y = jittered;
     memcpy(v.coef, coef, sizeof(double) * k);

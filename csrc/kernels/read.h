@@ -26,12 +26,20 @@ INLINE int rows_within(const hr_node *node, int segment, int64_t row, int n) {
     return (int)MIN(n, node->segments[segment + 1].first_row - row);
 }
 
+static void mark_negative_codes(int n, double *codes) {
+    int i = 0;
+    for (; i + LANES <= n; i += LANES)
+        store(codes + i, choose((mask)(load(codes + i) < 0), splat(NAN), load(codes + i)));
+    for (; i < n; i++) codes[i] = codes[i] < 0 ? NAN : codes[i];
+}
+
 #define FOR_TYPE(kind, apply)                                                                      \
     switch (kind) {                                                                                \
     case HR_FLOAT64: apply(double) break;                                                          \
     case HR_FLOAT32: apply(float) break;                                                           \
     case HR_INT64: apply(int64_t) break;                                                           \
-    case HR_INT32: case HR_CODE: apply(int32_t) break;                                             \
+    case HR_INT32:                                                                                 \
+    case HR_CODE: apply(int32_t) break;                                                            \
     case HR_INT16: apply(int16_t) break;                                                           \
     case HR_INT8: apply(int8_t) break;                                                             \
     case HR_UINT64: apply(uint64_t) break;                                                         \
@@ -39,7 +47,7 @@ INLINE int rows_within(const hr_node *node, int segment, int64_t row, int n) {
     case HR_UINT16: apply(uint16_t) break;                                                         \
     case HR_UINT8: apply(uint8_t) break;                                                           \
     }                                                                                              \
-    for (int i = 0; kind == HR_CODE && i < n; i++) out[i] = out[i] < 0 ? NAN : out[i];
+    if (kind == HR_CODE) mark_negative_codes(n, out);
 
 #define READ_EACH(type, offset)                                                                    \
     for (ptrdiff_t i = 0; i < n; i++) {                                                            \
@@ -50,7 +58,8 @@ INLINE int rows_within(const hr_node *node, int segment, int64_t row, int n) {
 
 /* The contiguous case is apart so that the compiler vectorises it. */
 #define CONVERT(type)                                                                              \
-    if (stride == sizeof(type)) READ_EACH(type, i * sizeof(type)) else READ_EACH(type, i * stride)
+    if (stride == sizeof(type)) READ_EACH(type, i * sizeof(type))                                  \
+    else READ_EACH(type, i *stride)
 
 static void convert(hr_type kind, const char *p, ptrdiff_t stride, int n, double *restrict out) {
     FOR_TYPE(kind, CONVERT)
@@ -64,7 +73,9 @@ static void gather(const hr_node *node, const int64_t *index, int count, double 
         const hr_segment *s = node->segments + segment_of(node, *index);
         const char *p = s->data;
         int64_t end = s + 1 < node->segments + node->count ? s[1].first_row : INT64_MAX;
-        for (n = node->count > 1 ? 1 : count; n < count && index[n] >= s->first_row && index[n] < end;) n++;
+        for (n = node->count > 1 ? 1 : count;
+             n < count && index[n] >= s->first_row && index[n] < end;)
+            n++;
         FOR_TYPE(node->type, GATHER)
         for (int i = 0; s->validity && i < n; i++) {
             int64_t bit = s->validity_offset + index[i] - s->first_row;
@@ -120,7 +131,8 @@ static int row_major_run(const hr_node *node, int n_nodes) {
     for (const hr_node *next = node; size && run < n_nodes; run++, next++)
         if (next->op != HR_READ || next->type != node->type || next->stride != node->stride ||
             next->count != 1 || next->index || next->segments->validity ||
-            next->segments->first_row != node->segments->first_row || next->slot != node->slot + run ||
+            next->segments->first_row != node->segments->first_row ||
+            next->slot != node->slot + run ||
             (uintptr_t)next->segments->data != (uintptr_t)node->segments->data + run * size)
             break;
     return MAX(run, 1);
@@ -133,7 +145,7 @@ INLINE void transpose(int step, const hr_node *node, int run, int64_t row, int n
     const char *p = address_of(node, 0, row);
     const ptrdiff_t stride = node->stride, size = 16 / step;
     ptrdiff_t offset[LANES];
-    UNROLL for (int lane = 0; lane < LANES; lane++) offset[lane] = lane * stride;
+    FOR_UNROLLED (int lane = 0; lane < LANES; lane++) offset[lane] = lane * stride;
     int i = 0;
     for (; i + LANES <= n; i += LANES, p += LANES * stride) {
         for (ptrdiff_t next = 0; next < run; next += step) {
@@ -144,7 +156,7 @@ INLINE void transpose(int step, const hr_node *node, int run, int64_t row, int n
                 widen_float_pairs(x[1], x + 2, x + 3);
                 widen_float_pairs(x[0], x, x + 1);
             }
-            UNROLL for (int s = 0; s < step; s++) store(out + (j + s) * out_stride + i, x[s]);
+            FOR_UNROLLED (int s = 0; s < step; s++) store(out + (j + s) * out_stride + i, x[s]);
         }
     }
     for (ptrdiff_t j = 0; i < n && j < run; j++)

@@ -54,12 +54,12 @@ static void square_residuals(tile *t, int padded, double *e, double *totals) {
         vec squares[DEPTH] = {{0}};
         prefetch_step(&t->ahead);
         for (int i = 0; i < t->n; i++)
-            UNROLL for (int d = 0; d < DEPTH; d++) {
+            FOR_UNROLLED (int d = 0; d < DEPTH; d++) {
                 vec value = load(e + i * WIDTH + j + d * LANES);
                 store(e + i * WIDTH + j + d * LANES, value * value);
                 squares[d] += value * value;
             }
-        UNROLL for (int d = 0; d < DEPTH; d++)
+        FOR_UNROLLED (int d = 0; d < DEPTH; d++)
             store(totals + j + d * LANES, load(totals + j + d * LANES) + squares[d]);
     }
 }
@@ -84,7 +84,8 @@ static void responses_pass(const hr_rows *source, const hr_responses *y, int64_t
         for (ptrdiff_t i = 0; y->effects && i < t.n; i++)
             for (ptrdiff_t j = 0; j < k; j++) z_rows[i * k + j] = z[j * stride + i];
         for (ptrdiff_t first = 0; first < y->count; first += WIDTH) {
-            tile_shape across = {round_up((int)MIN(WIDTH, y->count - first), STRIP), WIDTH, &t.ahead, NULL};
+            tile_shape across = {round_up((int)MIN(WIDTH, y->count - first), STRIP), WIDTH,
+                                 &t.ahead, NULL};
             double *sums = state + HR_TALLY_SIZE + first * (2 * k + 1);
             read_responses(&t, y, (int)first, across.rows, e);
             if (y->effects) add_product(&across, y->effects + first * k, k, z_rows, k, e, t.n);

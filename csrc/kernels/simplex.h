@@ -17,9 +17,9 @@ typedef struct {
     int k;
     double q, slack; /* slack: the rounding error in a sum of weighted rows */
     double *coef, *gradient;
-    double *edges;   /* row j moves basis row j's fit by one, and keeps the others' */
-    double *spare;   /* [k * k] */
-    int64_t *basis;  /* rows; -1 for a coordinate that no row has claimed yet */
+    double *edges;  /* row j moves basis row j's fit by one, and keeps the others' */
+    double *spare;  /* [k * k] */
+    int64_t *basis; /* rows; -1 for a coordinate that no row has claimed yet */
     uint64_t random;
 } vertex;
 
@@ -29,15 +29,17 @@ INLINE uint64_t next_random(uint64_t *state) {
 }
 
 /* out = base - Z coef for rows [start, start + n); `base` may be NULL for zero. */
-static void subtract_fit(const hr_dense *p, const double *coef, const double *base,
-                         ptrdiff_t start, ptrdiff_t n, double *out) {
+static void subtract_fit(const hr_dense *p, const double *coef, const double *base, ptrdiff_t start,
+                         ptrdiff_t n, double *out) {
     for (ptrdiff_t i = 0; i < n; i += STRIP) {
         vec sum[DEPTH];
-        UNROLL for (int d = 0; d < DEPTH; d++) sum[d] = base ? load(base + start + i + d * LANES) : splat(0);
+        FOR_UNROLLED (int d = 0; d < DEPTH; d++)
+            sum[d] = base ? load(base + start + i + d * LANES) : splat(0);
         for (ptrdiff_t j = 0; j < p->k; j++)
-            UNROLL for (int d = 0; d < DEPTH; d++)
-                sum[d] = vfma(load(p->z + j * p->stride + start + i + d * LANES), splat(-coef[j]), sum[d]);
-        UNROLL for (int d = 0; d < DEPTH; d++) store(out + i + d * LANES, sum[d]);
+            FOR_UNROLLED (int d = 0; d < DEPTH; d++)
+                sum[d] = vfma(load(p->z + j * p->stride + start + i + d * LANES), splat(-coef[j]),
+                              sum[d]);
+        FOR_UNROLLED (int d = 0; d < DEPTH; d++) store(out + i + d * LANES, sum[d]);
     }
 }
 
@@ -91,11 +93,13 @@ static ptrdiff_t find_breakpoints(const hr_dense *p, const double *residual, con
     ptrdiff_t count = 0;
     *total = 0;
     for (ptrdiff_t i = 0; i < p->n; i += LANES) {
-        vec sign = load(side + i), speed = -sign * load(change + i), gap = sign * load(residual + i);
+        vec sign = load(side + i), speed = -sign * load(change + i),
+            gap = sign * load(residual + i);
         unsigned crossed = lane_bits((mask)(speed > least) & (mask)(gap <= reach * speed));
         for (; crossed; crossed &= crossed - 1) {
             ptrdiff_t row = i + __builtin_ctz(crossed);
-            points[count] = (breakpoint){MAX(-residual[row] / change[row], 0), fabs(change[row]) * p->w[row], row};
+            points[count] = (breakpoint){MAX(-residual[row] / change[row], 0),
+                                         fabs(change[row]) * p->w[row], row};
             *total += points[count++].weight;
         }
     }
@@ -158,19 +162,23 @@ static int simplex(const hr_dense *p, const double *fixed, vertex *v, double *si
     release_basis(v);
     subtract_fit(p, v->coef, p->y, 0, n, residual);
     for (ptrdiff_t i = 0; i < n; i += LANES) {
-        vec w = load(p->w + i), sign = keep((mask)(w > 0), choose((mask)(load(residual + i) < 0), splat(-1), splat(1)));
+        vec w = load(p->w + i),
+            sign = keep((mask)(w > 0), choose((mask)(load(residual + i) < 0), splat(-1), splat(1)));
         store(side + i, sign);
         store(change + i, w * pull(v->q, sign));
     }
     for (ptrdiff_t j = 0; j < k; j++) v->gradient[j] = fixed ? fixed[j] : 0;
-    for (ptrdiff_t i = 0; i < n; i += 1024) add_weighted_rows(p, change + i, i, (int)MIN(1024, n - i), v->gradient);
+    for (ptrdiff_t i = 0; i < n; i += 1024)
+        add_weighted_rows(p, change + i, i, (int)MIN(1024, n - i), v->gradient);
 
     for (ptrdiff_t step = 0, fresh = 1; step < 2000 + 500 * k; step++) {
         ptrdiff_t j = -1;
         double steepest = v->slack, sign = 0, rate = 0, length = 0;
         for (ptrdiff_t c = 0; c < k; c++) { /* unclaimed coordinates go first */
-            double s, fall = descent(v, p, c, &s), size = sqrt(dot(v->edges + c * k, v->edges + c * k, k));
-            double merit = v->basis[c] == -1 ? 1e30 * (v->slack + fall / size) + v->slack * 2 : fall / size;
+            double s, fall = descent(v, p, c, &s),
+                      size = sqrt(dot(v->edges + c * k, v->edges + c * k, k));
+            double merit =
+                v->basis[c] == -1 ? 1e30 * (v->slack + fall / size) + v->slack * 2 : fall / size;
             if (merit > steepest) steepest = merit, j = c, sign = s, rate = fall, length = size;
         }
         if (j < 0 && fresh) return 1;
@@ -188,7 +196,8 @@ static int simplex(const hr_dense *p, const double *fixed, vertex *v, double *si
             subtract_fit(p, direction, NULL, 0, n, change);
             double reach = pace > 0 && !flat ? 2 * pace * rate / (length * length) : INFINITY;
             for (int attempt = 0;; attempt++, reach = attempt < 3 ? 6 * reach : INFINITY) {
-                count = find_breakpoints(p, residual, side, change, reach, 1e-11 * length, points, &total);
+                count = find_breakpoints(p, residual, side, change, reach, 1e-11 * length, points,
+                                         &total);
                 if ((count && total >= needed) || reach == INFINITY) break;
             }
         }

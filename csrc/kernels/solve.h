@@ -32,7 +32,8 @@ static double weighted_norm(const double *x, const double *weights, ptrdiff_t n)
 static int factor_in_range(const double *factor, int m) {
     const double *r = triangle_of(factor, m), *shift = shift_of(factor);
     for (ptrdiff_t j = 0; j < m; j++) {
-        double level = fabs(shift[j] * r[0]), size = MAX(level, largest_magnitude(r + j * m, j + 1));
+        double level = fabs(shift[j] * r[0]),
+               size = MAX(level, largest_magnitude(r + j * m, j + 1));
         if (!(size < LARGEST_NORM) || (size < SMALLEST_NORM && (size > 0 || j == 0))) return 0;
     }
     return 1;
@@ -122,7 +123,8 @@ static void estimate_errors(hr_solution s, const double *norm, double residual, 
         }
     s.summary->condition = sqrt(largest_magnitude(inflation, k));
     s.summary->last_step = INFINITY;
-    double error = weighted_norm(s.basis + k * (k + 1), norm, k + 1) + s.summary->condition * residual;
+    double error =
+        weighted_norm(s.basis + k * (k + 1), norm, k + 1) + s.summary->condition * residual;
     for (ptrdiff_t j = 0; j < k && error > BENIGN_AMPLIFICATION * residual; j++)
         if (DBL_EPSILON * error * sqrt(sum_squares(s.bread + j * k, (int)k)) >
             COEFFICIENT_TOLERANCE * fabs(s.coef[j]))
@@ -147,13 +149,15 @@ static hr_status solve(int n_columns, int intercept, const double *factor, const
     const double *y = a + (ptrdiff_t)k * m, *ones = y + m;
     int rank = 0;
     arrange_model(factor, m, s, a, norm, noise);
-    for (int j = 0; removed && j < n_columns; j++) noise[j + intercept] += ROUNDING_NOISE(removed[j], 0, 0);
+    for (int j = 0; removed && j < n_columns; j++)
+        noise[j + intercept] += ROUNDING_NOISE(removed[j], 0, 0);
     for (int j = 0; j < k; j++) {
         double *column = a + (ptrdiff_t)j * m, *inverse = s.basis + (ptrdiff_t)j * (k + 1);
         clear_below(column, m, k + 2 - j, rank, j + !intercept);
         regress(column, s, j, inverse);
         inverse[j] = 1;
-        int independent = rank < tally->n && fabs(column[rank]) > weighted_norm(inverse, noise, j + 1);
+        int independent =
+            rank < tally->n && fabs(column[rank]) > weighted_norm(inverse, noise, j + 1);
         double scale = independent ? 1 / column[rank] : 0;
         for (int i = 0; i <= j; i++) inverse[i] *= scale;
         if (!independent) continue;
@@ -172,8 +176,8 @@ static hr_status solve(int n_columns, int intercept, const double *factor, const
 
     memset(spare, 0, sizeof(double) * k);
     if (s.summary->level == 0) regress(ones, s, k, spare);
-    s.summary->has_constant = s.summary->level != 0 ||
-        sqrt(sum_squares(ones + rank, m - rank)) <= weighted_norm(spare, noise, k);
+    s.summary->has_constant = s.summary->level != 0 || sqrt(sum_squares(ones + rank, m - rank)) <=
+                                                           weighted_norm(spare, noise, k);
     const double *factored_y = triangle_of(factor, m) + (ptrdiff_t)(m - 1) * m;
     double total = s.summary->has_constant ? sum_squares(factored_y + 1, m - 1) : norm[k] * norm[k];
     s.summary->tss = sqrt(total) <= noise[k] ? 0 : total;

@@ -13,11 +13,13 @@ enum { SERIES_TERMS = 38, FRACTION_PAIRS = 26, GAMMA_STEPS = 12 };
 
 INLINE vec tail_front(vec a, vec odds) {
     vec above = splat(1), below = splat(1), far = a + (double)GAMMA_STEPS, r = 1 / far, r2 = r * r;
-    UNROLL for (int i = 0; i < GAMMA_STEPS; i++) {
+    FOR_UNROLLED (int i = 0; i < GAMMA_STEPS; i++) {
         above *= a + (double)i;
         below *= a + (i + 0.5);
     }
-    vec stirling = r * (-1.0 / 8 + r2 * (1.0 / 192 + r2 * (-1.0 / 640 + r2 * (17.0 / 14336 - r2 * (31.0 / 18432)))));
+    vec stirling =
+        r * (-1.0 / 8 +
+             r2 * (1.0 / 192 + r2 * (-1.0 / 640 + r2 * (17.0 / 14336 - r2 * (31.0 / 18432)))));
     vec sum = 1 + odds, log1p = vlog(sum) + (odds - (sum - 1)) / sum;
     return vexp(stirling - a * log1p) * vsqrt(far * 0.3183098861837907) * (above / below);
 }
@@ -28,7 +30,7 @@ INLINE vec t_tail(vec t, vec df) {
     mask central = (mask)(t2 < 9) & (mask)(y < 0.15);
     if (any(central)) {
         vec series = splat(1), start = (a + 0.5) * y;
-        _Pragma("GCC unroll 38") for (int n = SERIES_TERMS - 1; n >= 0; n--)
+        FOR_UNROLLED (int n = SERIES_TERMS - 1; n >= 0; n--)
             series = vfma(vfma(y, splat(n), start) * (1 / (n + 1.5)), series, splat(1));
         result = 1 - 2 * front * root * series;
     }

@@ -12,10 +12,10 @@ enum { SPARE_COLUMNS = 3 };
 typedef struct {
     const hr_rows *source;
     hr_tally *tally;
-    int64_t row, stop;     /* the tile's first row, and the end of the pass */
-    int n;                 /* rows in this tile; shape.rows adds the padding */
+    int64_t row, stop; /* the tile's first row, and the end of the pass */
+    int n;             /* rows in this tile; shape.rows adds the padding */
     int capacity;
-    int always_copy;       /* keeps `values` within the slots */
+    int always_copy; /* keeps `values` within the slots */
     tile_shape shape;
     double *slots;
     const double **values; /* by slot; may point into the caller's memory */
@@ -62,8 +62,8 @@ static void merge_tallies(hr_tally *into, const hr_tally *other) {
     if (into->first_bad < 0) into->first_bad = other->first_bad;
 }
 
-static void open_tiles_of(int capacity, tile *t, const hr_rows *source, int64_t start,
-                          int64_t stop, hr_tally *tally, double *work) {
+static void open_tiles_of(int capacity, tile *t, const hr_rows *source, int64_t start, int64_t stop,
+                          hr_tally *tally, double *work) {
     t->source = source;
     t->tally = tally;
     t->row = start;
@@ -82,8 +82,8 @@ static void open_tiles_of(int capacity, tile *t, const hr_rows *source, int64_t 
     clear_tally(tally);
 }
 
-INLINE void open_tiles(tile *t, const hr_rows *source, int64_t start, int64_t stop,
-                       hr_tally *tally, double *work) {
+INLINE void open_tiles(tile *t, const hr_rows *source, int64_t start, int64_t stop, hr_tally *tally,
+                       double *work) {
     open_tiles_of(tile_capacity(source), t, source, start, stop, tally, work);
 }
 
@@ -109,7 +109,7 @@ static void fill_tile(tile *t, int n) {
         for (int j = 0; j < run; j++) {
             t->values[node->slot + j] = slot(t, node->slot + j);
             if (n < padded)
-                UNROLL for (int d = 1; d <= DEPTH; d++)
+                FOR_UNROLLED (int d = 1; d <= DEPTH; d++)
                     store(slot(t, node->slot + j) + padded - d * LANES, splat(0));
         }
         if (node->op != HR_READ) {
@@ -117,7 +117,9 @@ static void fill_tile(tile *t, int n) {
             continue;
         }
         if (run > 1) read_run(node, run, t->row, n, out, t->shape.stride);
-        else t->values[node->slot] = read_column(node, t->row, n, n == padded && !t->always_copy, out);
+        else
+            t->values[node->slot] =
+                read_column(node, t->row, n, n == padded && !t->always_copy, out);
         plan_prefetch(t, node, run);
     }
 }
@@ -136,11 +138,11 @@ INLINE vec weights_at(const tile *t, int row) {
 /* Zero in rows whose columns and witness are all finite, else NaN. */
 INLINE void probe_strip(const tile *t, int row, vec *probe) {
     const hr_rows *source = t->source;
-    UNROLL for (int d = 0; d < DEPTH; d++)
-        probe[d] = source->witness ? load(t->values[source->witness] + row + d * LANES) * 0.0
-                                   : splat(0);
+    FOR_UNROLLED (int d = 0; d < DEPTH; d++)
+        probe[d] =
+            source->witness ? load(t->values[source->witness] + row + d * LANES) * 0.0 : splat(0);
     for (int j = 1; j <= source->n_columns; j++)
-        UNROLL for (int d = 0; d < DEPTH; d++)
+        FOR_UNROLLED (int d = 0; d < DEPTH; d++)
             probe[d] = vfma(load(t->values[j] + row + d * LANES), splat(0), probe[d]);
 }
 
@@ -153,7 +155,8 @@ static mask sort_suspects(tile *t, int row, vec w, mask suspect) {
     mask missing = {0};
     for (const hr_node *node = source->nodes; node < source->nodes + source->n_nodes; node++)
         if (node->op == HR_READ) missing |= is_nan(load(t->values[node->slot] + row));
-    mask bad = (suspect & ~missing & (mask)(w != 0)) | (~weight_allowed(w, source->frequency) & ~is_nan(w));
+    mask bad = (suspect & ~missing & (mask)(w != 0)) |
+               (~weight_allowed(w, source->frequency) & ~is_nan(w));
     if (any(bad) && tally->first_bad < 0)
         tally->first_bad = (double)(t->row + row) + first_lane(bad);
     if (tally->first_missing < 0 && any(missing))
@@ -173,7 +176,7 @@ static void screen_tile(tile *t) {
     for (int strip = 0; strip < t->shape.rows; strip += STRIP) {
         vec probe[DEPTH];
         probe_strip(t, strip, probe);
-        UNROLL for (int d = 0; d < DEPTH; d++) {
+        FOR_UNROLLED (int d = 0; d < DEPTH; d++) {
             int row = strip + d * LANES;
             vec w = weights_at(t, row);
             mask suspect = is_nan(probe[d]) | ~weight_allowed(w, frequency);
@@ -211,14 +214,14 @@ static void weigh_tile(tile *t, const double *shift) {
         double *out = t->slots + strip;
         vec root[DEPTH];
         if (strip % (2 * STRIP) == 0) prefetch_step(&t->ahead);
-        UNROLL for (int d = 0; d < DEPTH; d++) {
+        FOR_UNROLLED (int d = 0; d < DEPTH; d++) {
             root[d] = load(t->root + strip + d * LANES);
             store(out + d * LANES, root[d]);
         }
         for (int j = 1; j <= n_columns; j++) {
             const double *x = values[j] + strip;
             vec centre = splat(shift[j - 1]);
-            UNROLL for (int d = 0; d < DEPTH; d++)
+            FOR_UNROLLED (int d = 0; d < DEPTH; d++)
                 store(out + j * stride + d * LANES,
                       keep((mask)(root[d] > 0), (load(x + d * LANES) - centre) * root[d]));
         }

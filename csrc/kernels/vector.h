@@ -29,7 +29,7 @@
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 16")
+#define FOR_UNROLLED _Pragma("GCC unroll 16") for
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
@@ -100,7 +100,7 @@ INLINE int any(mask m) { return lane_bits(m) != 0; }
 INLINE void add_sums(double *out, const vec *v, int count) {
 #if LANES > 2
     __m256d f[4] = {{0}};
-    UNROLL for (int i = 0; i < count; i++) f[i] = fold(v[i]);
+    FOR_UNROLLED (int i = 0; i < count; i++) f[i] = fold(v[i]);
     __m256d low = _mm256_unpacklo_pd(f[0], f[1]) + _mm256_unpackhi_pd(f[0], f[1]);
     __m256d high = _mm256_unpacklo_pd(f[2], f[3]) + _mm256_unpackhi_pd(f[2], f[3]);
     __m256d sums = _mm256_permute2f128_pd(low, high, 0x21) + _mm256_blend_pd(low, high, 12);
@@ -108,9 +108,9 @@ INLINE void add_sums(double *out, const vec *v, int count) {
         _mm256_storeu_pd(out, _mm256_loadu_pd(out) + sums);
         return;
     }
-    UNROLL for (int i = 0; i < count; i++) out[i] += sums[i];
+    FOR_UNROLLED (int i = 0; i < count; i++) out[i] += sums[i];
 #else
-    UNROLL for (int i = 0; i < count; i++) out[i] += v[i][0] + v[i][1];
+    FOR_UNROLLED (int i = 0; i < count; i++) out[i] += v[i][0] + v[i][1];
 #endif
 }
 
@@ -140,6 +140,14 @@ INLINE void load_pairs(const char *base, const ptrdiff_t *offset, vec *first, ve
     *first = (vec){even[0], odd[0]};
     *second = (vec){even[1], odd[1]};
 #endif
+}
+
+typedef int32_t indices __attribute__((vector_size(4 * LANES)));
+
+/* Codes as integers, with 0 in place of those outside [0, count), and where they were inside. */
+INLINE indices to_indices(vec codes, double count, mask *inside) {
+    *inside = (mask)(codes >= 0) & (mask)(codes < count);
+    return __builtin_convertvector(keep(*inside, codes), indices);
 }
 
 /* Splits LANES pairs of floats, each held in the bits of a double. */

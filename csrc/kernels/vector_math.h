@@ -24,7 +24,7 @@ INLINE vec vlog(vec x) {
     vec exponent, m = split_exponent(choose(subnormal, x * 0x1p54, x), &exponent);
     exponent -= keep(subnormal, splat(54));
     vec s = (m - 1) / (m + 1), s2 = s * s, series = splat(2.0 / 21);
-    UNROLL for (int odd = 19; odd >= 3; odd -= 2) series = vfma(series, s2, splat(2.0 / odd));
+    FOR_UNROLLED (int odd = 19; odd >= 3; odd -= 2) series = vfma(series, s2, splat(2.0 / odd));
     vec small = vfma(s * s2, series, exponent * LOG2_LOW) + 2 * s;
     vec result = vfma(exponent, splat(LOG2_HIGH), small);
     result = choose((mask)(x == INFINITY), x, result);
@@ -35,13 +35,13 @@ INLINE vec power_of_two(vec whole) { return (vec)((bits)(whole + (ROUNDER + 1023
 
 /* exp x = 2^n exp r with |r| <= log(2) / 2, by its Taylor series. */
 INLINE vec vexp(vec x) {
-    static const double factorial[] = {1,    1,     2,      6,       24,       120,       720,
+    static const double factorial[] = {1,    1,     2,      6,       24,       120,      720,
                                        5040, 40320, 362880, 3628800, 39916800, 479001600};
     vec clamped = vmin(splat(710), vmax(splat(-746), x));
     vec n = (clamped * 1.4426950408889634 + ROUNDER) - ROUNDER;
     vec r = vfma(n, splat(-LOG2_LOW), vfma(n, splat(-LOG2_HIGH), clamped));
     vec series = splat(1 / 6227020800.0);
-    UNROLL for (int i = 12; i >= 0; i--) series = vfma(series, r, splat(1 / factorial[i]));
+    FOR_UNROLLED (int i = 12; i >= 0; i--) series = vfma(series, r, splat(1 / factorial[i]));
     /* Two factors, so that the result may be subnormal or infinite. */
     vec half = (n * 0.5 + ROUNDER) - ROUNDER;
     return series * power_of_two(half) * power_of_two(n - half);

@@ -13,7 +13,7 @@ from hetreg.covariance.errors import Errors
 from hetreg.models.batch_fit import BatchFit
 from hetreg.models.batch_layouts import open_batch
 from hetreg.models.batch_loop import LoopedFits
-from hetreg.models.location_scale import LocationScaleFit, ScaleOptions
+from hetreg.models.location_scale_fit import LocationScaleFit, ScaleOptions
 from hetreg.models.quantile import QuantileOptions, fit_quantiles
 from hetreg.models.weighting import Weighting, optional_weighting
 from hetreg.models.wls import given_weighting

@@ -12,7 +12,7 @@ from hetreg.covariance.errors import Errors
 from hetreg.models.accumulator import Accumulator, Sums
 from hetreg.models.fgls import FeasibleFit, FeasibleOptions, fit_feasible
 from hetreg.models.linear_fit import LinearFit
-from hetreg.models.location_scale import LocationScaleFit, ScaleOptions
+from hetreg.models.location_scale_fit import LocationScaleFit, ScaleOptions
 from hetreg.models.weighting import Weighting, column_name, optional_weighting
 from hetreg.models.wls import fit_problem
 

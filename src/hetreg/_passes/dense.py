@@ -15,7 +15,6 @@ from hetreg._errors import ConvergenceError
 from hetreg._kernels.column import constant, from_array
 from hetreg._kernels.quantile import ROW_STEP, solve_quantile
 from hetreg._kernels.solution import Solution
-from hetreg._memory import check_memory
 from hetreg._passes.per_row import evaluate, squared_norms
 from hetreg._passes.states import Factor
 from hetreg._passes.threads import run_in_order
@@ -46,7 +45,6 @@ class Dense:
         """Project the design on a solution's basis, scaled by the root of the total weight."""
         n, k = design.table.n_rows, solution.k
         size = -(-n // ROW_STEP) * ROW_STEP
-        check_memory((k + 8) * size, "quantile regression")
         store = np.empty((k + 1, size + 8))  # the extra line keeps rows out of one cache set
         store[:, n:] = 0
         kept = replace(

@@ -12,6 +12,7 @@ from hetreg._data.libraries import library_of
 from hetreg._data.numbers import real_array, stored_values
 from hetreg._data.table import Table
 from hetreg._errors import DataError
+from hetreg._memory import check_memory
 from hetreg._passes.grouping import Grouping
 from hetreg._passes.problem import Problem, Reading, matrix_problem, open_problem
 from hetreg._passes.source import Memory
@@ -39,6 +40,7 @@ def unstack(X: Data) -> tuple[Any, tuple[int, int]]:
     if array is None or array.ndim != 3:
         raise DataError("X must be a real array of shape (fits, rows, predictors)")
     count, n, p = array.shape
+    check_memory(count * (2 * p + 12), f"the results of {count:,} fits")
     return array.reshape(count * n, p), (count, n)
 
 

@@ -16,8 +16,9 @@ from hetreg._passes.threads import run_in_order
 from hetreg._results import frozen
 from hetreg._types import Data, Floats
 from hetreg.covariance.errors import Errors
-from hetreg.models.batch_fit import BatchFit, StackedFits
+from hetreg.models.batch_fit import BatchFit
 from hetreg.models.batch_layouts import Batch
+from hetreg.models.stacked_fits import StackedFits
 from hetreg.models.weighting import Weighting
 
 _FAILURES = ("too_few_rows", "bad_value", "out_of_range")

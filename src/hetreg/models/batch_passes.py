@@ -15,6 +15,7 @@ from hetreg._kernels.solution import (
     Solution,
     solve,
 )
+from hetreg._memory import check_memory
 from hetreg._passes.grouping import Grouping
 from hetreg._passes.least_squares import refined
 from hetreg._passes.source import Memory
@@ -31,6 +32,7 @@ class Stack:
     """The results of `count` fits of k coefficients."""
 
     def __init__(self, count: int, k: int, with_vcov: bool = False) -> None:
+        check_memory(count * (k * (2 + k * with_vcov) + 8), f"the results of {count:,} fits")
         self.coef, self.se = np.empty((count, k)), np.empty((count, k))
         self.vcov = np.empty((count, k, k)) if with_vcov else None
         self.statistics = np.empty((len(STATISTICS), count))

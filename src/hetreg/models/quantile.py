@@ -10,6 +10,7 @@ import numpy as np
 
 from hetreg._errors import DataError
 from hetreg._extras import progress_bar
+from hetreg._memory import check_memory
 from hetreg._options import generator, lists_keywords, one_of, positive_integer, probability
 from hetreg._passes.dense import Dense
 from hetreg._passes.least_squares import solve_factor
@@ -71,6 +72,7 @@ def fit_quantiles(
 ) -> QuantileFit | QuantileFits:
     """Solve for every quantile on one dense copy of the design."""
     design = problem.source.whole("quantile regression")
+    check_memory((len(design.x) + 9) * design.table.n_rows, "quantile regression")
     factor = Factor.of(design)
     solution = solve_factor(factor, design.intercept, underdetermined)
     dense, q = Dense.of(design, solution, factor.sum_weights), np.ravel(options.q).astype(float)

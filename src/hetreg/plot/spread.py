@@ -14,8 +14,8 @@ from hetreg._options import lists_keywords
 from hetreg._types import Data
 from hetreg.diagnostics.calibration import Calibration, held_out, interval_models, intervals
 from hetreg.diagnostics.margins import typical_rows
+from hetreg.models.boxcox import BoxCoxFit
 from hetreg.models.quantile_fit import QuantileFits
-from hetreg.models.transformed import BoxCoxFit
 from hetreg.plot.canvas import COLOURS, cloud, colour, label, legend, one_panel, panels
 from hetreg.plot.effects import response_name
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from hetreg.models.batch_fit import StackedFits
+from hetreg.models.stacked_fits import StackedFits
 from hetreg.report.document import Grid, Report, describe, number
 
 _SHOWN_FITS, _SHOWN_TERMS = 10, 6

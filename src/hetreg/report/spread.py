@@ -6,10 +6,11 @@ import contextlib
 
 from hetreg._errors import DataError
 from hetreg.diagnostics.calibration import Calibration
-from hetreg.models.location_scale import LocationScaleFit
+from hetreg.models.boxcox import BoxCoxFit
+from hetreg.models.location_scale_fit import LocationScaleFit
 from hetreg.models.posterior import Posterior
 from hetreg.models.quantile_fit import QuantileFit, QuantileFits
-from hetreg.models.transformed import BoxCoxFit, TransformedFit
+from hetreg.models.transformed import TransformedFit
 from hetreg.report.document import Block, Grid, Report, describe, number
 from hetreg.report.fits import coefficient_grid, describe_linear_fit, heading, outcome
 

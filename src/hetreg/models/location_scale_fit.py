@@ -1,0 +1,382 @@
+"""The result of location-scale regression."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from hetreg._data.auxiliary import auxiliary_columns
+from hetreg._data.design import Design
+from hetreg._data.predictors import Predictors
+from hetreg._errors import DataError, TooFewRows, warn
+from hetreg._kernels.column import constant, linear
+from hetreg._options import generator, lists_keywords, one_of, positive_integer, probability
+from hetreg._passes.group_sums import GroupSums
+from hetreg._passes.least_squares import least_squares, solve_factor, witnessed
+from hetreg._passes.per_row import evaluate, squared_norms
+from hetreg._passes.problem import Problem, Reading, is_two_way, learn_auxiliary
+from hetreg._passes.states import Factor
+from hetreg._results import TestResult, frozen
+from hetreg._types import Data, Floats, PerRow, Seed
+from hetreg.covariance.clusters import enough
+from hetreg.covariance.distributions import chi2_pvalue, t_quantiles
+from hetreg.covariance.sandwich import Covariance
+from hetreg.models.estimates import Estimates
+from hetreg.models.posterior import Posterior, sample_posterior
+from hetreg.models.regression import Regression, upper_root, warn_of_collinearity
+from hetreg.models.scale_model import Likelihood, Point, ScaleModel
+from hetreg.models.weighting import Weighting
+
+
+@dataclass(frozen=True)
+class ScaleOptions:
+    """The checked arguments of `location_scale`."""
+
+    scale: Any
+    link: str
+    method: str
+    weighting: Weighting
+    cov: str
+    cluster: PerRow = None
+
+    def __post_init__(self) -> None:
+        one_of("link", self.link, ("log", "identity"))
+        one_of("method", self.method, ("ml", "reml"))
+        one_of("cov", self.cov, ("auto", "sandwich", "classical", "none"))
+        if self.weighting.kind == "probability" and (
+            self.cov == "classical" or self.method == "reml"
+        ):
+            raise DataError("probability weights allow neither cov='classical' nor method='reml'")
+        if is_two_way(self.cluster) or (self.cluster is not None and self.cov == "classical"):
+            raise DataError("clusters need the sandwich covariance, and one way of clustering")
+
+    def reading(self, reading: Reading) -> Reading:
+        """Add the scale's inputs, and the clusters, to the row mask."""
+        reading = reading.with_labels(cluster=self.cluster)
+        return reading if self.scale is None else replace(reading, auxiliary={"scale": self.scale})
+
+    def learn(self, problem: Problem) -> Predictors | None:
+        """Learn the scale's predictors."""
+        return None if self.scale is None else learn_auxiliary(problem.source, self.scale, "scale")
+
+
+class ScaleEstimates(Estimates):
+    """The coefficients of the scale, with their tests, intervals and `wald`."""
+
+    def __init__(self, **fields: Any) -> None:
+        vars(self).update(fields)
+
+
+class LocationScaleFit(Regression):
+    """A fit of the mean and the spread.
+
+    Attributes
+    ----------
+    names, coef, se, vcov, tvalue, pvalue, cov, nobs, n_dropped, rank, df_resid, fitted, resid
+        Of the mean, as for `LinearFit`.
+    scale : ScaleEstimates
+        Of σ, or of log σ. `scale_names`, `scale_coef` and `scale_se` are short for its parts.
+    loglik : float
+        The log likelihood, or the restricted one.
+    lr_test : TestResult
+        The likelihood-ratio test against constant variance, which assumes normal errors.
+    link, method : str
+    iterations : int
+    """
+
+    scale: ScaleEstimates
+    link: str
+    method: str
+    loglik: float
+    lr_test: TestResult
+    iterations: int
+    _model: ScaleModel
+    _point: Point
+    _n: int
+    _options: ScaleOptions
+    _likelihood: Likelihood
+    _PER_ROW = (*Regression._PER_ROW, "_likelihood", "_options")
+
+    def __init__(
+        self, problem: Problem, predictors: Predictors | None, options: ScaleOptions
+    ) -> None:
+        first, ols = least_squares(problem.source, problem.predictors.intercept)
+        is_sample, reml = options.weighting.kind == "probability", options.method == "reml"
+        total = (first.sum_weights if is_sample else ols.n) - reml * ols.rank
+        model, names = _scale_model(problem, predictors, options, math.sqrt(ols.rss / (total or 1)))
+        q = len(model.used) + 1
+        if ols.rss == 0 or ols.n <= ols.rank + q:
+            raise TooFewRows(
+                f"{ols.n} rows leave too few residuals that are not zero for {q} scale terms"
+            )
+        likelihood = Likelihood(problem.source, model, options.scale, ols.intercept, reml)
+        null = likelihood.at(np.eye(q)[0] * (options.link == "identity"))
+        point, observed, cross, steps = likelihood.maximise(null)
+
+        constant_part = (
+            first.sum_log_weight * (not model.weights_count)
+            - total * math.log(2 * math.pi * model.unit**2)
+        ) / 2
+        ratio = math.nan if is_sample or q == 1 else max(2 * (point.objective - null.objective), 0)
+        method = "Likelihood-ratio test against constant variance"
+        source = problem.source.map(
+            lambda d: replace(likelihood.rows(d, point.theta).design, witness=None)
+        )
+        super().__init__(
+            replace(problem, source=source),
+            point.factor,
+            point.solution,
+            n_dropped=first.n_missing,
+            link=options.link,
+            method=options.method,
+            iterations=steps,
+            loglik=math.nan if is_sample else point.objective + constant_part,
+            lr_test=TestResult(ratio, float(chi2_pvalue(ratio, q - 1)), q - 1, method),
+            _likelihood=likelihood,
+            _model=model,
+            _n=ols.n,
+            _options=options,
+            _point=point,
+            _weighting=options.weighting,
+        )
+        joint, k = self._joint_covariance(observed, cross), ols.k
+        bread, offset = model.to_coefficients()
+        coef = frozen(bread @ point.theta + offset)
+        own = replace(joint, meat=joint.meat[k:, k:].copy())
+        vars(self).update(
+            _covariance=replace(joint, meat=joint.meat[:k, :k] * model.unit**2),
+            scale=ScaleEstimates(
+                names=names, coef=coef, _bread=bread, _covariance=own, _library=problem.library
+            ),
+        )
+
+    def _joint_covariance(self, observed: Floats, cross: Floats) -> Covariance:
+        options, size = self._options, sum(cross.shape)
+        df = self.df_resid - len(observed)
+        inverse = np.linalg.inv(
+            np.block([[np.eye(len(cross)), cross], [cross.T, observed]])
+        ).astype(float)
+        if options.cov in ("classical", "none"):
+            return Covariance(
+                options.cov, inverse if options.cov == "classical" else inverse * np.nan, df
+            )
+        scores, name = self._scores(), "sandwich"
+        factor = self.nobs / df
+        if options.cluster is not None:
+            enough(len(scores))
+            name, df, factor = (
+                "sandwich by cluster",
+                len(scores) - 1,
+                len(scores) / (len(scores) - 1),
+            )
+        influence = scores.reshape(-1, size) @ inverse
+        return Covariance(name, factor * influence.T @ influence, df)
+
+    def _scores(self) -> Floats:
+        """Give each cluster's score, or a few rows with the cross products of the rows' scores."""
+        likelihood, point, cluster = self._likelihood, self._point, self._options.cluster
+        solution, k, is_sample = point.solution, point.solution.k, self.weight_kind == "probability"
+        basis, first = solution.basis[:k, :k], int(solution.intercept)
+        sizes = np.where(basis.diagonal(), np.abs(basis.diagonal()), 1)
+
+        def scores(design: Design) -> Design:
+            rows = likelihood.rows(design, point.theta)
+            checked, e = witnessed(rows.design, solution)
+            u = e / rows.noise * (1 / likelihood.model.unit)
+            pull, excess = u / rows.noise, u * u - 1
+            x = [
+                linear([x], [s], 0, [c])
+                for x, s, c in zip(design.x, sizes[first:], solution.shift[first:], strict=False)
+            ]
+            columns = (
+                [pull * sizes[0]] * first
+                + [pull * c for c in x]
+                + [excess * g for g in rows.gradients]
+            )
+            counts = rows.counts or design.counts()
+            weights = counts * counts if counts and is_sample and cluster is None else counts
+            return replace(checked, x=columns, y=constant(1), weights=weights)
+
+        source = likelihood.source.map(scores)
+        if cluster is None:
+            factor = source.reduce(Factor.of)
+            self._verify(factor)
+            rows = factor.unshifted_rows()[:, 1:-1]
+        else:
+            sums = source.reduce(lambda d: GroupSums.of(d, d.table.labels(cluster, "cluster")))
+            self._verify(sums.overall)
+            rows = sums.occupied("cluster").sums[:, 1:-2]
+        return np.hstack([rows[:, :k] @ (basis / sizes[:, None]), rows[:, k:]])
+
+    @property
+    def nobs(self) -> int:
+        """The number of observations used."""
+        return self._n
+
+    @property
+    def weight_kind(self) -> str | None:
+        """What the weights mean; None if there are none."""
+        weighting: Weighting = vars(self)["_weighting"]
+        return weighting.kind
+
+    @property
+    def scale_names(self) -> tuple[str, ...]:
+        """The names of the scale's coefficients."""
+        return self.scale.names
+
+    @property
+    def scale_coef(self) -> Floats:
+        """The coefficients of σ, or of log σ."""
+        return self.scale.coef
+
+    @property
+    def scale_se(self) -> Floats:
+        """Their standard errors."""
+        return self.scale.se
+
+    def _scale_design(self, design: Design, z: Any) -> Design:
+        return replace(design, x=self._model.terms(design, z, strict=True), intercept=True)
+
+    def _sigma(self, terms: Design) -> Floats:
+        model = self._model
+        sigma: Floats = (
+            model.unit * evaluate(terms, [model.relative(terms.x, self._point.theta)])[0][0]
+        )
+        if negative := int((sigma <= 0).sum()):
+            warn(f"σ is not positive in {negative:,} new rows, which get NaN; see link='log'")
+        return np.where(sigma > 0, sigma, np.nan)
+
+    @lists_keywords
+    def predict_scale(self, new: Data, *, z: Any = None) -> Floats:
+        """Predict σ, the error standard deviation of a row of weight 1.
+
+        Parameters
+        ----------
+        new : frame, dict or array
+        z : array_like, optional
+            The new rows' predictors of the scale, if the fit was given them as an array.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+        return self._sigma(self._scale_design(self._new_design(new), z))
+
+    def _precision(self, design: Design, weights: PerRow) -> Floats:
+        weighting: Weighting = vars(self)["_weighting"]
+        return weighting.precision_of(design, weights, None, None)
+
+    @lists_keywords
+    def predict_quantile(
+        self, new: Data, q: Any, *, weights: PerRow = None, z: Any = None
+    ) -> Floats:
+        """Predict quantiles of new responses, allowing for the uncertainty of both models.
+
+        Parameters
+        ----------
+        new, z
+            As for `predict_scale`.
+        q : float or sequence of float
+        weights : str or array_like, optional
+            The new rows' weights, if the fit has precision weights.
+
+        Returns
+        -------
+        ndarray of shape (n,) or (n, len(q))
+        """
+        shares = np.array([probability("q", share) for share in np.ravel(q).tolist()])
+        design = self._new_design(new)
+        terms, meat = self._scale_design(design, z), self.scale._covariance.meat
+        sigma = self._sigma(terms)
+        if not np.isfinite(meat).all():
+            raise DataError("predictive quantiles need a covariance; this fit has cov='none'")
+        # A t with 1 / (2 var log σ) degrees of freedom, which is exact for a constant variance.
+        log_variance = squared_norms(terms, np.zeros(len(meat)), upper_root(meat))[0]
+        if self.link == "identity":
+            log_variance /= (sigma / self._model.unit) ** 2
+        df = np.clip(0.5 / np.maximum(log_variance, 1e-300), 1, self.df_resid)
+        unbiased = self.nobs / self.df_resid if self.method == "ml" else 1
+        spread = np.sqrt(
+            sigma**2 * unbiased / self._precision(design, weights)
+            + self._prediction_variance(design)
+        )
+        values = self._predict(design)[:, None] + t_quantiles(shares, df) * spread[:, None]
+        return values.reshape(len(values), *np.shape(q))
+
+    @lists_keywords
+    def predict_interval(
+        self,
+        new: Data,
+        kind: str = "prediction",
+        level: float = 0.95,
+        *,
+        weights: PerRow = None,
+        z: Any = None,
+    ) -> Floats:
+        """Give intervals for new responses, or for their means.
+
+        Parameters
+        ----------
+        new, weights, z
+            As for `predict_quantile`.
+        kind : {"prediction", "confidence"}
+        level : float
+
+        Returns
+        -------
+        ndarray of shape (n, 2)
+        """
+        if one_of("kind", kind, ("prediction", "confidence")) == "confidence":
+            return self._confidence_interval(self._new_design(new), level)
+        tail = (1 - probability("level", level)) / 2
+        return self.predict_quantile(new, [tail, 1 - tail], weights=weights, z=z)
+
+    @lists_keywords
+    def posterior(self, draws: int = 4000, *, seed: Seed = None) -> Posterior:
+        """Draw from the exact posterior, under a flat prior on the mean's coefficients.
+
+        The scale's coefficients have independent N(0, 10²) priors, with z standardised and σ in
+        units of the least-squares residual deviation; under the identity link, cut to σ > 0.
+
+        Parameters
+        ----------
+        draws : int
+        seed : int or numpy.random.Generator, optional
+
+        Returns
+        -------
+        Posterior
+        """
+        self._rows()
+        if self.weight_kind == "probability" or "cluster" in self.cov:
+            raise DataError(
+                "the posterior needs a likelihood, which clusters and probability weights lack"
+            )
+        count, likelihood = positive_integer("draws", draws), replace(self._likelihood, reml=True)
+        return sample_posterior(self, likelihood, count, generator(seed))
+
+
+def _scale_model(
+    problem: Problem, predictors: Predictors | None, options: ScaleOptions, unit: float
+) -> tuple[ScaleModel, tuple[str, ...]]:
+    given = options.scale
+
+    def scale_terms(design: Design) -> Factor:
+        z = design.x if predictors is None else auxiliary_columns(predictors, design.table, given)
+        return Factor.of(
+            replace(design.unweighted(), x=z, witness=linear(design.x, np.zeros(len(design.x))))
+        )
+
+    factor = problem.source.reduce(scale_terms)
+    solution = solve_factor(factor, True, underdetermined=True)
+    names = ("Intercept", *(predictors or problem.predictors).names)
+    if predictors is not None:
+        warn_of_collinearity(names, solution)
+    used = np.flatnonzero(~np.isnan(solution.coef[1:])).tolist()
+    counted = options.weighting.kind in ("frequency", "probability")
+    return ScaleModel(
+        predictors, used, factor.means[:-1], factor.deviations, options.link, unit, counted
+    ), names
