@@ -64,6 +64,8 @@ class Reading:
     def with_labels(self, **specs: PerRow) -> Reading:
         """Add the label arguments that were given to the row mask."""
         given = {argument: spec for argument, spec in specs.items() if spec is not None}
+        if isinstance(keys := given.get("cluster"), list | tuple) and len(keys) in (1, 3):
+            raise DataError("cluster takes one key, or a list of two")
         if is_two_way(given.get("cluster")):
             given["cluster"], given["the second cluster"] = given["cluster"]
         return replace(self, labels={**self.labels, **given}) if given else self

@@ -219,7 +219,8 @@ class Posterior(Result):
         solution = self._point.solution
         z = np.empty((solution.k + 1, design.table.n_rows))
         squared_norms(design, *whitening(solution), z)
-        return evaluate(design, [LinearPredictor.of(solution).fitted(design.x)])[0][0], z[1:].T
+        centre = evaluate(design, [LinearPredictor.of(solution).fitted(design.x)])[0][0]
+        return self._fit._blanked(design, centre), z[1:].T
 
     @lists_keywords
     def predict_interval(

@@ -132,7 +132,7 @@ class QuantileFit(Regression):
         """Rearrange each row's predictions into the order of their quantiles."""
         design = self._new_design(new)
         values = evaluate(design, [line.fitted(design.x) for line in lines.values()])[0]
-        return dict(zip(sorted(lines), np.sort(values, axis=0), strict=True))
+        return dict(zip(sorted(lines), np.sort(self._blanked(design, values), axis=0), strict=True))
 
     def _between_quantiles(
         self, new: Data, level: float, lines: dict[float, LinearPredictor]

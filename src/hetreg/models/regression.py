@@ -176,10 +176,13 @@ class Regression(Estimates):
         return self._line.fitted(design.x)
 
     def _predict(self, design: Design) -> Floats:
-        values = np.ravel(evaluate(design, [self._fitted_column(design)])[0])
+        return np.ravel(self._blanked(design, evaluate(design, [self._fitted_column(design)])[0]))
+
+    def _blanked(self, design: Design, values: Floats) -> Floats:
+        """Set NaN, along the last axis, in the new rows that the fit cannot predict."""
         if self._solution.status and (unknown := self._not_estimable(design)).any():
             warn(f"{unknown.sum():,} new rows get NaN: they depend on a coefficient that is NaN")
-            values[unknown] = np.nan
+            values[..., unknown] = np.nan
         return values
 
     def _not_estimable(self, design: Design) -> NDArray[np.bool_]:

@@ -162,6 +162,7 @@ class TransformedFit(LinearFit):
 
 
 def positive_problem(formula: str | Data, data: Data, reading: Reading) -> Problem:
+    """Read the arguments, and refuse a response that has no log."""
     problem = open_problem(formula, data, reading)
     design = problem.source.first()
     y = evaluate(design, [design.y])[0][0]
