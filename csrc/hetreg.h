@@ -41,6 +41,7 @@ typedef enum {
     HR_READ,   /* stored values */
     HR_LINEAR, /* value + sum of numbers[i] * (operand i - numbers[count + i]) */
     HR_MULTIPLY,
+    HR_REWEIGH, /* a product that is zero wherever its first operand is */
     HR_DIVIDE,
     HR_LOOKUP,   /* numbers[operand] */
     HR_EQUALS,   /* 1 where operand == value, else 0 */
@@ -50,7 +51,7 @@ typedef enum {
     HR_EXP
 } hr_op;
 
-/* A stored column, or a function of earlier nodes. Every operation propagates NaN. */
+/* A stored column, or a function of earlier nodes. NaN propagates. */
 typedef struct {
     hr_op op;
     int slot; /* the tile column that holds it */

@@ -216,3 +216,25 @@ def test_ipw_recovers_a_treatment_effect(rng):
     for score in (0, 1):
         with pytest.raises(hr.DataError, match="row 1"):
             hr.ipw([0, 1], [0.5, score])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"cov": "CR3", "cluster": "site"}, {"cluster": "site", "absorb": "site"}, {"strata": "site"}],
+)
+@pytest.mark.parametrize("hole", [{"a": np.nan}, {"w": 0}])
+def test_a_label_whose_rows_are_all_left_out_vanishes(data, options, hole):
+    data = data[data.site > 2]
+    holed = data.assign(**{name: data[name].where(data.site != 7, v) for name, v in hole.items()})
+    close(fit_of(holed, **options).pvalue, fit_of(data[data.site != 7], **options).pvalue)
+
+
+def test_wild_interval_is_unbounded_when_nothing_can_be_rejected(data):
+    fit = fit_of(data, cluster="g")
+    assert hr.wild_bootstrap(fit, "a").interval == (-np.inf, np.inf)
+    assert hr.wild_bootstrap(fit, "a", 1e9).pvalue == 2 / 8
+
+
+def test_ipw_keeps_the_index(data):
+    with pytest.raises(hr.DataError, match="index"):
+        hr.wls(FORMULA, data, weights=hr.ipw((data.b > 0)[::-1], np.full(150, 0.5)))

@@ -134,3 +134,33 @@ def test_intervals_cover_in_every_decile_where_least_squares_does_not():
     )
     assert found.tidy().shape == (30, 7)
     assert "Pinball" in repr(found)
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda d: hr.location_scale("y ~ a + only", d, scale="~ a"),
+        lambda d: hr.location_scale("y ~ a + I(site == 9)", d, scale="~ a", cluster="site"),
+        lambda d: hr.location_scale("y ~ a", d, scale="~ a + I(site == 9)", cluster="site").scale,
+        lambda d: hr.quantile("y ~ a + only", d, cov="bootstrap", seed=0),
+        lambda d: hr.quantile("y ~ a + I(site == 9)", d, cov="kernel", cluster="site"),
+    ],
+)
+def test_errors_that_rest_on_one_row_or_cluster_are_nan(data, fit):
+    with pytest.warns(hr.HetregWarning, match="row or"):
+        assert np.isnan(fit(data.assign(only=data.index == 3)).se).tolist() == [False, False, True]
+
+
+def test_the_scale_may_be_undefined_in_rows_that_are_left_out(data):
+    holed = data.assign(w=data.w.where(data.index > 1, 0), y=data.y.where(data.index > 0))
+    options = {"scale": "~ log(w)", "weights": "w"}
+    fit = hr.location_scale(FORMULA, holed, **options)
+    close(fit.se, hr.location_scale(FORMULA, data[2:], **options).se, rtol=1e-6)
+    close(*(hr.calibration(fit, rows, "a").coverage for rows in (holed, data[2:])))
+    close(*(hr.fgls(FORMULA, rows, variance="~ log(w)").se for rows in (holed.drop(1), data[2:])))
+
+
+def test_a_collinear_scale_predicts_only_where_it_can(data):
+    with pytest.warns(hr.HetregWarning, match="collinear"):
+        fit = hr.location_scale("y ~ 1", data.assign(c=2 * data.a), scale="~ a + c")
+    assert np.isnan(fit.predict_scale({"a": [1, 1], "c": [2, 0]})).tolist() == [False, True]

@@ -39,3 +39,8 @@ def test_a_response_that_is_not_positive(data, fit):
     data.loc[4, "y"] = 0
     with pytest.raises(hr.DataError, match=r"row 4.*I\(y \+ 1\)"):
         fit(FORMULA, data)
+
+
+def test_box_cox_refuses_a_perfect_fit(data):
+    with pytest.raises(hr.DataError, match="exactly"):
+        hr.boxcox(FORMULA, data.assign(y=(1 + data.a) ** 2))

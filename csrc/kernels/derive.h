@@ -36,6 +36,7 @@ static void derive(const hr_node *node, const double **values, int rows, double 
     const double value = node->value, *table = node->numbers;
     switch (node->op) {
     case HR_MULTIPLY: MAP(x * load(second + row)) break;
+    case HR_REWEIGH: MAP(keep((mask)(x != 0), x * load(second + row))) break;
     case HR_DIVIDE: MAP(x / load(second + row)) break;
     case HR_EQUALS: MAP(choose((mask)(x == value), splat(1), keep(is_nan(x), x))) break;
     case HR_POSITIVE: MAP(choose((mask)(x > 0), splat(1), keep(is_nan(x), x))) break;

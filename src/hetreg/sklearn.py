@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from hetreg._data.predictors import MatrixPredictors
-from hetreg._errors import ConvergenceError, TooFewRows, warn
+from hetreg._errors import ConvergenceError, DataError, TooFewRows, warn
 from hetreg._extras import require
 from hetreg._options import probability
 from hetreg._passes.least_squares import least_squares
@@ -167,7 +167,7 @@ class LocationScaleRegressor(_Regressor):
 
     Parameters
     ----------
-    scale_features : sequence of int, optional
+    scale_features : sequence of int or str, optional
         The columns of X that the spread depends on. By default all or, with a warning, none if
         the rows are too few for that.
     link, method, cov, threads
@@ -185,7 +185,7 @@ class LocationScaleRegressor(_Regressor):
 
     def __init__(
         self,
-        scale_features: Sequence[int] | None = None,
+        scale_features: Sequence[int | str] | None = None,
         *,
         link: str = "log",
         method: str = "ml",
@@ -203,7 +203,15 @@ class LocationScaleRegressor(_Regressor):
         self.threads = threads
 
     def _z(self, X: Data) -> Data:
-        return None if self.scale_features is None else X[:, list(self.scale_features)]
+        if self.scale_features is None:
+            return None
+        names = list(getattr(self, "feature_names_in_", ()))
+        picked = [names.index(j) if j in names else j for j in self.scale_features]
+        if not all(j in range(X.shape[1]) for j in picked):
+            raise DataError(
+                f"scale_features must name or number columns of X: {self.scale_features}"
+            )
+        return X[:, picked]
 
     def _fit(self, problem: Problem, kind: str | None) -> Any:
         z = self._z(problem.source.first().table._data)

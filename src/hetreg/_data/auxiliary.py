@@ -24,6 +24,8 @@ def _formula(table: Table, text: str, argument: str) -> Formula:
     formula = parse(f"`{text}`" if text in table.names else text)
     if formula.response is not None:
         raise DataError(f"{argument} must be a one-sided formula, such as '~ x'; not {text!r}")
+    if argument == "scale" and not formula.intercept:
+        raise DataError("the scale always has an intercept; for σ ∝ x, use scale='~ log(x)'")
     return formula if formula.intercept else replace(formula, intercept=True)
 
 

@@ -16,7 +16,7 @@ cdef extern from "hetreg.h" nogil:
 
     ctypedef enum hr_op:
         HR_READ, HR_LINEAR, HR_MULTIPLY, HR_DIVIDE, HR_LOOKUP, HR_EQUALS, HR_POSITIVE
-        HR_SQRT, HR_LOG, HR_EXP
+        HR_REWEIGH, HR_SQRT, HR_LOG, HR_EXP
 
     ctypedef struct hr_node:
         hr_op op

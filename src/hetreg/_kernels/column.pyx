@@ -44,6 +44,10 @@ cdef class Column:
     def __truediv__(self, Column other not None):
         return derived(c.HR_DIVIDE, (self, other))
 
+    def reweighed(self, Column factor not None):
+        """Weights times a factor, which may be undefined in the rows of weight zero."""
+        return derived(c.HR_REWEIGH, (self, factor))
+
     def sqrt(self):
         return derived(c.HR_SQRT, (self,))
 

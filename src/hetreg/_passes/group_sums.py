@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from hetreg._data.design import Design
+from hetreg._data.design import Design, requiring
 from hetreg._data.labels import Labels, object_array, plain, sort_order
 from hetreg._kernels.rows import GRAMS, SCORES, TALLY_SIZE, gram_row
 from hetreg._kernels.solution import Solution
@@ -72,7 +72,9 @@ class GroupSums:
         sums = state[end:].reshape(slots, -1)[: len(labels.levels), :width]
         if kind == GRAMS:  # a row at the centre of every column would leave no other trace
             present = (
-                group_scores(replace(design, x=[]), labels.codes, len(sums))[0][:, -1]
+                group_scores(
+                    replace(design, x=[], y=requiring(design.y, design.x)), labels.codes, len(sums)
+                )[0][:, -1]
                 if not sums[:, 0].all()
                 else sums[:, 0]
             )

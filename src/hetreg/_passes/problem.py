@@ -66,6 +66,8 @@ class Reading:
         given = {argument: spec for argument, spec in specs.items() if spec is not None}
         if isinstance(keys := given.get("cluster"), list | tuple) and len(keys) in (1, 3):
             raise DataError("cluster takes one key, or a list of two")
+        if isinstance(factors := given.get("absorb"), list | tuple) and len(factors) <= 3:
+            raise DataError("absorb takes one factor; put any other in the formula, as C(...)")
         if is_two_way(given.get("cluster")):
             given["cluster"], given["the second cluster"] = given["cluster"]
         return replace(self, labels={**self.labels, **given}) if given else self

@@ -19,7 +19,7 @@ from hetreg._passes.absorb import Absorbed
 from hetreg._passes.group_sums import GroupSums
 from hetreg._passes.least_squares import check_unchanged, refined, solve_factor
 from hetreg._passes.source import Source
-from hetreg._passes.states import Factor
+from hetreg._passes.states import Factor, Meat
 from hetreg._types import Floats, PerRow
 from hetreg.covariance.sandwich import Covariance
 from hetreg.covariance.satterthwaite import ClusterCorrection
@@ -154,6 +154,14 @@ def _with_dummies(
     return source, refined(source, solve_factor(factor, False, False, removed))
 
 
+def _unpacked(sums: Floats, k: int) -> tuple[Floats, Floats]:
+    """Give each cluster's Z'Z and Z'e from its packed triangle."""
+    starts, (i, j) = np.array([gram_row(row) for row in range(k + 1)]), np.indices((k, k))
+    return sums.take(starts[np.maximum(i, j)] + np.minimum(i, j), axis=1), sums[
+        :, starts[k] : starts[k] + k
+    ]
+
+
 def _functions_of(grams: Floats, power: float) -> tuple[Floats, Floats]:
     """Give (I - P)^-power, as a pseudoinverse, and P without its eigenvalues of one."""
     identity, trace = np.eye(grams.shape[1]), np.einsum("gii->g", grams)
@@ -187,13 +195,26 @@ def adjusted(
             whole.basis.diagonal()[: solution.k]
         )
         embed = np.eye(solution.k, whole.k) * signs[:, None]
-    k, sums = whole.k, cluster_sums(source, whole, [cluster], GRAMS).sums
-    starts, (i, j) = np.array([gram_row(row) for row in range(k + 1)]), np.indices((k, k))
-    grams, g = sums[:, starts[np.maximum(i, j)] + np.minimum(i, j)], enough(len(sums))
-    grams = np.ascontiguousarray(grams)
+    grams, totals = _unpacked(cluster_sums(source, whole, [cluster], GRAMS).sums, whole.k)
+    g = enough(len(grams))
     adjustment, seen = _functions_of(grams, 0.5 if name == "CR2" else 1)
-    scores = np.einsum("gij,gj->gi", adjustment, sums[:, starts[k] : starts[k] + k])
+    scores = np.einsum("gij,gj->gi", adjustment, totals)
     covariance = from_meat(
         name, embed @ np.einsum("gi,gj->ij", scores, scores) @ embed.T, solution, g - 1, g - 1
     )
     return replace(covariance, correction=ClusterCorrection(grams @ adjustment, seen, embed))
+
+
+def lone_directions(source: Source[Design], solution: Solution, cluster: PerRow) -> Floats:
+    """Sum vv' over the directions that only one cluster informs; or, without clusters, one row.
+
+    The fit reproduces that unit there, so its residuals say nothing of the variance.
+    """
+    if cluster is None:
+        state = source.reduce(lambda design: Meat.of(design, solution, COVARIANCE_CODES["HC2"]))
+        blind: Floats = state.matrices(solution.k)[1]
+        return blind
+    grams = _unpacked(cluster_sums(source, solution, [cluster], GRAMS).sums, solution.k)[0]
+    values, vectors = np.linalg.eigh(grams[np.einsum("gii->g", grams) > 0.99])
+    lone = vectors.mT[values > 1 - 1e-10]
+    return np.asarray(lone.T @ lone, dtype=np.float64)

@@ -144,7 +144,7 @@ class QuantileSample:
         self, draws: int, rng: np.random.Generator, advance: Callable[[int], object]
     ) -> JointErrors:
         """Refit under exponential weights, by row or by cluster, which never lose a rare level."""
-        dense, streams = self.dense, rng.spawn(draws)
+        dense, streams, kept = self.dense, rng.spawn(draws), np.flatnonzero(self.dense.w)
 
         def draw(i: int) -> Floats:
             if self.clusters is not None:
@@ -155,7 +155,8 @@ class QuantileSample:
             elif self.weight_kind == "frequency":
                 w = streams[i].standard_gamma(dense.w)
             else:
-                w = dense.w * streams[i].standard_exponential(len(dense.w))
+                w = dense.w.copy()
+                w[kept] *= streams[i].standard_exponential(len(kept))
             worth = len(w) if self.clusters is None else self.clusters.max() + 1
             pairs = zip(self.q, self.coef, strict=True)
             return np.array([replace(dense, w=w).solve(q, coef, worth)[0] for q, coef in pairs])

@@ -11,6 +11,7 @@ from hetreg._data.design import Design
 from hetreg._data.labels import factorize, object_array
 from hetreg._data.levels import code_column
 from hetreg._errors import DataError, listed
+from hetreg._kernels.column import constant
 from hetreg._kernels.solution import Solution
 from hetreg._passes.least_squares import LinearPredictor
 from hetreg._passes.source import Source
@@ -43,9 +44,9 @@ def _by_row(source: Source[Design], solution: Solution, strata: PerRow) -> tuple
 
     def squared_scores(design: Design) -> Factor:
         e = line.residual(design) * (1 / unit)
-        e = e * design.weights if design.weights else e
+        w = design.weights or constant(1)
         codes = code_column(design.table.labels(strata, "strata"), labels, "strata", False)
-        return Factor.of(replace(design, weights=e * e * codes.lookup(inflation)))
+        return Factor.of(replace(design, weights=w.reweighed(w * e * e * codes.lookup(inflation))))
 
     rows = source.reduce(squared_scores).rows_in_basis(solution) * unit
     return rows.T @ rows - (totals.T * (inflation / sizes)) @ totals, solution.n - len(labels)

@@ -11,11 +11,12 @@ import numpy as np
 from hetreg._data.design import Design
 from hetreg._data.libraries import make_frame
 from hetreg._data.numbers import stored_values
-from hetreg._data.table import Table
+from hetreg._data.table import Table, TableRows
 from hetreg._errors import DataError, listed
 from hetreg._kernels.column import constant
 from hetreg._options import lists_keywords, positive_integer
 from hetreg._passes.per_row import evaluate
+from hetreg._passes.problem import WEIGHT_KINDS
 from hetreg._results import Result, frozen
 from hetreg._types import Data, Floats, PerRow
 from hetreg.diagnostics.smoothing import equal_count_edges
@@ -108,6 +109,20 @@ def intervals(model: Any, table: Table, level: float, weights: PerRow) -> Floats
     return ends
 
 
+def _row_weights(models: Mapping[str, Any], table: Table, weights: PerRow) -> tuple[Floats, bool]:
+    """Give the held-out rows' weights, and whether they count rows rather than give precisions."""
+    weightings = [getattr(model, "_weighting", None) for model in models.values()]
+    first = next((w for w in weightings if w and w.kind in WEIGHT_KINDS), None)
+    if weights is None and first and first.origin in table.names:
+        weights = first.origin
+    if weights is None:
+        return np.ones(table.n_rows), False
+    values = stored_values(table.numbers(weights, "weights"))
+    if (values < 0).any():
+        raise DataError(f"weights is negative in {table.locate(int(np.argmax(values < 0)))}")
+    return values, bool(first and first.kind != "precision")
+
+
 @lists_keywords
 def calibration(
     models: Any,
@@ -130,7 +145,8 @@ def calibration(
     level : float
     bins : int
     weights : str or array_like, optional
-        The rows' precision weights, for models that were not fitted with a column of them.
+        The rows' weights, of the models' kind; by default the column that they were fitted with.
+        Frequency and probability weights weight the averages, but not the bins' edges.
 
     Returns
     -------
@@ -138,14 +154,17 @@ def calibration(
     """
     named = interval_models(models)
     table, y = held_out(named, data)
-    ends = np.array([intervals(model, table, level, weights).T for model in named.values()])
-    x = ends[0].mean(axis=0) if by is None else stored_values(table.numbers(by, "by"))
-    kept = np.isfinite(x + y)
+    w, counted = _row_weights(named, table, weights)
+    kept = np.isfinite(y) & (w > 0)
     for model in named.values():
         kept &= Design(table, model._predictors.columns(table), constant(0)).kept_counts() > 0
-    if not kept.any():
+    x = np.zeros(len(y)) if by is None else stored_values(table.numbers(by, "by"))
+    if not len(rows := np.flatnonzero(kept & np.isfinite(x))):
         raise DataError("no held-out row is complete")
-    x, y, (low, high) = x[kept], y[kept], ends[..., kept].swapaxes(0, 1)
+    own = weights if weights is None or isinstance(weights, str) else w[rows]
+    ends = [intervals(model, TableRows(table, rows), level, own).T for model in named.values()]
+    (low, high), y, w = np.swapaxes(ends, 0, 1), y[rows], w[rows] ** counted
+    x = np.nan_to_num(low[0] + high[0]) / 2 if by is None else x[rows]
     inner = equal_count_edges(x, positive_integer("bins", bins))
     inner = inner[np.bincount(inner.searchsorted(x), minlength=len(inner) + 1)[:-1] > 0]
     inner = inner[inner < x.max()]
@@ -156,10 +175,10 @@ def calibration(
         np.concatenate([[x.min()], inner, [x.max()]]),
         np.array([np.median(x[rows]) for rows in members]),
         np.array([len(rows) for rows in members]),
-        np.array([covered[:, rows].mean(axis=1) for rows in members]).T,
-        np.array([(high - low)[:, rows].mean(axis=1) for rows in members]).T,
-        covered.mean(axis=1),
-        loss.mean(axis=1),
+        np.array([np.average(covered[:, rows], 1, w[rows]) for rows in members]).T,
+        np.array([np.average((high - low)[:, rows], 1, w[rows]) for rows in members]).T,
+        np.average(covered, 1, w),
+        np.average(loss, 1, w),
     )
     edges, centres, counts, coverage, width, overall, pinball = map(frozen, numbers)
     name = by if isinstance(by, str) else "prediction" if by is None else "x"

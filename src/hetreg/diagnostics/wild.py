@@ -220,6 +220,9 @@ def wild_bootstrap(
             advance(len(v))
     drawn, variance = np.hstack(parts), float((own * own).sum())
 
+    if q == 1:  # flipping every sign or none reproduces the sample, whatever the miss
+        drawn[3:, drawn[4] < 1e-24] = 0
+
     def pvalue_at(d: Any) -> float:
         if q > 1:
             reached = drawn[0] >= _wald(d, own) * (1 - 1e-9)

@@ -126,8 +126,8 @@ def _compare_batch(fits: BatchFit, terms: Any, method: Method) -> GroupCompariso
 
 
 def _fit_groups(formula: Any, data: Data, groups: PerRow, reading: Reading) -> BatchFit:
-    if groups is None and (isinstance(formula, str) or np.ndim(formula) != 3):
-        raise DataError("pass groups=, the label of each row")
+    if groups is None and len(getattr(formula, "shape", ())) != 3:
+        raise DataError("pass groups=, the label of each row; or a batch of least-squares fits")
     weighting = optional_weighting(reading.weights, reading.weight_kind)
     with quietly():
         return BatchFit(

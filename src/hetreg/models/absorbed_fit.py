@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hetreg._data.design import Design
 from hetreg._errors import DataError
@@ -23,6 +24,7 @@ from hetreg._types import Data, Floats, PerRow
 from hetreg.covariance.errors import Errors
 from hetreg.models.estimates import lazy
 from hetreg.models.linear_fit import LinearFit
+from hetreg.models.regression import not_estimable
 from hetreg.models.weighting import Weighting
 
 
@@ -92,11 +94,10 @@ class AbsorbedFit(LinearFit):
         codes = self._absorbed.codes(design.table, spec, True)
         return replace(design, x=self._absorbed.centred(design.x, codes), y=codes)
 
-    def _leeway(self, column: int) -> float:
+    def _not_estimable(self, design: Design) -> NDArray[np.bool_]:
         """Allow for the rounding error of a column that is constant within levels."""
-        return 1e-10 * float(
-            np.abs(self._absorbed.means[column] + self._absorbed.centre[column]).max()
-        )
+        sizes = np.abs(self._absorbed.means + self._absorbed.centre[:, None]).max(axis=1)
+        return not_estimable(self._factor, self._solution, design, 1e-10 * sizes)
 
     def _at_average(self, design: Design) -> Design:
         """Use one more level, after the others, which stands for all rows."""

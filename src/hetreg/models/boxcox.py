@@ -31,7 +31,7 @@ class _Profile:
     def __init__(self, design: Design, weight_kind: str | None) -> None:
         counted = design if weight_kind == "probability" else design.unweighted()
         logs = Factor.of(replace(counted, y=design.y.log()))
-        self._design, self._centre, self._n = design, float(logs.means[-1]), logs.n
+        self._design, self._centre, self.n = design, float(logs.means[-1]), logs.n
         solution = solve_factor(Factor.of(replace(design, y=design.y.log())), design.intercept)
         self._has_constant = solution.has_constant
         if solution.n <= solution.rank + 1 or not solution.tss:
@@ -46,7 +46,7 @@ class _Profile:
             rss = solve_factor(Factor.of(replace(self._design, y=y)), self._design.intercept).rss
         except DataError:  # the power overflows
             return -1e300
-        return -self._n / 2 * math.log(rss) if rss else 1e300
+        return -self.n / 2 * math.log(rss) if rss else 1e300
 
 
 class BoxCoxFit(TransformedFit):
@@ -77,6 +77,10 @@ class BoxCoxFit(TransformedFit):
         if abs(best) > MAX_POWER - 1e-3:
             raise ConvergenceError(
                 f"the likelihood still rises at a power of {best:.0f}: y varies too little"
+            )
+        if curve(best) - curve(best + 1e-3) > 3 * curve.n:
+            raise DataError(
+                f"the model fits y to the power {best:.4g} exactly, so nothing is uncertain"
             )
         top, drop = curve(best), float(special().chdtri(1, 1 - level)) / 2
         valid = math.nan if weighting.kind == "probability" else 0.0

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hetreg._data.auxiliary import auxiliary_columns
-from hetreg._data.design import Design
+from hetreg._data.design import Design, requiring
 from hetreg._errors import ConvergenceError, DataError, listed
 from hetreg._kernels.column import from_array
 from hetreg._kernels.solution import COVARIANCE_CODES, CUBIC_CODE
@@ -285,7 +285,8 @@ def _by_function(problem: Problem, step: Within, options: FeasibleOptions) -> Fe
 
     def own_influence(design: Design) -> Factor:
         assert design.weights is not None
-        leverage = from_array(model.leverage(model.design(design.table, variance, False)))
+        z = model.design(design.table, variance, False)
+        leverage = from_array(model.leverage(replace(z, witness=requiring(design.y, design.x))))
         return Factor.of(replace(design, weights=design.weights * leverage))
 
     def correction(fit: FeasibleFit) -> Covariance:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from hetreg._data.auxiliary import auxiliary_columns
-from hetreg._data.design import Design
+from hetreg._data.design import Design, requiring
 from hetreg._data.predictors import Predictors
-from hetreg._errors import DataError, TooFewRows, warn
-from hetreg._kernels.column import constant, linear
+from hetreg._errors import DataError, TooFewRows, listed, warn
+from hetreg._kernels.column import constant, from_array, linear
 from hetreg._options import generator, lists_keywords, one_of, positive_integer, probability
 from hetreg._passes.group_sums import GroupSums
 from hetreg._passes.least_squares import least_squares, solve_factor, witnessed
@@ -21,12 +21,12 @@ from hetreg._passes.problem import Problem, Reading, is_two_way, learn_auxiliary
 from hetreg._passes.states import Factor
 from hetreg._results import TestResult, frozen
 from hetreg._types import Data, Floats, PerRow, Seed
-from hetreg.covariance.clusters import enough
+from hetreg.covariance.clusters import enough, lone_directions
 from hetreg.covariance.distributions import chi2_pvalue, t_quantiles
 from hetreg.covariance.sandwich import Covariance
 from hetreg.models.estimates import Estimates
 from hetreg.models.posterior import Posterior, sample_posterior
-from hetreg.models.regression import Regression, upper_root, warn_of_collinearity
+from hetreg.models.regression import Regression, not_estimable, upper_root, warn_of_collinearity
 from hetreg.models.scale_model import Likelihood, Point, ScaleModel
 from hetreg.models.weighting import Weighting
 
@@ -145,13 +145,36 @@ class LocationScaleFit(Regression):
         joint, k = self._joint_covariance(observed, cross), ols.k
         bread, offset = model.to_coefficients()
         coef = frozen(bread @ point.theta + offset)
-        own = replace(joint, meat=joint.meat[k:, k:].copy())
+        blind, scale_blind = self._blind() if joint.name.startswith("sandwich") else (None, None)
+        own = replace(joint, meat=joint.meat[k:, k:].copy(), blind=scale_blind)
         vars(self).update(
-            _covariance=replace(joint, meat=joint.meat[:k, :k] * model.unit**2),
+            _covariance=replace(joint, meat=joint.meat[:k, :k] * model.unit**2, blind=blind),
             scale=ScaleEstimates(
                 names=names, coef=coef, _bread=bread, _covariance=own, _library=problem.library
             ),
         )
+
+        errors, coef = np.append(self.se, self.scale_se), np.append(self.coef, coef)
+        if options.cov != "none" and (unknown := np.isnan(errors) & ~np.isnan(coef)).any():
+            which = listed(np.array([*self.names, *(f"scale {name}" for name in names)])[unknown])
+            warn(f"standard errors are NaN where they rest on a single row or cluster: {which}")
+
+    def _blind(self) -> tuple[Floats | None, Floats | None]:
+        """Give the directions of the mean, and of θ, that only one row or cluster informs."""
+        model, options, likelihood = self._model, self._options, self._likelihood
+        mean = lone_directions(self._rows(), self._solution, options.cluster)
+        if options.cluster is None:
+            return mean if mean.any() else None, None
+        terms = likelihood.source.map(
+            lambda d: replace(
+                d, x=model.terms(d, options.scale), y=requiring(d.y, d.x), intercept=True
+            )
+        )
+        solution = least_squares(terms, True)[1]
+        bread = solution.bread / np.abs(solution.bread).max()
+        return mean if mean.any() else None, bread @ lone_directions(
+            terms, solution, options.cluster
+        ) @ bread.T
 
     def _joint_covariance(self, observed: Floats, cross: Floats) -> Covariance:
         options, size = self._options, sum(cross.shape)
@@ -238,7 +261,15 @@ class LocationScaleFit(Regression):
         return self.scale.se
 
     def _scale_design(self, design: Design, z: Any) -> Design:
-        return replace(design, x=self._model.terms(design, z, strict=True), intercept=True)
+        """Build the scale's terms; missing in rows that break a collinearity of z."""
+        model = self._model
+        terms = replace(design, x=model.terms(design, z, strict=True), intercept=True)
+        if len(model.used) < len(model.means):
+            unknown = not_estimable(
+                model.factor, model.solution, replace(terms, x=model.columns(design, z))
+            )
+            terms.witness = from_array(np.where(unknown, np.nan, 0))
+        return terms
 
     def _sigma(self, terms: Design) -> Floats:
         model = self._model
@@ -378,5 +409,13 @@ def _scale_model(
     used = np.flatnonzero(~np.isnan(solution.coef[1:])).tolist()
     counted = options.weighting.kind in ("frequency", "probability")
     return ScaleModel(
-        predictors, used, factor.means[:-1], factor.deviations, options.link, unit, counted
+        predictors,
+        used,
+        factor.means[:-1],
+        factor.deviations,
+        factor,
+        solution,
+        options.link,
+        unit,
+        counted,
     ), names

@@ -1,16 +1,18 @@
 """Inverse-propensity weights."""
 
+from typing import Any
+
 import numpy as np
 
 from hetreg._data.numbers import stored_values
 from hetreg._data.table import Table
 from hetreg._errors import DataError
 from hetreg._options import lists_keywords, one_of
-from hetreg._types import Floats, PerRow
+from hetreg._types import PerRow
 
 
 @lists_keywords
-def ipw(treated: PerRow, propensity: PerRow, *, estimand: str = "ate") -> Floats:
+def ipw(treated: PerRow, propensity: PerRow, *, estimand: str = "ate") -> Any:
     """Give weights under which the treated and the controls resemble one population.
 
     Parameters
@@ -23,7 +25,7 @@ def ipw(treated: PerRow, propensity: PerRow, *, estimand: str = "ate") -> Floats
 
     Returns
     -------
-    ndarray
+    ndarray, or a pandas Series if an input is one
         For ``wls(..., weight_kind="probability")``. NaN where an input is missing.
 
     Examples
@@ -42,4 +44,9 @@ def ipw(treated: PerRow, propensity: PerRow, *, estimand: str = "ate") -> Floats
     for name, (values, wrong, rule) in rules.items():
         if len(rows := np.flatnonzero(wrong & ~np.isnan(values))):
             raise DataError(f"{name} is {values[rows[0]]:g} in row {rows[0]}; it must be {rule}")
-    return (p if estimand == "att" else 1) * (t / p + (1 - t) / (1 - p))
+    weights = (p if estimand == "att" else 1) * (t / p + (1 - t) / (1 - p))
+    if table._index is None:
+        return weights
+    import pandas as pd
+
+    return pd.Series(weights, table._index)  # so that a fit can check the rows' order

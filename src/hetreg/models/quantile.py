@@ -17,7 +17,7 @@ from hetreg._passes.least_squares import solve_factor
 from hetreg._passes.problem import Problem, Reading, is_two_way, open_problem
 from hetreg._passes.states import Factor
 from hetreg._types import Codes, Data, PerRow, Seed
-from hetreg.covariance.clusters import enough
+from hetreg.covariance.clusters import enough, lone_directions
 from hetreg.covariance.quantile_errors import JointErrors, QuantileSample
 from hetreg.models.quantile_fit import QuantileFit, QuantileFits, Solved
 
@@ -87,6 +87,10 @@ def fit_quantiles(
         clusters is not None and errors is not None
     )
     scale = dense.unit * math.sqrt(factor.sum_weights)
+    if errors and solution.rss and (clusters is not None or options.cov not in ("auto", "nid")):
+        known = np.ix_(*[~np.isnan(solution.coef)] * 2)
+        lone = lone_directions(problem.source, solution, options.cluster)[known]
+        errors = replace(errors, blind=errors.blind + lone)
     errors = errors and replace(errors, roots=errors.roots * scale)
     solved = Solved(
         problem,

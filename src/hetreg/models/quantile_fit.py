@@ -119,7 +119,9 @@ class QuantileFit(Regression):
         known: dict[float, LinearPredictor] = vars(self)["_tails"]
         if new := [q for q in quantiles if q not in known]:
             if self._source is None:
-                raise DataError(f"this fit holds no rows, and was not fitted at q = {new}")
+                raise DataError(
+                    f"this fit holds no rows, and lacks the quantiles {np.round(new, 9)}"
+                )
             dense, embed = self._dense(), _embedding(self._solution)
             scale = dense.unit * math.sqrt(self._factor.sum_weights)
             for q, effects in zip(new, dense.solve_all(new)[0] * scale, strict=True):
@@ -170,8 +172,8 @@ def _warn_of_unknown_errors(fit: QuantileFit | QuantileFits) -> None:
     unknown = np.atleast_2d(np.isnan(fit.se) & ~np.isnan(fit.coef)).any(axis=0)
     if unknown.any():
         warn(
-            f"{fit.cov} standard errors are NaN where ties or rare levels leave the density at the "
-            f"quantile unknown: {listed(np.array(fit.names)[unknown])}"
+            f"{fit.cov} standard errors are NaN where ties, or a level within one row or "
+            f"cluster, leave them unknown: {listed(np.array(fit.names)[unknown])}"
         )
 
 

@@ -55,6 +55,22 @@ def whitening(solution: Solution) -> tuple[Floats, Floats]:
     return np.zeros(k), solution.bread
 
 
+def not_estimable(
+    factor: Factor, solution: Solution, design: Design, leeway: Floats | None = None
+) -> NDArray[np.bool_]:
+    """Find new rows that break a collinearity of a fit, such as those of an empty cell."""
+    rows, first = factor.rows_in_basis(solution), int(solution.intercept)
+    unknown = np.zeros(design.table.n_rows, dtype=bool)
+    for j in np.flatnonzero(np.isnan(solution.coef)).tolist():
+        own, origin = j + 1 - first, float(solution.shift[j])
+        effects = rows.T @ (factor.r[:, own] + factor.r[:, 0] * (factor.shift[own] - origin))
+        implied = LinearPredictor.in_basis(solution, effects, origin).fitted(design.x)
+        expected, actual = evaluate(design, [implied, design.x[j - first]])[0]
+        size = 1e-6 * (factor.deviations[own - 1] + np.abs(actual - origin)) + 1e-12 * abs(origin)
+        unknown |= np.abs(actual - expected) > size + (0 if leeway is None else leeway[j])
+    return unknown
+
+
 class Regression(Estimates):
     """A fitted linear predictor. It refers to the caller's rows, and never copies them."""
 
@@ -186,22 +202,7 @@ class Regression(Estimates):
         return values
 
     def _not_estimable(self, design: Design) -> NDArray[np.bool_]:
-        """Find rows that break a collinearity of the fit, such as those of an empty cell."""
-        solution, factor, first = self._solution, self._factor, int(self._solution.intercept)
-        rows, unknown = factor.rows_in_basis(solution), np.zeros(design.table.n_rows, dtype=bool)
-        for j in np.flatnonzero(np.isnan(solution.coef)).tolist():
-            own, origin = j + 1 - first, float(solution.shift[j])
-            effects = rows.T @ (factor.r[:, own] + factor.r[:, 0] * (factor.shift[own] - origin))
-            implied = LinearPredictor.in_basis(solution, effects, origin).fitted(design.x)
-            expected, actual = evaluate(design, [implied, design.x[j - first]])[0]
-            size = 1e-6 * (factor.deviations[own - 1] + np.abs(actual - origin)) + 1e-12 * abs(
-                origin
-            )
-            unknown |= np.abs(actual - expected) > size + self._leeway(j)
-        return unknown
-
-    def _leeway(self, column: int) -> float:
-        return 0.0
+        return not_estimable(self._factor, self._solution, design)
 
     def _prediction_degrees(self, design: Design) -> Any:
         return np.nanmin(self.df) if np.isfinite(self.df).any() else self._covariance.df

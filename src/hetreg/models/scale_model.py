@@ -36,17 +36,21 @@ class ScaleModel:
     used: list[int]
     means: Floats
     deviations: Floats
+    factor: Factor  # of z, with the solution that made its rank decision
+    solution: Solution
     link: str
     unit: float
     weights_count: bool  # the weights multiply the log likelihood, rather than the precision
 
+    def columns(self, design: Design, given: Any, strict: bool = False) -> Sequence[Column]:
+        """Build z."""
+        if self.predictors is None:
+            return design.x
+        return auxiliary_columns(self.predictors, design.table, given, strict)
+
     def terms(self, design: Design, given: Any, strict: bool = False) -> list[Column]:
         """Build a, without its leading 1."""
-        z = (
-            design.x
-            if self.predictors is None
-            else auxiliary_columns(self.predictors, design.table, given, strict)
-        )
+        z = self.columns(design, given, strict)
         return [linear([z[j]], [1 / self.deviations[j]], 0, [self.means[j]]) for j in self.used]
 
     def relative(self, terms: Sequence[Column], theta: Floats) -> Column:
@@ -104,9 +108,9 @@ class Likelihood:
         terms = model.terms(design, self.given)
         sigma = model.relative(terms, theta)
         inverse = constant(1) / sigma
-        weights = inverse * inverse * w if w else inverse * inverse
+        weights = w.reweighed(inverse * inverse) if w else inverse * inverse
         if floor is not None:
-            weights = weights * model.relative(terms, theta - floor).positive()
+            weights = weights.reweighed(model.relative(terms, theta - floor).positive())
         counts, precision = (w, None) if model.weights_count else (None, w)
         log_sigma = (sigma * sigma).log() * 0.5
         weighted = replace(
