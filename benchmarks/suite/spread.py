@@ -40,7 +40,8 @@ def spread_out(n, k):
 def quantile(n, k, count):
     X, predictors, y = spread_out(n, k)
     q, method = np.arange(1, count + 1) / (count + 1), "br" if n < 5000 else "pfnb"
-    call = f"quantreg::rq.fit.{method}(X, y, tau = 1:{count} / {count + 1})"
+    # A loop is faster than giving pfnb all the quantiles at once.
+    call = f"for (q in 1:{count} / {count + 1}) quantreg::rq.fit.{method}(X, y, tau = q)"
     return {
         "hetreg": lambda: hr.quantile(predictors, y, q=q, cov="none"),
         f"quantreg {method}": lambda: in_r(X, y, call, 500 if n < 5000 else 1),

@@ -37,7 +37,9 @@ static void read_responses(tile *t, const hr_responses *y, int first, int padded
         const char *row = start + i * y->row_stride;
         const vec root = splat(t->root[i]);
         const mask present = ~is_nan(splat(t->has_missing ? t->missing[i] : 0));
-        if (i % 4 == 0) prefetch_step(&t->ahead);
+        prefetch_step(&t->ahead);
+        for (int j = 0; y->stride == sizeof(double) && i + 3 < t->n && j < count; j += 8)
+            __builtin_prefetch(row + 3 * y->row_stride + 8 * j);
         if (y->stride != sizeof(double) || count < padded) {
             fill(e + count, padded - count, 0);
             convert(HR_FLOAT64, row, y->stride, count, e);
