@@ -13,11 +13,13 @@ from .registry import case, regression
 
 def in_r(X, y, call, repeats=1):
     """Give the least seconds of an R call on X and y."""
+    package = call.partition("::")[0].split()[-1]
     with tempfile.NamedTemporaryFile() as file:
         np.column_stack([X, y]).T.tofile(file.name)
         script = f"""
             d <- matrix(readBin("{file.name}", "double", {X.size + y.size}), {len(y)})
             X <- d[, -ncol(d)]; y <- d[, ncol(d)]
+            invisible(loadNamespace("{package}"))
             once <- function() system.time(for (i in 1:{repeats}) {call})[["elapsed"]]
             first <- once(); cat(min(first, if (first < 3) once()) / {repeats})
         """

@@ -13,11 +13,13 @@ import hetreg as hr
 from .registry import case, columns, regression
 
 
-def write_parquet(path, n, k):
+def write_parquet(path, n, k, compression="snappy"):
     """Repeats a million simulated rows. Returns the formula."""
     data, formula = columns(1_000_000, k)
     table = pa.table(data)
-    with pq.ParquetWriter(path, table.schema, use_dictionary=False) as writer:
+    with pq.ParquetWriter(
+        path, table.schema, use_dictionary=False, compression=compression
+    ) as writer:
         for _ in range(n // len(table)):
             writer.write_table(table)
     return formula
@@ -53,12 +55,12 @@ def chunks(how, n, k, size):
     }
 
 
-@case("stream, Parquet, {:,} x {}", (10_000_000, 10))
-def parquet(n, k):
+@case("stream, Parquet, {:,} x {}, {}", (10_000_000, 10, "snappy"), (10_000_000, 10, "zstd"))
+def parquet(n, k, compression):
     folder = tempfile.mkdtemp()
     atexit.register(shutil.rmtree, folder)
     path = Path(folder) / "rows.parquet"
-    formula = write_parquet(path, n, k)
+    formula = write_parquet(path, n, k, compression)
     return {
         "hetreg": lambda: hr.stream.wls(formula, path, weights="w").pvalue,
         "reading twice": lambda: read_twice(path),

@@ -11,6 +11,7 @@ from hetreg._kernels.arrow cimport ArrowArray, Chunk, import_chunks
 
 cdef extern from *:
     void prefetch "__builtin_prefetch"(const void *) nogil
+    uint64_t big_endian "__builtin_bswap64"(uint64_t) nogil
 
 
 cdef enum:
@@ -67,6 +68,11 @@ cdef int compare(const void *first, const void *second) noexcept nogil:
     """UTF-8 bytes sort as their code points do."""
     cdef const Key *a = <const Key *>first
     cdef const Key *b = <const Key *>second
+    if a.length >= 8 and b.length >= 8:  # most pairs differ in what the keys hold themselves
+        if a.head != b.head:
+            return -1 if big_endian(a.head) < big_endian(b.head) else 1
+        if a.length == b.length <= 16:
+            return -1 if big_endian(a.tail) < big_endian(b.tail) else a.tail != b.tail
     return memcmp(a.text, b.text, min(a.length, b.length)) or a.length - b.length
 
 
@@ -139,9 +145,9 @@ def code_text(series):
         with nogil:
             for group in range((chunk.array.length + GROUP - 1) // GROUP):
                 i = group * GROUP
-                if 3 * (<int64_t>table.count + GROUP) > <int64_t>1 << table.bits:
+                if 2 * (<int64_t>table.count + GROUP) > <int64_t>1 << table.bits:
                     with gil:
-                        table.resize(table.bits + 1)
+                        table.resize(table.bits + 1 + (table.bits < 18))
                 table.add(&chunk.array, layout, i, min(GROUP, chunk.array.length - i),
                           &codes[row + i])
         row += chunk.array.length
