@@ -164,3 +164,13 @@ def test_a_collinear_scale_predicts_only_where_it_can(data):
     with pytest.warns(hr.HetregWarning, match="collinear"):
         fit = hr.location_scale("y ~ 1", data.assign(c=2 * data.a), scale="~ a + c")
     assert np.isnan(fit.predict_scale({"a": [1, 1], "c": [2, 0]})).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("column", ["y", "a", "b", "w"])
+@pytest.mark.parametrize("link", ["log", "identity"])
+def test_reml_with_a_missing_value_in_any_input(data, column, link):
+    holed = data.assign(**{column: data[column].where(data.index > 5)})
+    options = {"scale": "~ a", "weights": "w", "method": "reml", "link": link}
+    fits = [hr.location_scale(FORMULA, rows, **options) for rows in (holed, data[6:])]
+    close(*([*fit.scale_coef, *fit.se] for fit in fits), rtol=1e-7)
+    close(*(fit.posterior(200, seed=0).scale_coef for fit in fits), rtol=1e-5)

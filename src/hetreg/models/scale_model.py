@@ -171,7 +171,8 @@ class Likelihood:
 
         def task(design: Design) -> Factor:
             rows = self.rows(design, point.theta)
-            leverage = squared_norms(rows.design, solution.shift[:k], solution.basis[:k, :k])[0]
+            kept = replace(rows.design, witness=design.y)  # a row without y has no leverage
+            leverage = squared_norms(kept, solution.shift[:k], solution.basis[:k, :k])[0]
             *x, y = rows.gradients
             return Factor.of(
                 replace(rows.design, x=x, y=y, weights=from_array(leverage), witness=None)
