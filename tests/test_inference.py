@@ -117,6 +117,7 @@ def test_absorbing_equals_dummies(data, cov):
     )
     for name in ("leverage", "fitted", "r2_adj", "loglik", "df_resid", "sigma"):
         close(getattr(fit, name), getattr(dummies, name))
+    close(fit.r2_within, 1 - (1 - fit.r2) / (1 - fit_of(data, "y ~ C(site)", cov="none").r2))
     close(fit.effects[2], dummies.coef[0])
     loaded = pickle.loads(pickle.dumps(fit))
     close(loaded.predict_interval(data, weights="w"), dummies.predict_interval(data, weights="w"))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -52,6 +51,3 @@ class Grouping:
         edges = np.unique(np.concatenate([cuts, large, large + 1, [len(self)]])).tolist()
         apart = set(large.tolist())
         return [pair for pair in pairwise(edges) if pair[0] not in apart], sorted(apart)
-
-    def __iter__(self) -> Iterator[Design]:
-        return map(self.part, range(len(self)))

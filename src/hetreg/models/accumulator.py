@@ -60,7 +60,7 @@ class OnePassFit(LinearFit):
                 "'HC0' or 'HC1'"
             )
         if solution.rss == 0:
-            return Covariance(cov, np.full((solution.k,) * 2, np.nan), self.df_resid)
+            return super()._estimate(errors)
         meat = self._moments.meat(solution) * (solution.n / self.df_resid if cov == "HC1" else 1)
         return Covariance(cov, meat, self.df_resid, solution.noise / math.sqrt(solution.n))
 
