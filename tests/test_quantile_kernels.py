@@ -56,8 +56,10 @@ def test_reaches_the_optimum(n, k, predictors, response, q, weighted, seed):
     close(fit.loss, least_loss(with_constant(X)[3:], y[3:], w[3:], q), rtol=1e-8, atol=1e-9)
 
 
-@pytest.mark.parametrize("noise", [0, 1e-12, 1e-9, 1e-6])
-def test_nearly_perfect_fits(rng, noise):
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("noise", [0, 1e-13, 1e-12, 1e-9, 1e-6])
+def test_nearly_perfect_fits(seed, noise):
+    rng = np.random.default_rng(seed)
     X, e = rng.normal(size=(20_000, 3)), rng.normal(size=20_000)
     fit = hr.quantile(X, X.sum(axis=1) + noise * e, cov="none")
     close(fit.loss, noise * hr.quantile(X, e, cov="none").loss, rtol=1e-3)

@@ -5,10 +5,11 @@
 #ifndef HR_FACTOR_H
 #define HR_FACTOR_H
 
-#include "tile.h"
+#include "gram.h"
 
 /* A shift further than this many standard deviations from the mean would cost digits. */
 #define FAR_SHIFT 32.0
+enum { PILOT_ROWS_PER_COLUMN = 12, LEAST_GRAM_ROWS = 1000, RUN_GROWTH = 20 };
 
 INLINE double *shift_of(const double *factor) { return (double *)factor + HR_TALLY_SIZE; }
 INLINE double *triangle_of(const double *factor, int m) { return shift_of(factor) + m; }
@@ -19,38 +20,38 @@ INLINE double sum_squares(const double *x, int n) {
     return sum;
 }
 
-/* One logarithm a tile: mantissas are multiplied and exponents added. */
-static double sum_log_weights(const tile *t) {
-    vec product = splat(1), exponents = {0};
-    for (int row = 0; row < t->shape.rows; row += LANES) {
-        vec exponent, root = load(t->root + row);
-        product *= split_exponent(choose((mask)(root > 0), root, splat(1)), &exponent);
-        exponents += exponent;
-    }
-    return 2 * sum_lanes(vlog(product) + exponents * (LOG2_HIGH + LOG2_LOW));
+/* Shifts by the first row that counts, if there is one. */
+static void shift_to_first_row(tile *t, double *shift) {
+    t->capacity = STRIP;
+    while (next_tile(t, NULL))
+        for (int row = 0; row < t->n; row++)
+            if (t->root[row] > 0) {
+                for (int j = 1; j <= t->source->n_columns; j++) shift[j] = t->values[j][row];
+                return;
+            }
 }
 
-static int shift_to_first_row(const tile *t, double *shift) {
-    for (int row = 0; row < t->n; row++)
-        if (t->root[row] > 0) {
-            for (int j = 1; j <= t->source->n_columns; j++) shift[j] = t->values[j][row];
-            return 1;
-        }
-    return 0;
-}
-
-static void factor_rows(const hr_rows *source, int64_t start, int64_t stop, int has_shift,
-                        double *factor, double *work) {
-    int m = source->n_columns + 1;
+/* Reflections take the first rows. Then come ever longer runs by Gram matrix, until two fail. */
+static void factor_rows(const hr_rows *source, int64_t start, int64_t stop, double *factor,
+                        double *work) {
+    const int m = source->n_columns + 1;
     double *shift = shift_of(factor), *r = triangle_of(factor, m);
+    int failures = m > MOST_GRAM_COLUMNS ? 2 : 0;
     tile t;
     open_tiles(&t, source, start, stop, (hr_tally *)factor, work);
+    t.sums_logs = source->weight && !source->frequency;
     memset(r, 0, sizeof(double) * m * m);
-    while (next_tile(&t)) {
-        if (!has_shift && !(has_shift = shift_to_first_row(&t, shift))) continue;
-        if (source->weight && !source->frequency) t.tally->sum_log_weight += sum_log_weights(&t);
-        weigh_tile(&t, shift + 1);
-        update_factor(&t.shape, t.slots, m, r, t.work);
+    for (int64_t row = start, retry = start; row < stop && t.tally->first_bad < 0;
+         row = t.row + t.n) {
+        if (failures < 2 && row >= retry && t.tally->n >= PILOT_ROWS_PER_COLUMN * m &&
+            stop - row >= LEAST_GRAM_ROWS) {
+            const hr_tally before = *t.tally;
+            retry = MIN(stop, row + RUN_GROWTH * (row - start));
+            if (fold_by_gram(&t, retry, failures, shift, r)) continue;
+            *t.tally = before;
+            t.row = row, t.n = 0, failures++;
+        }
+        if (next_tile(&t, shift + 1)) update_factor(&t.shape, t.slots, m, r, t.work);
     }
 }
 
@@ -59,12 +60,15 @@ static void factor_pass(const hr_rows *source, int64_t start, int64_t stop, doub
     int m = source->n_columns + 1, far = 0;
     double *shift = shift_of(factor), *r = triangle_of(factor, m);
     memset(shift, 0, sizeof(double) * m);
-    factor_rows(source, start, stop, 0, factor, work);
+    tile t;
+    open_tiles(&t, source, start, stop, (hr_tally *)factor, work);
+    shift_to_first_row(&t, shift);
+    factor_rows(source, start, stop, factor, work);
     for (ptrdiff_t j = 1; j < m; j++)
         far |= fabs(r[j * m]) > FAR_SHIFT * sqrt(sum_squares(r + j * m + 1, (int)j));
     if (!far) return;
     for (ptrdiff_t j = 1; j < m; j++) shift[j] += r[j * m] / r[0];
-    factor_rows(source, start, stop, 1, factor, work);
+    factor_rows(source, start, stop, factor, work);
 }
 
 static size_t small_work_size(int n_columns) {

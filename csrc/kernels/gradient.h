@@ -35,7 +35,7 @@ static void gradient_pass(const hr_rows *source, int64_t start, int64_t stop,
     memset(gradient, 0, sizeof(double) * hr_gradient_size(k));
     open_tiles(&t, source, start, stop, (hr_tally *)gradient, work);
     double *high = t.spare, *low = t.spare + t.shape.stride;
-    while (next_tile(&t)) {
+    while (next_tile(&t, NULL)) {
         for (int row = 0; row < t.shape.rows; row += LANES) {
             extended e = exact_column(&t, s, k, row);
             prefetch_step(&t.ahead);

@@ -90,10 +90,7 @@ static void group_scores_pass(const hr_rows *source, int64_t start, int64_t stop
     tile t;
     memset(state, 0, sizeof(double) * (HR_TALLY_SIZE + n_groups * hr_group_width(n)));
     open_tiles(&t, source, start, stop, (hr_tally *)state, work);
-    while (next_tile(&t)) {
-        weigh_tile(&t, shift);
-        add_group_scores(&t, t.slots, n, n_groups, state + HR_TALLY_SIZE);
-    }
+    while (next_tile(&t, shift)) add_group_scores(&t, t.slots, n, n_groups, state + HR_TALLY_SIZE);
 }
 
 #endif

@@ -233,7 +233,7 @@ static mask fit_lanes(tile *t, const int64_t *offsets, ptrdiff_t first, int coun
     t->row = offsets[0];
     clear_tally(t->tally);
     fill_tile(t, (int)(offsets[count] - offsets[0]));
-    screen_tile(t);
+    screen_tile(t, NULL);
     if (t->tally->first_bad >= 0 || (t->has_missing && t->source->frequency)) return (mask){0};
 
 #define SWEEP(m)                                                                                   \

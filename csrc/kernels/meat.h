@@ -43,10 +43,11 @@ static void mirror_upper(double *a, int k) {
         for (ptrdiff_t i = 0; i < j; i++) a[j + i * k] = a[i + j * k];
 }
 
-/* Turns a screened tile into [z, e], whitened, and returns its first column. */
-static double *project_tile(tile *t, hr_solution s) {
+/* Moves to the next tile, and turns it into [z, e], whitened. Returns its first column, or NULL
+ * where next_tile stops. */
+static double *next_projected_tile(tile *t, hr_solution s) {
     int intercept = (int)s.summary->intercept;
-    weigh_tile(t, s.shift + intercept);
+    if (!next_tile(t, s.shift + intercept)) return NULL;
     multiply_upper(&t->shape, slot(t, !intercept), (int)s.summary->k + 1, s.basis);
     return slot(t, !intercept);
 }
@@ -102,8 +103,7 @@ static void meat_pass(const hr_rows *source, int64_t start, int64_t stop, const 
            sizeof(double) * (scores - state + extras.n_groups * hr_extras_width(k, extras.kind)));
     open_tiles(&t, source, start, stop, (hr_tally *)state, work);
     const ptrdiff_t stride = t.shape.stride;
-    while (next_tile(&t)) {
-        double *z = project_tile(&t, s), *scale = t.spare;
+    for (double *z, *scale = t.spare; (z = next_projected_tile(&t, s));) {
         for (int row = 0; row < t.shape.rows; row += LANES) {
             vec e = load(z + k * stride + row), h = row_norms(z + row, stride, k);
             if (source->leverage)

@@ -14,7 +14,7 @@ static void evaluate_pass(const hr_rows *source, int64_t start, int64_t stop, do
                           ptrdiff_t out_stride, hr_tally *tally, double *work) {
     tile t;
     open_tiles(&t, source, start, stop, tally, work);
-    while (next_tile(&t))
+    while (next_tile(&t, NULL))
         for (int j = 0; j < source->n_columns; j++)
             write_rows(&t, t.values[j + 1], out + j * out_stride + (t.row - start));
 }
@@ -25,9 +25,8 @@ static void squared_norms_pass(const hr_rows *source, int64_t start, int64_t sto
     int k = source->n_columns + intercept;
     tile t;
     open_tiles(&t, source, start, stop, tally, work);
-    while (next_tile(&t)) {
+    while (next_tile(&t, shift + intercept)) {
         double *z = slot(&t, !intercept);
-        weigh_tile(&t, shift + intercept);
         multiply_upper(&t.shape, z, k, upper);
         for (int row = 0; row < t.shape.rows; row += LANES)
             store(t.spare + row, row_norms(z + row, t.shape.stride, k));

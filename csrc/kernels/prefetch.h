@@ -37,7 +37,7 @@ INLINE void prefetch_step(prefetcher *p) {
     p->steps++;
     for (ptrdiff_t left = p->quota; left > 0 && p->span < p->n_spans;) {
         const char *line = p->next[p->span], *end = p->end[p->span];
-        for (; left > 0 && line < end; left--, line += CACHE_LINE) __builtin_prefetch(line, 0, 2);
+        for (; left > 0 && line < end; left--, line += CACHE_LINE) __builtin_prefetch(line, 0, 3);
         p->next[p->span] = line;
         p->span += line >= end;
     }

@@ -15,6 +15,15 @@ typedef struct {
     const hr_blas *blas;
 } tile_shape;
 
+INLINE double dot(const double *a, const double *b, ptrdiff_t n) {
+    vec sum = {0};
+    ptrdiff_t i = 0;
+    for (; i + LANES <= n; i += LANES) sum = vfma(load(a + i), load(b + i), sum);
+    double total = n >= LANES ? sum_lanes(sum) : 0;
+    for (; i < n; i++) total += a[i] * b[i];
+    return total;
+}
+
 /* Calls f(count, ...) with a constant count, so that its loops unroll into registers. */
 #define WITH_COUNT(count, f, ...)                                                                  \
     switch (count) {                                                                               \
@@ -84,9 +93,12 @@ static void add_gram(const tile_shape *shape, const double *a, int n, double *ou
     }
 }
 
-/* out = out U + A C for n_out columns. C[i + j * c_stride] has n_a rows; with `triangular`,
- * U is the upper triangle that lies below them, otherwise the identity. */
-INLINE void combine_block(int n_out, int triangular, const tile_shape *shape, double *out,
+/* What the upper triangle U, which lies below the rows of C, does in combine_block. */
+typedef enum { IGNORED, MULTIPLIED, SUBSTITUTED } corner;
+
+/* out = out + A C for n_out columns, where C[i + j * c_stride] has n_a rows. If U is multiplied,
+ * the first term is out U. If it is substituted, the result times U's strict part is added too. */
+INLINE void combine_block(int n_out, corner use, const tile_shape *shape, double *out,
                           const double *a, int n_a, const double *c, ptrdiff_t c_stride) {
     const ptrdiff_t stride = shape->stride, rows = shape->rows;
     for (ptrdiff_t row = 0; row < rows; row += STRIP) {
@@ -95,7 +107,7 @@ INLINE void combine_block(int n_out, int triangular, const tile_shape *shape, do
         FOR_UNROLLED (int j = 0; j < n_out; j++)
             FOR_UNROLLED (int d = 0; d < DEPTH; d++)
                 sum[j][d] = load(out + j * stride + row + d * LANES);
-        if (triangular) {
+        if (use == MULTIPLIED) {
             FOR_UNROLLED (int j = n_out - 1; j >= 0; j--) {
                 const double *u = c + n_a + j * c_stride;
                 FOR_UNROLLED (int d = 0; d < DEPTH; d++) sum[j][d] *= u[j];
@@ -113,6 +125,10 @@ INLINE void combine_block(int n_out, int triangular, const tile_shape *shape, do
             }
         }
         FOR_UNROLLED (int j = 0; j < n_out; j++)
+            FOR_UNROLLED (int i = 0; use == SUBSTITUTED && i < j; i++)
+                FOR_UNROLLED (int d = 0; d < DEPTH; d++)
+                    sum[j][d] = vfma(sum[i][d], splat(c[n_a + i + j * c_stride]), sum[j][d]);
+        FOR_UNROLLED (int j = 0; j < n_out; j++)
             FOR_UNROLLED (int d = 0; d < DEPTH; d++)
                 store(out + j * stride + row + d * LANES, sum[j][d]);
     }
@@ -122,7 +138,7 @@ INLINE void combine_block(int n_out, int triangular, const tile_shape *shape, do
 static void add_product(const tile_shape *shape, const double *a, int n_a, const double *c,
                         ptrdiff_t c_stride, double *b, int n_b) {
     for (int j = 0; j < n_b; j += PANEL)
-        WITH_COUNT(n_b - j, combine_block, 0, shape, b + j * shape->stride, a, n_a,
+        WITH_COUNT(n_b - j, combine_block, IGNORED, shape, b + j * shape->stride, a, n_a,
                    c + j * c_stride, c_stride)
 }
 
@@ -136,9 +152,16 @@ static void multiply_upper(const tile_shape *shape, double *a, int n, const doub
     }
     for (int end = n; end > 0; end -= PANEL) {
         int first = MAX(0, end - PANEL);
-        WITH_COUNT(end - first, combine_block, 1, shape, a + first * shape->stride, a, first,
-                   upper + (ptrdiff_t)first * n, n)
+        WITH_COUNT(end - first, combine_block, MULTIPLIED, shape, a + first * shape->stride, a,
+                   first, upper + (ptrdiff_t)first * n, n)
     }
+}
+
+/* From column `first` on, each column gains the finished earlier ones times its `gains`. */
+static void substitute(const tile_shape *shape, double *a, int first, int n, const double *gains) {
+    for (ptrdiff_t j = first; j < n; j += PANEL)
+        WITH_COUNT(n - j, combine_block, SUBSTITUTED, shape, a + j * shape->stride, a, (int)j,
+                   gains + j * n, n)
 }
 
 /* Per row, the sum of squares of n columns. */

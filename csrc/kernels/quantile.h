@@ -138,7 +138,7 @@ static int descend(const hr_dense *p, vertex *v, double informed, double *side, 
 }
 
 /* Moves to the vertex of the true y, and checks the dual solution that the sides give: it must
- * be feasible, and close the gap. Leaves the residuals, with rounding noise set to zero. */
+ * be feasible, and close the gap but for rounding noise. Leaves the residuals. */
 static int certify(const hr_dense *p, vertex *v, const double *side, double *residuals,
                    double *loss) {
     const ptrdiff_t k = p->k;
@@ -155,6 +155,7 @@ static int certify(const hr_dense *p, vertex *v, const double *side, double *res
     double size = sqrt(sum_squares(v->coef, (int)k)),
            spread = sqrt(sum_squares(v->edges, (int)(k * k)));
     double noise = 16 * DBL_EPSILON * size * MIN(1 + spread, 1e3), gap = 0;
+    mask misfit = {0};
     *loss = 0;
     fill(v->gradient, k, 0);
     for (ptrdiff_t start = 0; start < p->n; start += SWEEP_ROWS) {
@@ -165,16 +166,17 @@ static int certify(const hr_dense *p, vertex *v, const double *side, double *res
         for (ptrdiff_t i = 0, row = start; i < n; i += LANES, row += LANES) {
             vec e = load(residuals + row), w = load(p->w + row),
                 dual = pull(v->q, load(side + row));
-            e = keep((mask)(vabs(e) > noise * load(p->norms + row)), e);
-            store(residuals + row, e);
+            mask clear = (mask)(vabs(e) > noise * load(p->norms + row));
+            misfit |= clear & (mask)(w > 0);
             store(pulls + i, w * dual);
             losses = vfma(w * e, pull(v->q, e), losses);
-            gaps = vfma(w * e, pull(v->q, e) - dual, gaps);
+            gaps = vfma(keep(clear, w * e), pull(v->q, e) - dual, gaps);
         }
         add_weighted_rows(p, pulls, start, n, v->gradient);
         *loss += sum_lanes(losses);
         gap += sum_lanes(gaps);
     }
+    if (!any(misfit)) *loss = 0;
     for (ptrdiff_t j = 0; j < k; j++) {
         double sign, length = sqrt(sum_squares(v->edges + j * k, (int)k));
         if (!(descent(v, p, j, &sign) <= 32 * v->slack * length)) return 0;

@@ -138,39 +138,40 @@ static int row_major_run(const hr_node *node, int n_nodes) {
     return MAX(run, 1);
 }
 
-/* Transposes n rows of such a run, two doubles or four floats at a time. The last step of a
- * row overlaps the one before it, so nothing outside the run is read. */
-INLINE void transpose(int step, const hr_node *node, int run, int64_t row, int n, double *out,
+/* Transposes `step` columns of such a run, for whole vectors of rows. */
+INLINE void transpose(int step, int size, const char *p, ptrdiff_t stride, int n, double *out,
                       ptrdiff_t out_stride) {
-    const char *p = address_of(node, 0, row);
-    const ptrdiff_t stride = node->stride, size = 16 / step;
     ptrdiff_t offset[LANES];
     FOR_UNROLLED (int lane = 0; lane < LANES; lane++) offset[lane] = lane * stride;
-    int i = 0;
-    for (; i + LANES <= n; i += LANES, p += LANES * stride) {
-        for (ptrdiff_t next = 0; next < run; next += step) {
-            ptrdiff_t j = MIN(next, run - step);
-            vec x[4];
-            load_pairs(p + j * size, offset, x, x + 1);
-            if (step == 4) {
-                widen_float_pairs(x[1], x + 2, x + 3);
-                widen_float_pairs(x[0], x, x + 1);
-            }
-            FOR_UNROLLED (int s = 0; s < step; s++) store(out + (j + s) * out_stride + i, x[s]);
+    for (ptrdiff_t i = 0; i < n; i += LANES, p += LANES * stride) {
+        vec x[4];
+        if (step * size == 32) load_quads(p, offset, x);
+        else load_pairs(p, offset, x, x + 1);
+        if (size == 4) {
+            widen_float_pairs(x[1], x + 2, x + 3);
+            widen_float_pairs(x[0], x, x + 1);
         }
+        FOR_UNROLLED (int s = 0; s < step; s++) store(out + s * out_stride + i, x[s]);
     }
-    for (ptrdiff_t j = 0; i < n && j < run; j++)
-        convert(node->type, p + j * size, stride, n - i, out + j * out_stride + i);
 }
 
 static void read_run(const hr_node *node, int run, int64_t row, int n, double *out,
                      ptrdiff_t out_stride) {
-    if (node->type == HR_FLOAT64) transpose(2, node, run, row, n, out, out_stride);
-    else if (run >= 4) transpose(4, node, run, row, n, out, out_stride);
-    else
-        for (int j = 0; j < run; j++)
-            convert(node->type, address_of(node + j, 0, row), node->stride, n,
-                    out + j * out_stride);
+    const int wide = node->type == HR_FLOAT64, whole = wide || run >= 4 ? n / LANES * LANES : 0;
+    const ptrdiff_t stride = node->stride, size = wide ? 8 : 4;
+    const char *p = address_of(node, 0, row);
+    for (ptrdiff_t next = 0; whole && next < run; next += 4) {
+        /* The last step overlaps the one before it, so nothing outside the run is read. */
+        const int pairs = wide && (run < 4 || run - next <= 2);
+        const ptrdiff_t j = MIN(next, run - (pairs ? 2 : 4));
+        double *to = out + j * out_stride;
+        if (pairs) transpose(2, 8, p + j * size, stride, whole, to, out_stride), next -= 2;
+        else if (wide) transpose(4, 8, p + j * size, stride, whole, to, out_stride);
+        else transpose(4, 4, p + j * size, stride, whole, to, out_stride);
+    }
+    for (ptrdiff_t j = 0; whole < n && j < run; j++)
+        convert(node->type, p + whole * stride + j * size, stride, n - whole,
+                out + j * out_stride + whole);
 }
 
 #endif

@@ -78,10 +78,9 @@ static void responses_pass(const hr_rows *source, const hr_responses *y, int64_t
     t.shape.blas = NULL;
     const ptrdiff_t stride = t.shape.stride;
     double *shares = align_to_line(t.work), *z_rows = shares + k * stride, *e = z_rows + k * stride;
-    while (next_tile(&t)) {
+    for (const double *z; (z = next_projected_tile(&t, s));) {
         for (int64_t row = t.row + t.n; y->stride == 8 && row < MIN(stop, t.row + 2 * t.n); row++)
             prefetch_add(&t.ahead, y->data + row * y->row_stride, 8 * y->count);
-        const double *z = project_tile(&t, s);
         if (cov >= HR_HC0) variance_shares(&t, z, s, &rule, shares);
         for (ptrdiff_t i = 0; y->effects && i < t.n; i++)
             for (ptrdiff_t j = 0; j < k; j++) z_rows[i * k + j] = z[j * stride + i];

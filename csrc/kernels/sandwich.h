@@ -9,15 +9,6 @@
 /* A variance this small beside its terms has cancelled to rounding error. */
 #define CANCELLED 1e-14
 
-static double dot(const double *a, const double *b, ptrdiff_t n) {
-    vec sum = {0};
-    ptrdiff_t i = 0;
-    for (; i + LANES <= n; i += LANES) sum = vfma(load(a + i), load(b + i), sum);
-    double total = n >= LANES ? sum_lanes(sum) : 0;
-    for (; i < n; i++) total += a[i] * b[i];
-    return total;
-}
-
 /* product = A x for symmetric A; returns x'Ax. */
 static double quadratic_form(const double *a, const double *x, ptrdiff_t k,
                              double *restrict product) {

@@ -8,6 +8,8 @@
 
 /* Scratch columns after the slots, for the pass to use. */
 enum { SPARE_COLUMNS = 3 };
+/* Wider factors are left to reflections; see gram.h. */
+enum { MOST_GRAM_COLUMNS = 96 };
 
 typedef struct {
     const hr_rows *source;
@@ -16,6 +18,7 @@ typedef struct {
     int n;             /* rows in this tile; shape.rows adds the padding */
     int capacity;
     int always_copy; /* keeps `values` within the slots */
+    int sums_logs;   /* of the weights, in the tally */
     tile_shape shape;
     double *slots;
     const double **values; /* by slot; may point into the caller's memory */
@@ -30,7 +33,7 @@ typedef struct {
 static int tile_capacity(const hr_rows *source) {
     if (source->blas) return 1024;
     if (source->n_slots > 32) return source->n_slots > 400 ? 128 : 256;
-    return MIN(512, 4600 / (source->n_slots + 1) / 32 * 32);
+    return MIN(512, 3300 / (source->n_slots + 1) / 32 * 32);
 }
 
 /* A cache line more than the capacity, so that columns do not share cache sets. */
@@ -42,7 +45,8 @@ static size_t tile_size(const hr_rows *source, int capacity) {
 }
 
 static size_t work_size(const hr_rows *source) {
-    return tile_size(source, tile_capacity(source)) + householder_work_size(source->n_columns + 1);
+    size_t m = (size_t)source->n_columns + 1, gram = m > MOST_GRAM_COLUMNS ? 0 : m + 3 * m * m;
+    return tile_size(source, tile_capacity(source)) + MAX(householder_work_size(m), gram);
 }
 
 INLINE double *align_to_line(double *p) { return p + (-(uintptr_t)p % CACHE_LINE) / sizeof *p; }
@@ -70,7 +74,7 @@ static void open_tiles_of(int capacity, tile *t, const hr_rows *source, int64_t 
     t->stop = stop;
     t->n = 0;
     t->capacity = capacity;
-    t->always_copy = 0;
+    t->always_copy = t->sums_logs = 0;
     t->shape = (tile_shape){0, tile_stride(capacity), &t->ahead, source->blas};
     t->slots = align_to_line(work);
     t->root = slot(t, source->n_slots);
@@ -166,65 +170,111 @@ static mask sort_suspects(tile *t, int row, vec w, mask suspect) {
     return missing;
 }
 
-/* Sets the root weights and updates the tally. */
-static void screen_tile(tile *t) {
-    const int frequency = t->source->frequency, witness = t->source->witness;
-    const int weighted = t->source->weight;
-    vec n = {0}, n_missing = {0}, witnessed = {0};
-    t->has_missing = 0;
-    for (int strip = 0; strip < t->shape.rows; strip += STRIP) {
-        vec probe[DEPTH];
-        probe_strip(t, strip, probe);
+/* Zeroes the root weights of the rows left out, and counts the kept and the missing ones. */
+static void screen_strip(tile *t, int strip, vec *n, vec *n_missing) {
+    const int frequency = t->source->frequency;
+    vec probe[DEPTH];
+    probe_strip(t, strip, probe);
+    FOR_UNROLLED (int d = 0; d < DEPTH; d++) {
+        int row = strip + d * LANES;
+        vec w = weights_at(t, row);
+        mask suspect = is_nan(probe[d]) | ~weight_allowed(w, frequency);
+        if (any(suspect)) {
+            vec count = frequency ? choose(is_nan(w), splat(1), w) : splat(1);
+            *n_missing += keep(sort_suspects(t, row, w, suspect), count);
+            w = keep(~suspect, w);
+        }
+        store(t->root + row, keep((mask)(w > 0), load(t->root + row)));
+        *n += frequency ? w : keep((mask)(w > 0), splat(1));
+    }
+}
+
+/* Whether every row of a strip is complete, with a positive weight. A sum may overflow, which
+ * only sends the strip the slow way. */
+INLINE int is_plain_strip(const tile *t, int strip) {
+    const hr_rows *source = t->source;
+    vec sum[DEPTH], total = {0}, least = splat(1);
+    FOR_UNROLLED (int d = 0; d < DEPTH; d++) {
+        int row = strip + d * LANES;
+        sum[d] = source->weight ? load(t->values[source->weight] + row) : splat(1);
+        least = vmin(least, sum[d]);
+        if (source->witness) sum[d] += load(t->values[source->witness] + row);
+    }
+    for (int j = 1; j <= source->n_columns; j++)
+        FOR_UNROLLED (int d = 0; d < DEPTH; d++) sum[d] += load(t->values[j] + strip + d * LANES);
+    FOR_UNROLLED (int d = 0; d < DEPTH; d++) total += sum[d];
+    return !any(~((mask)(least > total * 0.0)));
+}
+
+INLINE void take_roots(tile *t, int strip) {
+    const double *weights = t->source->weight ? t->values[t->source->weight] : NULL;
+    FOR_UNROLLED (int row = 0; row < STRIP; row += LANES)
+        store(t->root + strip + row, weights ? vsqrt(load(weights + strip + row)) : splat(1));
+}
+
+/* Slot j becomes root * (column j - shift[j - 1]), and slot 0 the root; zero in rows left out. */
+INLINE void weigh_strip(tile *t, int strip, const vec *root, const double *shift) {
+    const ptrdiff_t stride = t->shape.stride, n_columns = t->source->n_columns;
+    const double **values = t->values;
+    double *out = t->slots + strip;
+    FOR_UNROLLED (int d = 0; d < DEPTH; d++) store(out + d * LANES, root[d]);
+    for (ptrdiff_t j = 1; j <= n_columns; j++) {
+        const double *x = values[j] + strip;
+        vec centre = splat(shift[j - 1]);
         FOR_UNROLLED (int d = 0; d < DEPTH; d++) {
-            int row = strip + d * LANES;
-            vec w = weights_at(t, row);
-            mask suspect = is_nan(probe[d]) | ~weight_allowed(w, frequency);
-            if (__builtin_expect(any(suspect), 0)) {
-                vec count = frequency ? choose(is_nan(w), splat(1), w) : splat(1);
-                n_missing += keep(sort_suspects(t, row, w, suspect), count);
-                w = keep(~suspect, w);
-            }
-            mask kept = (mask)(w > 0);
-            store(t->root + row, weighted ? vsqrt(w) : w);
-            n += frequency ? w : keep(kept, splat(1));
-            if (witness) witnessed += keep(kept, load(t->values[witness] + row));
+            vec weighed = (load(x + d * LANES) - centre) * root[d];
+            store(out + j * stride + d * LANES, keep((mask)(root[d] > 0), weighed));
         }
     }
-    t->tally->n += sum_lanes(n);
+}
+
+/* Sets the root weights and updates the tally. Given a shift, it also weighs the columns. */
+static void screen_tile(tile *t, const double *shift) {
+    const int witness = t->source->witness, rows = t->shape.rows;
+    const int whole_strips = t->source->frequency ? 0 : t->n / STRIP * STRIP;
+    vec n = {0}, n_missing = {0}, witnessed = {0};
+    int n_plain = 0;
+    t->has_missing = 0;
+    take_roots(t, 0);
+    for (int strip = 0; strip < rows; strip += STRIP) {
+        vec root[DEPTH];
+        if (strip + STRIP < rows) take_roots(t, strip + STRIP); /* early, to hide their latency */
+        if (shift) prefetch_step(&t->ahead);
+        const int plain = strip < whole_strips && is_plain_strip(t, strip);
+        if (plain) n_plain += STRIP;
+        else screen_strip(t, strip, &n, &n_missing);
+        FOR_UNROLLED (int d = 0; d < DEPTH; d++) root[d] = load(t->root + strip + d * LANES);
+        if (shift) weigh_strip(t, strip, root, shift);
+        if (witness)
+            FOR_UNROLLED (int d = 0; d < DEPTH; d++)
+                witnessed +=
+                    keep((mask)(root[d] > 0), load(t->values[witness] + strip + d * LANES));
+    }
+    t->tally->n += n_plain + sum_lanes(n);
     t->tally->n_missing += sum_lanes(n_missing);
     t->tally->witness += sum_lanes(witnessed);
 }
 
-/* Moves to the next tile. Returns 0 at the end, or after a bad row. */
-static int next_tile(tile *t) {
+/* One logarithm a tile: mantissas are multiplied and exponents added. */
+static double sum_log_weights(const tile *t) {
+    vec product = splat(1), exponents = {0};
+    for (int row = 0; row < t->shape.rows; row += LANES) {
+        vec exponent, root = load(t->root + row);
+        product *= split_exponent(choose((mask)(root > 0), root, splat(1)), &exponent);
+        exponents += exponent;
+    }
+    return 2 * sum_lanes(vlog(product) + exponents * (LOG2_HIGH + LOG2_LOW));
+}
+
+/* Moves to the next tile, and weighs it unless `shift` is NULL. Returns 0 at the end, or after a
+ * bad row. */
+static int next_tile(tile *t, const double *shift) {
     t->row += t->n;
     if (t->row >= t->stop) return 0;
     fill_tile(t, (int)MIN(t->capacity, t->stop - t->row));
-    screen_tile(t);
+    screen_tile(t, shift);
+    if (t->sums_logs) t->tally->sum_log_weight += sum_log_weights(t);
     return t->tally->first_bad < 0;
-}
-
-/* Slot j becomes root * (column j - shift[j - 1]), and slot 0 the root; zero in rows left out. */
-static void weigh_tile(tile *t, const double *shift) {
-    const int n_columns = t->source->n_columns;
-    const ptrdiff_t stride = t->shape.stride;
-    const double **values = t->values;
-    for (int strip = 0; strip < t->shape.rows; strip += STRIP) {
-        double *out = t->slots + strip;
-        vec root[DEPTH];
-        if (strip % (2 * STRIP) == 0) prefetch_step(&t->ahead);
-        FOR_UNROLLED (int d = 0; d < DEPTH; d++) {
-            root[d] = load(t->root + strip + d * LANES);
-            store(out + d * LANES, root[d]);
-        }
-        for (int j = 1; j <= n_columns; j++) {
-            const double *x = values[j] + strip;
-            vec centre = splat(shift[j - 1]);
-            FOR_UNROLLED (int d = 0; d < DEPTH; d++)
-                store(out + j * stride + d * LANES,
-                      keep((mask)(root[d] > 0), (load(x + d * LANES) - centre) * root[d]));
-        }
-    }
 }
 
 #endif

@@ -142,6 +142,24 @@ INLINE void load_pairs(const char *base, const ptrdiff_t *offset, vec *first, ve
 #endif
 }
 
+/* The same for four doubles at each offset. */
+INLINE void load_quads(const char *base, const ptrdiff_t *offset, vec *x) {
+#if LANES == 8
+#define QUAD(i) _mm256_loadu_pd((const double *)(base + offset[i]))
+#define QUADS(i, j) _mm512_insertf64x4(_mm512_castpd256_pd512(QUAD(i)), QUAD(j), 1)
+    vec a = QUADS(0, 2), b = QUADS(1, 3), c = QUADS(4, 6), d = QUADS(5, 7);
+    vec low[2] = {_mm512_unpacklo_pd(a, b), _mm512_unpackhi_pd(a, b)};
+    vec high[2] = {_mm512_unpacklo_pd(c, d), _mm512_unpackhi_pd(c, d)};
+    FOR_UNROLLED (int i = 0; i < 2; i++) {
+        x[i] = _mm512_shuffle_f64x2(low[i], high[i], 0x88);
+        x[i + 2] = _mm512_shuffle_f64x2(low[i], high[i], 0xdd);
+    }
+#else
+    load_pairs(base, offset, x, x + 1);
+    load_pairs(base + 16, offset, x + 2, x + 3);
+#endif
+}
+
 typedef int32_t indices __attribute__((vector_size(4 * LANES)));
 
 /* Codes as integers, with 0 in place of those outside [0, count), and where they were inside. */
