@@ -37,11 +37,9 @@ def calls(n):
         "interactions": "x1:x2 + x3:C(h)",
         "transforms": "log(w) + scale(x1):x2",
     }
-    fit, options, rows = (
-        hr.wls(formula, frame, weights="w"),
-        {"weights": "w"},
-        frame.assign(y=np.exp(y / 9)),
-    )
+    fit = hr.wls(formula, frame, weights="w")
+    options = {"weights": "w"}
+    rows = frame.assign(y=np.exp(y / 9))
     yield from (
         (f"wls, {name}", lambda X=X: hr.wls(X, y, weights=w).pvalue) for name, X in arrays.items()
     )

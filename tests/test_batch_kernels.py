@@ -108,10 +108,8 @@ def test_many_responses(count, n, cov, trouble, kind, intercept, order):
 def test_a_large_offset_costs_no_digit():
     X, y, _ = simulate(400, 2)
     moved = (X + 1.7e9).reshape(20, 20, 2)
-    fits, plain = (
-        hr.batch.ols(moved, y.reshape(20, 20)),
-        hr.batch.ols(moved - 1.7e9, y.reshape(20, 20)),
-    )
+    fits = hr.batch.ols(moved, y.reshape(20, 20))
+    plain = hr.batch.ols(moved - 1.7e9, y.reshape(20, 20))
     close(fits.se[:, 1:], plain.se[:, 1:], rtol=1e-12)
 
 

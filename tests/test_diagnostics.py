@@ -142,11 +142,9 @@ def test_white_refuses_hundreds_of_dummies(rng):
 @pytest.mark.parametrize("kind", ["precision", "frequency"])
 def test_batches(data, test, kind):
     data["w"] = np.ceil(data.w)
-    data.loc[0, ["g", "y"]], data.loc[1, ["g", "w"]], data.loc[2, "a"] = (
-        ("x", np.inf),
-        ("y", -1),
-        np.nan,
-    )
+    data.loc[0, ["g", "y"]] = ("x", np.inf)
+    data.loc[1, ["g", "w"]] = ("y", -1)
+    data.loc[2, "a"] = np.nan
     fits = hr.batch.wls(FORMULA, data, by="g", weights="w", weight_kind=kind)
     result = test(fits)
     close(result.pvalue[:3], [test(fits[key]).pvalue for key in fits.keys[:3]])

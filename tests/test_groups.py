@@ -44,10 +44,8 @@ def test_statistic_is_as_defined(data, as_frame, terms, at):
 def test_samplers_agree_with_the_literal_definitions(data, rng):
     data = data.groupby("g").head(6)
     covariances, draws = [fit.vcov for fit in own_fits(data)], 6000
-    contrast, whole = (
-        np.kron(np.c_[np.eye(2), -np.ones(2)], np.eye(3)),
-        linalg.block_diag(*covariances),
-    )
+    contrast = np.kron(np.c_[np.eye(2), -np.ones(2)], np.eye(3))
+    whole = linalg.block_diag(*covariances)
     w = np.linalg.inv(np.linalg.cholesky(contrast @ whole @ contrast.T))
     literal = {"generalized": [], "fiducial": [], "bootstrap": []}
     precisions = np.linalg.inv(covariances)

@@ -66,10 +66,8 @@ def test_counts_missing_labels_batches_and_streams(data, options):
     data["w"] = np.arange(150) % 3 * (data.site != 12)
     data.loc[1, "site" if "cluster" in options else "a"] = np.nan
     repeated = data.dropna().loc[lambda d: d.index.repeat(d.w)]
-    plain, options = (
-        hr.ols(FORMULA, repeated, **options),
-        options | {"weights": "w", "weight_kind": "frequency"},
-    )
+    plain = hr.ols(FORMULA, repeated, **options)
+    options = options | {"weights": "w", "weight_kind": "frequency"}
     for fit in (
         hr.wls(FORMULA, data, **options),
         hr.stream.wls(FORMULA, [data[i : i + 20] for i in range(0, 150, 20)], **options),
@@ -106,10 +104,8 @@ def test_too_few_clusters(data):
 @pytest.mark.parametrize("cov", COVS)
 def test_absorbing_equals_dummies(data, cov):
     data = data[data.site > 1].assign(b=data.b + 1e6)
-    fit, dummies = (
-        fit_of(data, absorb="site", cov=cov),
-        fit_of(data, FORMULA + " + C(site)", cov=cov),
-    )
+    fit = fit_of(data, absorb="site", cov=cov)
+    dummies = fit_of(data, FORMULA + " + C(site)", cov=cov)
     close(
         [fit.coef, fit.se, fit.pvalue],
         [dummies.coef[1:3], dummies.se[1:3], dummies.pvalue[1:3]],
@@ -159,10 +155,8 @@ def test_absorbing_with_fgls_and_the_diagnostics(data):
         )
     )
     for how in ({"groups": "g"}, {"variance": "~ a"}):
-        feasible, other = (
-            hr.fgls(FORMULA, data, absorb="g", **how),
-            hr.fgls(FORMULA + " + g", data, **how),
-        )
+        feasible = hr.fgls(FORMULA, data, absorb="g", **how)
+        other = hr.fgls(FORMULA + " + g", data, **how)
         close(feasible.with_cov("HC3").se, other.with_cov("HC3").se[1:3])
         close(feasible.se, other.se[1:3], rtol=0.05)
 

@@ -54,10 +54,8 @@ def ordered(data):
 @pytest.mark.parametrize("kind", SOURCES)
 def test_every_source_equals_memory(ordered, tmp_path, kind):
     source = SOURCES[kind](ordered, tmp_path)
-    fit, expected = (
-        hr.stream.wls(FORMULA, source, weights="w"),
-        hr.wls(FORMULA, ordered, weights="w"),
-    )
+    fit = hr.stream.wls(FORMULA, source, weights="w")
+    expected = hr.wls(FORMULA, ordered, weights="w")
     assert (fit.names, fit.n_dropped) == (expected.names, 1)
     close([fit.coef, fit.se], [expected.coef, expected.se], rtol=1e-8)
     close(fit.predict(ordered), expected.fitted)
@@ -165,10 +163,8 @@ def test_a_cluster_survives_a_killed_worker(ordered, tmp_path):
     with LocalCluster(host="127.0.0.1", silence_logs=50, **options) as cluster, Client(cluster):
         armed.touch()
         fit = hr.stream.wls(FORMULA, frame, weights="w")
-        white, feasible = (
-            hr.diagnose(fit).tests["white"],
-            hr.stream.fgls("y ~ a", frame, groups="g"),
-        )
+        white = hr.diagnose(fit).tests["white"]
+        feasible = hr.stream.fgls("y ~ a", frame, groups="g")
     expected = hr.wls(FORMULA, ordered, weights="w")
     assert not armed.exists()
     close(fit.se, expected.se, rtol=1e-8)

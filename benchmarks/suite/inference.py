@@ -29,10 +29,8 @@ def equality(count, p, draws):
 )
 def clustered(cov, n, k, count, skewed):
     X, y, w = regression(n, k)
-    X, labels = (
-        X[:, 1:].copy(),
-        np.random.default_rng(0).integers(-count * bool(skewed), count, n).clip(0),
-    )
+    X = X[:, 1:].copy()
+    labels = np.random.default_rng(0).integers(-count * bool(skewed), count, n).clip(0)
     return {
         "hetreg": lambda: hr.wls(X, y, weights=w, cluster=labels, cov=cov).pvalue,
         "hetreg HC3": lambda: hr.wls(X, y, weights=w).pvalue,

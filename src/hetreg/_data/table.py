@@ -189,12 +189,10 @@ class TableRows(Table):
 
     def __init__(self, parent: Table, rows: Positions | slice) -> None:
         super().__init__({})
-        self.names, self.library, self._parent, self._rows = (
-            parent.names,
-            parent.library,
-            parent,
-            rows,
-        )
+        self.names = parent.names
+        self.library = parent.library
+        self._parent = parent
+        self._rows = rows
         self.n_rows = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
 
     def locate(self, row: int) -> str:

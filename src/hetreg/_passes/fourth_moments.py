@@ -74,9 +74,7 @@ class FourthMoments:
     def meat(self, solution: Solution) -> Floats:
         """Give HC0's meat in a solution's basis."""
         k, first = solution.k, int(not solution.intercept)
-        centre, basis = (
-            np.pad(solution.shift, (first, 0)),
-            np.pad(solution.basis, [(first, 0), (0, 0)]),
-        )
+        centre = np.pad(solution.shift, (first, 0))
+        basis = np.pad(solution.basis, [(first, 0), (0, 0)])
         scores = self._products(centre, basis, np.arange(k), np.full(k, k))
         return scores.T @ scores

@@ -99,10 +99,8 @@ class LinearPredictor:
         slopes, centres = solution.basis[:k, :k] @ effects, solution.shift[:k].copy()
         offset = float(slopes[0] * solution.level)
         if solution.level:
-            slopes[0], centres[0] = (
-                solution.bread[0] @ effects + origin / solution.level,
-                solution.level,
-            )
+            slopes[0] = solution.bread[0] @ effects + origin / solution.level
+            centres[0] = solution.level
         return cls(slopes[first:], centres[first:], offset, origin)
 
     def fitted(self, x: Sequence[Column]) -> Column:

@@ -92,10 +92,8 @@ class _Homes:
     @classmethod
     def of(cls, design: Design, absorb: PerRow, cluster: PerRow) -> Self:
         kept = design.given().kept_counts() > 0
-        levels, clusters = (
-            design.table.labels(absorb, "absorb"),
-            design.table.labels(cluster, "cluster"),
-        )
+        levels = design.table.labels(absorb, "absorb")
+        clusters = design.table.labels(cluster, "cluster")
         home = np.full(len(levels.levels), -1)
         home[levels.codes[kept]] = clusters.codes[kept]
         if (home[levels.codes[kept]] != clusters.codes[kept]).any():

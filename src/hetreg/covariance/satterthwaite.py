@@ -152,10 +152,8 @@ class RowCorrection(_Correction):
             design = replace(design, witness=design.y)
             squared_norms(design, solution.shift[:k], solution.basis[:k, :k], store)
             counts = np.fmax(evaluate(design, [each])[0][0] + 0 * store[0], 0)
-            z, h = (
-                store[1:].T / np.sqrt(np.maximum(counts, 1))[:, None],
-                store[0] / np.maximum(counts, 1),
-            )
+            z = store[1:].T / np.sqrt(np.maximum(counts, 1))[:, None]
+            h = store[0] / np.maximum(counts, 1)
             counts[~(h < 1 - 1e-10)] = 0
             moved = z / np.sqrt(np.where(counts, 1 - h, np.inf))[:, None]
             along = [z @ c.T for c in sets]

@@ -36,11 +36,9 @@ def _by_row(source: Source[Design], solution: Solution, strata: PerRow) -> tuple
         ), solution.n - 1
     found, k = cluster_sums(source, solution, [strata], argument="strata"), solution.k
     labels, totals, sizes = found.labels, found.sums[:, :k], found.sums[:, -1]
-    inflation, line, unit = (
-        _inflation(labels, sizes),
-        LinearPredictor.of(solution),
-        math.sqrt(solution.rss / solution.n),
-    )
+    inflation = _inflation(labels, sizes)
+    line = LinearPredictor.of(solution)
+    unit = math.sqrt(solution.rss / solution.n)
 
     def squared_scores(design: Design) -> Factor:
         e = line.residual(design) * (1 / unit)

@@ -187,10 +187,8 @@ def wild_bootstrap(
     -------
     WildBootstrap
     """
-    by, points = (
-        _units_of(checked_fit(fit, "the wild bootstrap", False)),
-        _POINTS[one_of("weights", weights, _POINTS)],
-    )
+    by = _units_of(checked_fit(fit, "the wild bootstrap", False))
+    points = _POINTS[one_of("weights", weights, _POINTS)]
     raw, distance, estimate = fit._restrictions(hypothesis, value)
     sizes, q = np.abs(raw).max(axis=1), len(raw)
     basis, triangle = np.linalg.qr((raw / sizes[:, None]).T)

@@ -144,10 +144,8 @@ class GroupComparison(TestResult):
         check_memory(6 * g * g, f"comparing every pair of {g:,} groups")
         rows = []
         for i in range(g - 1):
-            inverse, gap = (
-                np.linalg.inv(found.vcov[i] + found.vcov[i + 1 :]),
-                found.coef[i + 1 :] - found.coef[i],
-            )
+            inverse = np.linalg.inv(found.vcov[i] + found.vcov[i + 1 :])
+            gap = found.coef[i + 1 :] - found.coef[i]
             own, other = inverse @ found.vcov[i], inverse @ found.vcov[i + 1 :]
             # Satterthwaite's degrees of freedom, from each side's share of the variance.
             spread = (

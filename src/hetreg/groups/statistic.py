@@ -80,11 +80,9 @@ class Method:
     def _exceedances(self, q0: float, roots: Floats, dof: Floats) -> int:
         """Give each share of the draws its own stream, so the threads do not matter."""
         size = 64 * max(1, _NUMBERS_PER_TASK // (64 * len(dof) * (roots.shape[1] + 3)))
-        entropy, precisions, total = (
-            generator(self.seed).integers(2**63, size=4).tolist(),
-            roots @ roots.mT,
-            0,
-        )
+        entropy = generator(self.seed).integers(2**63, size=4).tolist()
+        precisions = roots @ roots.mT
+        total = 0
 
         def work(i: int) -> tuple[int, int]:
             bits = np.random.SFC64(np.random.SeedSequence(entropy, spawn_key=(i,)))

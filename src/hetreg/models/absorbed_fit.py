@@ -123,11 +123,9 @@ class AbsorbedFit(LinearFit):
         if self.cov in ("classical", "none") or solution.rss == 0:
             sums[:, -1] = self._covariance.meat[0, 0] * absorbed.weights
         else:
-            code, spec, rows = (
-                COVARIANCE_CODES[self.cov if own else "HC3"],
-                absorbed.spec,
-                self._rows(),
-            )
+            code = COVARIANCE_CODES[self.cov if own else "HC3"]
+            spec = absorbed.spec
+            rows = self._rows()
             top = (
                 rows.reduce(lambda d: Meat.of(d, solution, code)).top_leverage
                 if self.cov == "HC5"

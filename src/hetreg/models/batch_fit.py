@@ -176,10 +176,8 @@ class BatchFit(StackedFits):
         line = self._line(design, members.codes(), self.coef)
         values = evaluate(design, [line, design.y - line])[0]
         if members.order is not None:
-            grouped, values = (
-                values,
-                np.full((2, batch.problem.source.first().table.n_rows), np.nan),
-            )
+            grouped = values
+            values = np.full((2, batch.problem.source.first().table.n_rows), np.nan)
             values[:, members.order] = grouped
         fitted, resid = values.reshape(2, len(self), -1) if batch.form == "stacked" else values
         return fitted, resid

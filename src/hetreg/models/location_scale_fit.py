@@ -190,11 +190,9 @@ class LocationScaleFit(Regression):
         factor = self.nobs / df
         if options.cluster is not None:
             enough(len(scores))
-            name, df, factor = (
-                "sandwich by cluster",
-                len(scores) - 1,
-                len(scores) / (len(scores) - 1),
-            )
+            name = "sandwich by cluster"
+            df = len(scores) - 1
+            factor = len(scores) / (len(scores) - 1)
         influence = scores.reshape(-1, size) @ inverse
         return Covariance(name, factor * influence.T @ influence, df)
 

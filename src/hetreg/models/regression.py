@@ -208,10 +208,8 @@ class Regression(Estimates):
         return np.nanmin(self.df) if np.isfinite(self.df).any() else self._covariance.df
 
     def _interval(self, design: Design, level: float, variance: Floats, df: Any) -> Floats:
-        half, centre = (
-            critical_value(probability("level", level), df) * np.sqrt(variance),
-            self._predict(design),
-        )
+        half = critical_value(probability("level", level), df) * np.sqrt(variance)
+        centre = self._predict(design)
         return np.column_stack([centre - half, centre + half])
 
     def _confidence_interval(self, design: Design, level: float) -> Floats:

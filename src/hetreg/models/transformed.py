@@ -71,10 +71,8 @@ class TransformedFit(LinearFit):
     _transform: Power
 
     def __init__(self, problem: Problem, transform: Power, weighting: Weighting, cov: str) -> None:
-        source, errors = (
-            problem.source.map(lambda d: replace(d, y=transform.forward(d.y))),
-            Errors.of(cov, weighting.kind),
-        )
+        source = problem.source.map(lambda d: replace(d, y=transform.forward(d.y)))
+        errors = Errors.of(cov, weighting.kind)
         vars(self)["_transform"] = transform
         solved = least_squares(source, problem.predictors.intercept)
         super().__init__(replace(problem, source=source), *solved, weighting, errors)
@@ -127,10 +125,8 @@ class TransformedFit(LinearFit):
         return np.where(np.isinf(means), np.nan, means)
 
     def _smeared(self, centre: Floats, design: Design, weights: PerRow) -> Floats:
-        spread, total = (
-            self._weighting.precision_of(design, weights, None, None) ** -0.5,
-            0 * centre,
-        )
+        spread = self._weighting.precision_of(design, weights, None, None) ** -0.5
+        total = 0 * centre
         for point, share in zip(*self._smearing, strict=True):
             total += share * self._transform.inverse(centre + point * spread)
         return total

@@ -94,10 +94,8 @@ def coefficients(
     ax.axvline(0, color="0.3", lw=0.8, ls=":")
     for i, fit in enumerate(named.values()):
         rows = np.array([row for row, term in enumerate(shown) if term in fit.names], dtype=int)
-        own, height = (
-            [fit.names.index(shown[row]) for row in rows],
-            rows + 0.7 * ((i + 0.5) / len(named) - 0.5),
-        )
+        own = [fit.names.index(shown[row]) for row in rows]
+        height = rows + 0.7 * ((i + 0.5) / len(named) - 0.5)
         ax.hlines(height, *fit.conf_int(level)[own].T, color=colour(i), lw=2)
         handles += ax.plot(fit.coef[own], height, "o", color=colour(i), ms=5)
     ax.set_yticks(range(len(shown)), list(map(literal, shown)))

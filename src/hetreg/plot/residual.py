@@ -144,11 +144,9 @@ def spread_by_group(fit: LinearFit, groups: PerRow, *, ax: Axes | None = None) -
     values, counts, labels = spread.residuals_by_group(checked_fit(fit, "this plot"), groups)
     count = len(labels.levels)
     ranges = group_quantiles(values, counts, labels.codes, count, [0.05, 0.25, 0.5, 0.75, 0.95])
-    order, rows, named = (
-        np.argsort(ranges[:, 3] - ranges[:, 1]),
-        np.arange(count),
-        count <= MAX_NAMED_GROUPS,
-    )
+    order = np.argsort(ranges[:, 3] - ranges[:, 1])
+    rows = np.arange(count)
+    named = count <= MAX_NAMED_GROUPS
     low, lower, median, upper, high = ranges[order].T
     ax = one_panel(ax, 1 + 0.2 * count * named)
     ax.axvline(0, color="0.3", lw=0.8, ls=":")
