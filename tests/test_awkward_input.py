@@ -111,7 +111,8 @@ def test_leverage_one(data, cov):
     with pytest.warns(hr.HetregWarning, match="leverage 1: 'only'$"):
         fit = hr.ols("y ~ only + a", data, cov=cov)
     assert np.isnan(fit.se).tolist() == [False, True, False]
-    assert np.flatnonzero(np.isnan(fit.predict_interval(data)[:, 0])).tolist() == [7]
+    with pytest.warns(hr.HetregWarning, match="NaN intervals"):
+        assert np.flatnonzero(np.isnan(fit.predict_interval(data)[:, 0])).tolist() == [7]
     assert np.isnan(fit.f_test.pvalue)
     if cov in ("HC2", "HC3"):
         close(fit.se[[0, 2]], hr.ols("y ~ a", data.drop(7), cov=cov).se)

@@ -113,3 +113,27 @@ def test_clusters_and_compare(run, frame, tmp_path):
     found = hr.compare_regressions("y ~ b", frame, groups="g", seed=1)
     options = ["--groups", "g", "--seed", 1, "--plot", tmp_path / "lines.svg"]
     assert run(text, *options, command="compare", formula="y ~ b") == found.summary()
+
+
+@pytest.mark.parametrize("labels", [["1.1", "1.10"], [str(10**20 + 1), str(10**20 + 2)]])
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [("y ~ C(k)", []), ("y ~ a", ["--absorb", "k", "--progress"]), ("y ~ a", ["--by", "k"])],
+)
+def test_labels_that_are_equal_as_numbers_are_refused(run, data, labels, formula, options):
+    message = run(data.assign(k=labels * 75).to_csv(), *options, formula=formula)
+    assert f"{labels[0]!r}, {labels[1]!r}, which are equal as numbers" in message
+
+
+def test_names_are_as_the_header_spells_them(run, data):
+    rows = data.assign(A=data.b, a_1=data.w)
+    assert run(rows.to_csv(), formula="y ~ A + a_1") == hr.ols("y ~ A + a_1", rows).summary()
+    assert "several columns" in run(rows.rename(columns={"b": "a"}).to_csv(), formula="y ~ a")
+
+
+def test_a_repeated_option_is_refused(run, data, capsys):
+    with pytest.raises(SystemExit):
+        run(data.to_csv(), "--absorb", "g", "--absorb", "site")
+    assert "write a:b" in capsys.readouterr().err
+    expected = hr.ols("y ~ a", data, absorb="g:stratum").summary()
+    assert run(data.to_csv(), "--absorb", "g:stratum", formula="y ~ a") == expected

@@ -200,3 +200,20 @@ def test_compare_fits(data):
         assert f"({fits['WLS'].se[2]:.4g})" in text
     assert "&lt;a_b&gt;" in table.html()
     assert r"\textless{}a\_b" in table.latex()
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ 1"])
+def test_diagnose_tests_the_weights(rng, formula):
+    w, x, e = np.exp(rng.uniform(0, 6, 2000)), *rng.normal(size=(2, 2000))
+    wrong = hr.wls(formula, {"x": x, "y": e, "w": w}, weights="w")
+    found = hr.diagnose(wrong)
+    close(found.tests["weights"].statistic, hr.breusch_pagan(wrong, "~ log(w)").statistic)
+    assert "trust heavy rows too much" in found.summary()
+    samples = ({"x": x, "y": rng.normal(size=2000) / np.sqrt(w)} for _ in range(200))
+    verdicts = [hr.diagnose(hr.wls(formula, rows, weights=w)).summary() for rows in samples]
+    assert np.mean(["no clear sign" in verdict for verdict in verdicts]) > 0.91
+
+
+def test_diagnose_keeps_a_fits_clusters(data):
+    fit = hr.ols("y ~ a + b", data, cluster="site")
+    close(hr.diagnose(fit).robust_se, fit.se)

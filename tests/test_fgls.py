@@ -114,3 +114,9 @@ def test_new_rows_variances_and_named_z(data):
     for variance, message in (("~ .", "response"), ({"a": data.a.sort_values()}, "index")):
         with pytest.raises(hr.DataError, match=message):
             hr.fgls(FORMULA, data, variance=variance)
+
+
+def test_a_variance_function_is_on_the_errors_own_scale(rng):
+    x = rng.normal(size=50_000)
+    fit = hr.fgls(x, np.exp(0.5 + x / 4) * rng.normal(size=len(x)), variance=x)
+    close([fit.sigma, *fit.variance_coef], [1, 1, 0.5], rtol=0.05)

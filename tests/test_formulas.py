@@ -163,3 +163,30 @@ def test_one_row_of_scalars_and_dates_of_any_type(data):
     close(
         hr.ols("y ~ a + g", data).predict({"a": 0, "g": "east"}), hr.ols("y ~ a + g", data).coef[0]
     )
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("y - a ~ b", r"write I\(y - a\)"),
+        ("log(y) - 1 ~ b", "one response"),
+        ("y ~ . - sight", "did you mean 'site'"),
+        ("y ~ a + b - (b + bb)", "no column 'bb'"),
+        ("y ~ log(a, w)", "takes 1 argument"),
+        ("y ~ I(a > 1 & a < 2)", "brackets"),
+        ("y ~ factor(site)", r"write C\(g\)"),
+    ],
+)
+def test_what_r_would_read_otherwise_is_refused(data, formula, message):
+    with pytest.raises(hr.DataError, match=message):
+        hr.ols(formula, data)
+
+
+@pytest.mark.parametrize("spline", ["bs", "cr", "cc"])
+def test_a_spline_has_its_degrees_of_freedom_beside_the_intercept(data, spline):
+    assert hr.ols(f"y ~ {spline}(b, df=4)", data).rank == 5
+
+
+def test_an_interaction_is_named_in_either_order(data):
+    fit = hr.ols("y ~ a * g", data)
+    assert fit.wald("g:a").statistic == fit.wald("a:g").statistic

@@ -30,14 +30,45 @@ def test_clusters_match_clubsandwich(data, r, as_frame):
         assert pickle.loads(pickle.dumps(each)).summary() == each.summary()
 
 
-@pytest.mark.filterwarnings("ignore::hetreg.HetregWarning")
 def test_a_clusters_own_dummy(data, r):
-    for fit in (
-        hr.ols(FORMULA + " + C(site)", data, cluster="site"),
-        hr.ols(FORMULA, data, cluster="site", absorb="site"),
-    ):
+    with pytest.warns(hr.HetregWarning, match="single cluster: 'Intercept', 'C"):
+        dummies = hr.ols(FORMULA + " + C(site)", data, cluster="site")
+    for fit in (dummies, hr.ols(FORMULA, data, cluster="site", absorb="site")):
         at = [fit.names.index(name) for name in "ab"]
         close([fit.se[at], fit.df[at]], list(r["own_dummies"].values()), rtol=1e-7)
+    assert np.isfinite(dummies.se).sum() == 2
+    assert np.isfinite(dummies.predict_interval(data)).all()
+
+
+@pytest.mark.parametrize(
+    ("cov", "absorb"),
+    [
+        *itertools.product(["CR1", "CR2", "CR3"], [None, "site", "g"]),
+        ("design", None),
+        ("design", "g"),
+    ],
+)
+def test_one_treated_cluster_gives_no_error(data, cov, absorb):
+    """Its residuals sum to zero, so the usual formulas give an error that is far too small."""
+    formula, options = "y ~ treated + a", {"cluster": "site", "cov": cov, "absorb": absorb}
+    data["treated"] = (data.site == 9) & (data.index > 75 if absorb == "site" else True)
+    with pytest.warns(hr.HetregWarning, match="single cluster: 'treated'$"):
+        fit = hr.stream.wls(formula, [data[:60], data[60:]], weights="w", **options)
+    assert np.isnan(fit.se).sum() == 1
+    with pytest.raises(hr.DataError, match=r"say nothing|within one cluster"):
+        hr.wild_bootstrap(fit, "treated")
+    data["treated"] |= (data.site == 12) & (data.index > 75)
+    assert np.isfinite(fit_of(data, formula, **options).se).all()
+
+
+def test_more_coefficients_than_clusters_still_have_errors(data):
+    assert np.isfinite(fit_of(data, "y ~ a * b + C(site)", cluster=data.index % 4).se[1:3]).all()
+
+
+def test_a_null_value_is_given_once(data):
+    with pytest.raises(hr.DataError, match="already has a right side"):
+        fit_of(data).wald("a = 1", 2)
+    assert "of a = 2 by" in hr.wild_bootstrap(fit_of(data, cluster="site"), "a", 2).method
 
 
 @pytest.mark.parametrize(

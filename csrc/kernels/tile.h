@@ -159,6 +159,7 @@ static mask sort_suspects(tile *t, int row, vec w, mask suspect) {
     mask missing = {0};
     for (const hr_node *node = source->nodes; node < source->nodes + source->n_nodes; node++)
         if (node->op == HR_READ) missing |= is_nan(load(t->values[node->slot] + row));
+    missing &= suspect;
     mask bad = suspect & ~missing & (mask)(w != 0);
     if (any(bad) && tally->first_bad < 0)
         tally->first_bad = (double)(t->row + row) + first_lane(bad);

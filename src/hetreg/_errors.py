@@ -17,6 +17,10 @@ class TooFewRows(DataError):
     """The rows cannot determine the model."""
 
 
+class TooFewClusters(DataError):
+    """The clusters cannot determine the errors."""
+
+
 class ConvergenceError(RuntimeError):
     """An iterative solver found no valid solution."""
 

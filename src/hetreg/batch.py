@@ -11,14 +11,22 @@ from hetreg._passes.problem import Reading
 from hetreg._types import Data, PerRow, Seed
 from hetreg.covariance.errors import Errors
 from hetreg.models.batch_fit import BatchFit
-from hetreg.models.batch_layouts import open_batch
-from hetreg.models.batch_loop import LoopedFits
+from hetreg.models.batch_layouts import Batch, open_batch
+from hetreg.models.batch_loop import AbsorbedFits, LoopedFits
 from hetreg.models.location_scale_fit import LocationScaleFit, ScaleOptions
 from hetreg.models.quantile import QuantileOptions, fit_quantiles
 from hetreg.models.weighting import Weighting, optional_weighting
 from hetreg.models.wls import given_weighting
 
 __all__ = ["location_scale", "ols", "quantile", "wls"]
+
+
+def _fit_all(
+    batch: Batch, weighting: Weighting, errors: Errors, absorb: PerRow, progress: bool
+) -> BatchFit | LoopedFits:
+    if absorb is None:
+        return BatchFit(batch, weighting, errors, progress)
+    return AbsorbedFits(batch, weighting, errors, absorb, progress)
 
 
 @lists_keywords
@@ -30,12 +38,13 @@ def ols(
     cov: str = "auto",
     cluster: PerRow = None,
     strata: PerRow = None,
+    absorb: PerRow = None,
     df: str | None = None,
     intercept: bool = True,
     missing: str = "drop",
     threads: int | None = None,
     progress: bool = False,
-) -> BatchFit:
+) -> Any:
     """Fit ordinary least squares many times.
 
     A fit that fails gets a status and NaN, and the others finish. A formula's levels, means and
@@ -48,18 +57,18 @@ def ols(
         ``(X[n, p], Y[n, responses])``.
     by : str, array_like or list of them, optional
         The key or keys to group rows by. The rows need not be sorted.
-    cov, cluster, strata, df, intercept, missing, threads
+    cov, cluster, strata, absorb, df, intercept, missing, threads
         As for `hetreg.ols`.
     progress : bool
         Whether to show a progress bar.
 
     Returns
     -------
-    BatchFit
+    BatchFit, or LoopedFits with `absorb`
     """
     errors = Errors.of(cov, None, cluster, strata, df)
-    reading = Reading(intercept, missing, threads).with_labels(cluster=cluster, strata=strata)
-    return BatchFit(open_batch(formula, data, by, reading), Weighting(), errors, progress)
+    reading = errors.reading(Reading(intercept, missing, threads), absorb)
+    return _fit_all(open_batch(formula, data, by, reading), Weighting(), errors, absorb, progress)
 
 
 @lists_keywords
@@ -73,12 +82,13 @@ def wls(
     cov: str = "auto",
     cluster: PerRow = None,
     strata: PerRow = None,
+    absorb: PerRow = None,
     df: str | None = None,
     intercept: bool = True,
     missing: str = "drop",
     threads: int | None = None,
     progress: bool = False,
-) -> BatchFit:
+) -> Any:
     """Fit weighted least squares many times.
 
     Parameters
@@ -87,18 +97,17 @@ def wls(
         As for `hetreg.batch.ols`.
     weights : str or array_like
         One for each row. Stacked fits may share one vector of weights.
-    weight_kind, cov, cluster, strata, df, intercept, missing, threads
+    weight_kind, cov, cluster, strata, absorb, df, intercept, missing, threads
         As for `hetreg.wls`.
 
     Returns
     -------
-    BatchFit
+    BatchFit, or LoopedFits with `absorb`
     """
     weighting = given_weighting(weights, weight_kind)
     errors = Errors.of(cov, weight_kind, cluster, strata, df)
-    reading = Reading(intercept, missing, threads, weights, weight_kind)
-    reading = reading.with_labels(cluster=cluster, strata=strata)
-    return BatchFit(open_batch(formula, data, by, reading), weighting, errors, progress)
+    reading = errors.reading(Reading(intercept, missing, threads, weights, weight_kind), absorb)
+    return _fit_all(open_batch(formula, data, by, reading), weighting, errors, absorb, progress)
 
 
 @lists_keywords
@@ -135,7 +144,7 @@ def quantile(
     if isinstance(seed, np.random.Generator):  # members must not share a stream between threads
         seed = int(seed.integers(2**63))
     options = QuantileOptions(
-        q, None if weights is None else weight_kind, cov, cluster, draws, seed
+        q, optional_weighting(weights, weight_kind), cov, cluster, draws, seed
     )
     reading = Reading(intercept, missing, threads, weights, weight_kind).with_labels(
         cluster=cluster

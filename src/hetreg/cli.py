@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import hetreg as hr
-from hetreg._data.files import expand, open_files
+from hetreg._data.files import open_files
+from hetreg._data.paths import expand
 from hetreg._data.readers import Reader
 from hetreg._data.table import Table
 from hetreg._extras import require
@@ -20,8 +21,20 @@ from hetreg._files import replacing
 from hetreg.report.export import FORMATS, write_table
 
 _STREAM_ABOVE = 500e6  # bytes of files
-_KEYWORDS = ("cov", "threads", "strata", "absorb", "groups", "terms", "method", "draws", "seed")
+_KEYWORDS = (
+    "cov",
+    "df",
+    "threads",
+    "strata",
+    "absorb",
+    "groups",
+    "terms",
+    "method",
+    "draws",
+    "seed",
+)
 _CSV_OPTIONS = ("delimiter", "decimal", "thousands", "encoding", "skip", "na")
+_COMBINING = "; for combinations of columns, write a:b"
 _HINTS = {
     "must hold numbers|looks like numbers": "see --decimal, --thousands and --na",
     "have no column": "put `backticks` round a name with spaces; --skip N passes title lines",
@@ -30,7 +43,20 @@ _HINTS = {
 }
 
 
+class _Once(argparse.Action):
+    """Refuses a second value, which would silently replace the first."""
+
+    def __call__(self, parser: Any, given: Any, value: Any, option: str | None = None) -> None:
+        if getattr(given, self.dest) != self.default:
+            parser.error(f"{option} is given twice" + _COMBINING * (self.metavar == "LABELS"))
+        setattr(given, self.dest, value)
+
+
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.register("action", None, _Once)
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"hetreg: error: {message}\n")
 
@@ -42,7 +68,6 @@ def _parser() -> argparse.ArgumentParser:
     add("formula", help='such as "y ~ x + C(g)"; it is Python code, so use only your own')
     add("--weights", metavar="COLUMN")
     add("--weight-kind", default="precision", help="precision (default), frequency or probability")
-    add("--absorb", metavar="COLUMN", help="give each of its levels an intercept")
     add("-o", "--output", type=Path, metavar="FILE", help="write a .json, .csv or .parquet table")
     add("--plot", type=Path, metavar="FILE", help="draw a figure: .png, .svg or .pdf")
     add("--threads", type=int, metavar="N")
@@ -58,20 +83,25 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="hetreg", description="Regression under unequal error variances.")
     parser.add_argument("--version", action="version", version=hr.__version__)
     command = parser.add_subparsers(dest="command", required=True).add_parser
-    add = command("fit", parents=[shared], help="fit with robust errors").add_argument
+    single = _Parser(add_help=False, parents=[shared])
+    add = single.add_argument
+    add("--absorb", metavar="LABELS", help="a column, or a:b; each level gets an intercept")
+    add("--cluster", action="append", metavar="LABELS", help="twice for two-way clustering")
+
+    add = command("fit", parents=[single], help="fit with robust errors").add_argument
     add(
         "--cov",
         default="auto",
         help="auto (default), classical, HC0 to HC5, HC4m, CR0 to CR3, design or none",
     )
-    add("--cluster", action="append", metavar="COLUMN", help="twice for two-way clustering")
-    add("--strata", metavar="COLUMN")
+    add("--df", help="satterthwaite or residual")
+    add("--strata", metavar="LABELS")
     add("--by", action="append", metavar="COLUMN", help="fit each group apart; repeatable")
-    command("diagnose", parents=[shared], help="test for unequal variances")
+    command("diagnose", parents=[single], help="test for unequal variances")
     add = command(
         "compare", parents=[shared], help="test that groups share a regression"
     ).add_argument
-    add("--groups", required=True, metavar="COLUMN")
+    add("--groups", required=True, metavar="LABELS")
     add("--terms", action="append", metavar="TERM", help="test only these; repeatable")
     add("--method", help="bootstrap (default), fiducial, generalized or chi2")
     add("--draws", type=int, metavar="N")
@@ -83,7 +113,9 @@ def _parser() -> argparse.ArgumentParser:
 def _load(reader: Reader, mentions: Sequence[str]) -> Any:
     """Read the mentioned columns into one Arrow table."""
     arrow = require("pyarrow", "files")
-    reader.sample(mentions)
+    sample = reader.sample(mentions)
+    for name in sample.names:
+        sample.raw(name)  # refuses a name that repeats
     tables = [
         arrow.table(
             {
@@ -113,8 +145,8 @@ def _compute(options: dict[str, Any], reader: Reader, size: int) -> tuple[Any, A
         if len(cluster) > 2:
             raise hr.DataError("--cluster can be given at most twice")
         keywords["cluster"] = cluster if len(cluster) > 1 else cluster[0]
-    if options["absorb"] and (by or options["command"] == "compare"):
-        raise hr.DataError("--absorb is for single fits")
+    labels = [*(by or []), *(cluster or []), *map(options.get, ("strata", "absorb", "groups"))]
+    reader.check_labels(formula, labels)
     if options["weights"]:
         keywords |= {"weights": options["weights"], "weight_kind": options["weight_kind"]}
     elif options["weight_kind"] != "precision":

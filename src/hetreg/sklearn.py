@@ -158,7 +158,7 @@ class QuantileRegressor(_Regressor):
         self.threads = threads
 
     def _fit(self, problem: Problem, kind: str | None) -> Any:
-        options = QuantileOptions(probability("q", self.q), kind, self.cov)
+        options = QuantileOptions(probability("q", self.q), Weighting(kind), self.cov)
         return fit_quantiles(problem, options, underdetermined=True)
 
 

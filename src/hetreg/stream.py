@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
-from hetreg._data.files import csv
+from hetreg._data.csv_files import csv
 from hetreg._options import lists_keywords
 from hetreg._passes.problem import Reading
 from hetreg._passes.streams import open_stream
 from hetreg.covariance.errors import Errors
 from hetreg.models.accumulator import Accumulator, Sums
 from hetreg.models.fgls import FeasibleFit, FeasibleOptions, fit_feasible
+from hetreg.models.gls import known_reading, known_variances
 from hetreg.models.linear_fit import LinearFit
 from hetreg.models.location_scale_fit import LocationScaleFit, ScaleOptions
 from hetreg.models.weighting import Weighting, column_name, optional_weighting
 from hetreg.models.wls import fit_problem
 
-__all__ = ["Accumulator", "Sums", "csv", "fgls", "location_scale", "ols", "wls"]
+__all__ = ["Accumulator", "Sums", "csv", "fgls", "gls", "location_scale", "ols", "wls"]
 
 
 @lists_keywords
@@ -54,12 +55,9 @@ def ols(
         Diagnostics read the source again. It has no `fitted`, `resid` or `leverage`.
     """
     errors = Errors.of(cov, None, cluster, strata, df)
-    reading = Reading(intercept, missing, threads).with_labels(
-        cluster=cluster, strata=strata, absorb=absorb
-    )
-    return fit_problem(
-        open_stream(formula, source, reading, False, progress), Weighting(), errors, absorb
-    )
+    reading = errors.reading(Reading(intercept, missing, threads), absorb)
+    problem = open_stream(formula, source, reading, False, progress)
+    return fit_problem(problem, Weighting(), errors, absorb)
 
 
 @lists_keywords
@@ -94,11 +92,46 @@ def wls(
     -------
     LinearFit
     """
-    reading = Reading(intercept, missing, threads, weights, weight_kind)
-    reading = reading.with_labels(cluster=cluster, strata=strata, absorb=absorb)
     errors = Errors.of(cov, weight_kind, cluster, strata, df)
+    reading = errors.reading(Reading(intercept, missing, threads, weights, weight_kind), absorb)
     problem = open_stream(formula, source, reading, True, progress)
     return fit_problem(problem, Weighting(weight_kind, column_name(weights)), errors, absorb)
+
+
+@lists_keywords
+def gls(
+    formula: str,
+    source: Any,
+    *,
+    variances: Any,
+    groups: str | None = None,
+    cov: str = "auto",
+    cluster: Any = None,
+    strata: Any = None,
+    absorb: Any = None,
+    df: str | None = None,
+    intercept: bool = True,
+    missing: str = "drop",
+    threads: int | None = None,
+    progress: bool = False,
+) -> LinearFit:
+    """Fit least squares with known variances, reading the source once for each pass.
+
+    Parameters
+    ----------
+    formula, source, progress
+        As for `hetreg.stream.ols`.
+    variances, groups, cov, cluster, strata, absorb, df, intercept, missing, threads
+        As for `hetreg.gls`.
+
+    Returns
+    -------
+    LinearFit
+    """
+    errors = Errors.of(cov, "known", cluster, strata, df)
+    reading = known_reading(Reading(intercept, missing, threads), variances, groups)
+    problem = open_stream(formula, source, errors.reading(reading, absorb), False, progress)
+    return fit_problem(*known_variances(problem, variances, groups), errors, absorb)
 
 
 @lists_keywords
@@ -111,7 +144,9 @@ def fgls(
     iterate: bool = False,
     cov: str = "auto",
     cluster: Any = None,
-    absorb: str | None = None,
+    strata: Any = None,
+    absorb: Any = None,
+    df: str | None = None,
     intercept: bool = True,
     missing: str = "drop",
     threads: int | None = None,
@@ -123,16 +158,15 @@ def fgls(
     ----------
     formula, source, progress
         As for `hetreg.stream.ols`.
-    groups, variance, iterate, cov, cluster, absorb, intercept, missing, threads
+    groups, variance, iterate, cov, cluster, strata, absorb, df, intercept, missing, threads
         As for `hetreg.fgls`.
 
     Returns
     -------
     FeasibleFit
     """
-    options = FeasibleOptions(
-        groups, variance, iterate, Errors.of(cov, "estimated", cluster), absorb
-    )
+    errors = Errors.of(cov, "estimated", cluster, strata, df)
+    options = FeasibleOptions(groups, variance, iterate, errors, absorb)
     reading = options.reading(Reading(intercept, missing, threads))
     return fit_feasible(open_stream(formula, source, reading, False, progress), options)
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from hetreg._data.mentions import has_dot
 from hetreg._data.predictors import MatrixPredictors, Predictors
 from hetreg._data.table import Table
 from hetreg._errors import DataError
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def _formula(table: Table, text: str, argument: str) -> Formula:
-    from hetreg._data.formula import has_dot, parse
+    from hetreg._data.formula import parse
 
     if text not in table.names and has_dot(text):
         raise DataError(f"a dot in {argument} would take in the response; name the columns")

@@ -43,6 +43,7 @@ class Design:
     witness: Column | None = None  # summed by every pass; its missing rows are left out
     leverage: Column | None = None  # what absorbed effects add to each row's
     original: Design | None = None  # the columns before those effects were removed
+    inputs: Sequence[Column] = ()  # the fit's own columns: where one is missing, no row is bad
     _rows: Rows | None = field(default=None, init=False)
 
     @property
@@ -62,6 +63,7 @@ class Design:
             self.witness,
             groups,
             self.leverage,
+            self.inputs,
         )
 
     def counts(self) -> Column | None:
@@ -107,6 +109,7 @@ class Design:
             y=rebuilt(self.y),
             weights=self.weights and rebuilt(self.weights),
             witness=self.witness and rebuilt(self.witness),
+            inputs=[known[column] for column in self.rows.stored_columns] if self.inputs else (),
         )
 
     def check(self, rows: Rows, tally: Floats) -> None:

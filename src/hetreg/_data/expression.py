@@ -14,14 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetreg._data.labels import Labels, factorize
+from hetreg._data.mentions import QUOTED
 from hetreg._data.numbers import real_array, stored_values
 from hetreg._data.table import Table
-from hetreg._data.transforms import CONTRASTS, ROWWISE, STATEFUL, is_rowwise_numpy
+from hetreg._data.transforms import CONTRASTS, ROWWISE, STATEFUL, check_call
 from hetreg._errors import DataError
 from hetreg._kernels.column import Column, from_array
 from hetreg._types import Floats, Mergeable
 
-QUOTED = r"""`[^`]*`|"[^"]*"|'[^']*'"""
 Learnt = Mapping[str, Any]  # summaries of stateful calls, by the call's text
 
 
@@ -58,6 +58,10 @@ class _Rewriter(ast.NodeTransformer):
         return self._call("number", node) if is_truth else node
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        if len(node.ops) > 1:
+            raise DataError(
+                f"{ast.unparse(node)} chains comparisons; put each in brackets: (a > 1) & (a < 2)"
+            )
         self.comparisons.update(map(type, node.ops))
         return self.generic_visit(node)
 
@@ -92,14 +96,7 @@ class _Rewriter(ast.NodeTransformer):
         name, text, outer = ast.unparse(node.func), ast.unparse(node), len(self.calls)
         if name == "Q":
             return self._variable(ast.literal_eval(node.args[0]))
-        if name not in ROWWISE | STATEFUL and not (
-            name[:3] == "np." and is_rowwise_numpy(name[3:])
-        ):
-            raise DataError(
-                f"{name}() is not available in formulas, where each row must stand alone. Use "
-                f"C, {', '.join(ROWWISE | STATEFUL)} or an elementwise np. function, "
-                "or compute a column first"
-            )
+        check_call(name, len(node.args), [keyword.arg for keyword in node.keywords])
         args = [self.visit(arg) if name == "I" else self._number(arg) for arg in node.args]
         if name in ("np.where", "np.isin", "np.select"):
             self.comparisons.add(ast.Eq)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +12,10 @@ from formulaic import Formula as Formulaic
 from formulaic import SimpleFormula
 from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser
-from formulaic.parser.types import ASTNode, Factor, Term
+from formulaic.parser.types import ASTNode, Factor, Term, Token
 
-from hetreg._data.expression import QUOTED, Expression, expression
+from hetreg._data.expression import Expression, expression
+from hetreg._data.mentions import QUOTED, has_dot, response_text
 from hetreg._errors import DataError
 
 # A product of factors; each is paired with whether it drops a level.
@@ -30,6 +31,7 @@ class Formula:
     intercept: bool
     factors: tuple[Expression, ...]  # of the terms, each once
     variables: tuple[str, ...]  # of both sides
+    removed: tuple[str, ...] = ()  # names after a minus
 
 
 def parse(text: str, columns: Sequence[str] = ()) -> Formula:
@@ -38,18 +40,15 @@ def parse(text: str, columns: Sequence[str] = ()) -> Formula:
     return _parse(text, tuple(wanted) if has_dot(text) else ())
 
 
-def has_dot(text: str) -> bool:
-    """Tell whether a formula has the dot that stands for all other columns."""
-    return "." in text and bool(re.search(r"(?<![\w.])\.(?![\w.])", re.sub(QUOTED, "", text)))
-
-
 @functools.lru_cache(maxsize=256)
 def _parse(text: str, columns: tuple[str, ...]) -> Formula:
     # ^ is a power in R, and has another precedence in Python.
     source = re.sub(rf"{QUOTED}|\^", lambda m: "**" if m[0] == "^" else m[0], text)
     context = {"__formulaic_variables_available__": list(columns)}
     try:
-        _refuse_idle_powers(DefaultFormulaParser().get_ast(source, context=context))
+        tree = DefaultFormulaParser().get_ast(source, context=context)
+        _refuse_idle_powers(tree)
+        _refuse_compound_response(tree, text)
         parsed: Any = Formulaic.from_spec(source, context=context)
     except (FormulaicError, SyntaxError) as error:
         reason = str(error).splitlines()[0]
@@ -60,7 +59,8 @@ def _parse(text: str, columns: tuple[str, ...]) -> Formula:
     factors = tuple(dict.fromkeys(factor for term in terms for factor in term))
     used = (response, *factors) if response else factors
     variables = tuple(dict.fromkeys(name for factor in used for name in factor.variables))
-    return Formula(response, terms, len(terms) < len(right), factors, variables)
+    removed = tuple(_removed_names(tree, False))
+    return Formula(response, terms, len(terms) < len(right), factors, variables, removed)
 
 
 def _sides(parsed: Any, text: str) -> tuple[Factor, SimpleFormula]:
@@ -68,7 +68,7 @@ def _sides(parsed: Any, text: str) -> tuple[Factor, SimpleFormula]:
     if not isinstance(left, SimpleFormula) or not isinstance(right, SimpleFormula):
         raise DataError(f"the formula {text!r} has several parts; '|' has no meaning here")
     if len(left) != 1 or len(left[0].factors) != 1:
-        raise DataError(f"the formula {text!r} must have one response; write arithmetic as I(...)")
+        raise DataError(f"the formula {text!r} must have one response")
     return left[0].factors[0], right
 
 
@@ -76,6 +76,25 @@ def _factor(factor: Factor) -> Expression:
     if factor.eval_method is Factor.EvalMethod.LITERAL:
         raise DataError(f"the number {factor.expr} in the formula must be inside I(...)")
     return expression(factor.expr, factor.eval_method is Factor.EvalMethod.LOOKUP)
+
+
+def _refuse_compound_response(tree: Any, text: str) -> None:
+    """Refuse a left side such as `y - z`, which the parser would reduce to `y`."""
+    two_sided = isinstance(tree, ASTNode) and tree.operator.symbol == "~" and len(tree.args) == 2
+    if two_sided and isinstance(tree.args[0], ASTNode):
+        raise DataError(
+            f"the formula {text!r} must have one response; for arithmetic, write "
+            f"I({response_text(text)})"
+        )
+
+
+def _removed_names(node: Any, after_minus: bool) -> Iterator[str]:
+    if isinstance(node, ASTNode):
+        for child in node.args:
+            is_subtracted = node.operator.symbol == "-" and child is node.args[-1]
+            yield from _removed_names(child, after_minus or is_subtracted)
+    elif after_minus and node.kind is Token.Kind.NAME:
+        yield node.token
 
 
 def _refuse_idle_powers(node: Any) -> None:

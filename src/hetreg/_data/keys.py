@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hetreg._data.labels import Labels, factorize, object_array, plain, sort_order
+from hetreg._data.labels import Labels, as_tuples, crossed, object_array, sort_order
 from hetreg._data.table import Table
 from hetreg._errors import DataError
 from hetreg._types import Codes, PerRow
@@ -48,15 +48,9 @@ class Keys:
         specs = key_specs(by, table.n_rows, table.names)
         found = [table.labels(spec, argument) for spec in specs]
         first, *others = [_ascending(labels, argument) for labels in found]
-        codes, levels = first.codes, [first.levels]
         if found[0].declared and not others:  # it may have unused levels
-            others = [Labels(np.zeros_like(codes), np.zeros(1))]
-        for other in others:
-            pairs = codes.astype(np.int64) * len(other.levels) + other.codes
-            missing = (codes < 0) | (other.codes < 0)
-            joint = factorize(np.where(missing, np.nan, pairs), argument)
-            outer, inner = np.divmod(joint.levels.astype(np.int64), max(len(other.levels), 1))
-            codes, levels = joint.codes, [*(v[outer] for v in levels), other.levels[inner]]
+            others = [Labels(np.zeros_like(first.codes), np.zeros(1))]
+        codes, levels = crossed([first, *others], argument)
         unnamed = ["key"] if len(specs) == 1 else [f"key{i + 1}" for i in range(len(specs))]
         names = [s if isinstance(s, str) else name for s, name in zip(specs, unnamed, strict=True)]
         if len(set(names)) < len(names):
@@ -71,11 +65,11 @@ class Keys:
         """Give the keys as they were: labels, or tuples of them."""
         if len(self.columns) == 1:
             return next(iter(self.columns.values()))
-        return object_array(list(zip(*map(plain, self.columns.values()), strict=True)))
+        return object_array(self.comparable())
 
     def comparable(self) -> list[tuple[Any, ...]]:
         """Give each key as a tuple that is equal across libraries."""
-        return list(zip(*map(plain, self.columns.values()), strict=True))
+        return as_tuples(self.columns.values())
 
 
 def joint_labels(table: Table, specs: Sequence[PerRow], argument: str) -> Labels:

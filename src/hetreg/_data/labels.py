@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, time
 from typing import Any
@@ -14,7 +14,7 @@ from hetreg._data.libraries import library_of
 from hetreg._errors import DataError
 from hetreg._kernels.codes import code_objects, code_range, code_words
 from hetreg._kernels.text_codes import code_text
-from hetreg._types import Codes
+from hetreg._types import Codes, Positions
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,15 @@ class Labels:
         if np.array_equal(mapping, np.arange(len(mapping))):
             return self.codes
         return np.append(mapping, -1).astype(np.int32).take(self.codes)
+
+    def take(self, rows: Positions | slice) -> Labels:
+        """Pick rows. Few rows drop the unused levels, which would outweigh them."""
+        codes = self.codes[rows]
+        if len(codes) >= len(self.levels):
+            return Labels(codes, self.levels, self.declared)
+        used = np.unique(codes[codes >= 0])
+        codes = np.where(codes < 0, -1, used.searchsorted(codes)).astype(np.int32)
+        return Labels(codes, self.levels[used], self.declared)
 
     def positions_in(self, levels: Sequence[Any]) -> NDArray[np.intp]:
         """Find each of these levels among others; -1 if it is absent."""
@@ -103,6 +112,24 @@ def factorize(values: Any, label: str) -> Labels:
     else:
         found = _from_numpy(values, label)
     return _without_missing_levels(found, label)
+
+
+def crossed(keys: Sequence[Labels], label: str) -> tuple[Codes, list[NDArray[Any]]]:
+    """Code the combinations that occur. Also gives each key's level in each of them."""
+    codes, levels = keys[0].codes, [keys[0].levels]
+    for other in keys[1:]:
+        pairs = codes.astype(np.int64) * len(other.levels) + other.codes
+        missing = (codes < 0) | (other.codes < 0)
+        joint = factorize(np.where(missing, np.nan, pairs) if missing.any() else pairs, label)
+        outer, inner = np.divmod(joint.levels.astype(np.int64), max(len(other.levels), 1))
+        codes = joint.codes
+        levels = [*(v[outer] for v in levels), other.levels[inner]]
+    return codes, levels
+
+
+def as_tuples(levels: Iterable[NDArray[Any]]) -> list[tuple[Any, ...]]:
+    """Join several keys' levels into tuples that are equal across libraries."""
+    return list(zip(*map(plain, levels), strict=True))
 
 
 def _from_text(values: Any, library: str | None) -> Labels | None:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import re
+import contextlib
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from hetreg._data.libraries import library_of
+from hetreg._data.mentions import mentioned
 from hetreg._data.table import Table
 from hetreg._errors import DataError
 from hetreg._extras import require
@@ -36,15 +38,6 @@ def chunk_table(chunk: Any, all_names: tuple[str, ...]) -> Table:
     return table
 
 
-def mentioned(names: Sequence[str], mentions: Sequence[str]) -> list[str]:
-    """Pick the columns whose names occur in formulas or arguments; all, if a dot does."""
-    text = " ".join(mentions)
-    if re.search(r"(?<![\w.])\.(?![\w.])", text):
-        return list(names)
-    found = [name for name in names if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text)]
-    return found or list(names[:1])
-
-
 def shares_memory(first: Any, second: Any) -> bool:
     """Tell whether two chunks may be one buffer, filled twice."""
     if library_of(first) in ("polars", "pyarrow") and library_of(second):
@@ -66,15 +59,29 @@ class Reader(ABC):
     def chunks(self, mentions: Sequence[str]) -> Iterator[Any]:
         """Start from the beginning."""
 
+    @contextlib.contextmanager
+    def opened(self, mentions: Sequence[str]) -> Iterator[Iterator[Any]]:
+        """Give `chunks`, and release what they hold open, even after an error."""
+        chunks = self.chunks(mentions)
+        try:
+            yield chunks
+        finally:
+            if isinstance(chunks, Generator):
+                chunks.close()
+
     def pieces(self, mentions: Sequence[str]) -> list[tuple[int, Iterator[Any]]]:
         """Give stretches that threads can read at once, each with its first row; or none."""
         return []
 
+    def check_labels(self, formula: str | None, specs: Iterable[Any]) -> None:  # noqa: B027
+        """Refuse label columns in which reading would merge distinct labels."""
+
     def sample(self, mentions: Sequence[str]) -> Table:
         """Give the first chunk that has rows."""
-        for chunk in self.chunks(mentions):
-            if (table := chunk_table(chunk, self.names)).n_rows:
-                return table
+        with self.opened(mentions) as chunks:
+            for chunk in chunks:
+                if (table := chunk_table(chunk, self.names)).n_rows:
+                    return table
         raise DataError("the source has no rows")
 
 
@@ -96,7 +103,7 @@ class CallableReader(Reader):
                 "the source returned the same iterator twice; each call must start afresh"
             )
         self._last = iterator
-        return iterator
+        return itertools.chain(iterator)  # the caller's own generator is not ours to close
 
 
 class PolarsReader(Reader):
@@ -126,16 +133,24 @@ class DatasetReader(Reader):
         yield from self._dataset.to_batches(columns=mentioned(self.names, mentions), **options)
 
 
-class RelationReader(Reader):
-    """DuckDB relations, one after another."""
+def sql_name(name: str) -> str:
+    """Quote a column's name."""
+    return '"' + name.replace('"', '""') + '"'
 
-    def __init__(self, *relations: Any) -> None:
-        self._relations, self.names = relations, tuple(relations[0].columns)
+
+class RelationReader(Reader):
+    """A DuckDB relation, with other names for its columns if given."""
+
+    def __init__(self, relation: Any, names: Sequence[str] = ()) -> None:
+        self.relation, self.names = relation, tuple(names or relation.columns)
 
     def chunks(self, mentions: Sequence[str]) -> Iterator[Any]:
         """Fetch Arrow batches."""
         require("pyarrow", "files")
-        for relation in self._relations:
-            wanted = mentioned(relation.columns, mentions)
-            quoted = ", ".join('"' + name.replace('"', '""') + '"' for name in wanted)
-            yield from relation.project(quoted).to_arrow_reader(CHUNK_ROWS)
+        wanted = set(mentioned(self.names, mentions))
+        pairs = zip(self.relation.columns, self.names, strict=True)
+        own, names = zip(*(pair for pair in pairs if pair[1] in wanted), strict=True)
+        query = self.relation.project(", ".join(map(sql_name, own)))
+        with query.to_arrow_reader(CHUNK_ROWS) as batches:
+            for batch in batches:
+                yield batch.rename_columns(list(names))

@@ -5,13 +5,13 @@ from __future__ import annotations
 import difflib
 import functools
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from hetreg._data.labels import Labels, factorize
+from hetreg._data.labels import Labels, as_tuples, crossed, factorize, object_array
 from hetreg._data.libraries import library_of
+from hetreg._data.mentions import label_columns
 from hetreg._data.numbers import (
     numeric_column,
     odd_for_a_number,
@@ -131,7 +131,14 @@ class Table:
         except TypeError:
             raise DataError(f"{label} must be a column name or have one value per row") from None
         if length != self.n_rows:
-            raise DataError(f"{label} has {length} rows, but the data have {self.n_rows}")
+            hint = ""
+            if (
+                isinstance(values, list | tuple)
+                and values
+                and all(isinstance(v, str) and v in self.names for v in values)
+            ):
+                hint = f"; for combinations of columns, write {':'.join(values)!r}"
+            raise DataError(f"{label} has {length} rows, but the data have {self.n_rows}{hint}")
         if type(values) is not np.ndarray and library_of(values) == "pandas":
             index = getattr(values, "index", self._index)
             if self._index is None:
@@ -171,12 +178,17 @@ class Table:
         return column
 
     def labels(self, spec: PerRow, argument: str | None = None) -> Labels:
-        """Read a per-row argument, or a named column, as labels."""
+        """Read a per-row argument, a named column, or a combination "a:b" as labels."""
         key = spec if isinstance(spec, str) else id(spec)
         if key not in self._labels:
             label = describe(spec, argument)
-            values = self.raw(spec) if isinstance(spec, str) else self.aligned(spec, label)
-            self._labels[key] = factorize(values, label), spec  # holding it keeps its id unique
+            if isinstance(spec, str) and len(parts := label_columns(spec, self.names)) > 1:
+                codes, levels = crossed([self.labels(part, argument) for part in parts], label)
+                found = Labels(codes, object_array(as_tuples(levels)))
+            else:
+                values = self.raw(spec) if isinstance(spec, str) else self.aligned(spec, label)
+                found = factorize(values, label)
+            self._labels[key] = found, spec  # holding it keeps its id unique
         return self._labels[key][0]
 
     def presence(self, name: str) -> Column:
@@ -226,7 +238,7 @@ class TableRows(Table):
             return super().labels(spec, argument)  # a vector for these rows alone
         if key not in self._labels:
             labels = self._parent.labels(spec, argument)
-            self._labels[key] = replace(labels, codes=labels.codes[self._rows]), spec
+            self._labels[key] = labels.take(self._rows), spec
         return self._labels[key][0]
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -94,6 +94,8 @@ class Stateful:
 def _spline(name: str) -> Stateful:
     def basis(state: dict[str, Any], x: Floats, *args: Any, **options: Any) -> dict[Any, Floats]:
         options.setdefault("extrapolation", "extend")
+        if name != "bs":  # their plain bases span the intercept
+            options.setdefault("constraints", "center")
         return dict(TRANSFORMS[name](x, *args, _state=state, **options))
 
     def learn(x: Floats, counts: Floats, *args: Any, **options: Any) -> Knots:
@@ -134,9 +136,31 @@ CONTRASTS = {
 }
 
 
-def is_rowwise_numpy(name: str) -> bool:
-    """Tell whether np.<name> gives each row a value that depends on that row alone."""
-    function = getattr(np, name, None)
-    if isinstance(function, np.ufunc):
-        return function.signature is None
-    return name in ("where", "clip", "round", "isin", "digitize", "interp", "select")
+_ROWWISE_NUMPY = ("where", "clip", "round", "isin", "digitize", "interp", "select")
+_FROM_R = {
+    "factor": "C(g)",
+    "as.factor": "C(g)",
+    "relevel": "C(g, Treatment(level))",
+    "ifelse": "np.where(condition, a, b)",
+    "ns": "cr(x, df=4)",
+    "offset": "I(y - offset) as the response",
+}
+
+
+def check_call(name: str, n_arguments: int, keywords: Sequence[str | None]) -> None:
+    """Refuse a call unless each row's value depends on that row alone."""
+    function = getattr(np, name[3:], None) if name.startswith("np.") else ROWWISE.get(name)
+    if isinstance(function, np.ufunc) and function.signature is None:
+        if n_arguments != function.nin or keywords:  # NumPy would take one more as the output
+            hint = "; for another base, divide by its log" * name.endswith("log")
+            raise DataError(
+                f"{name}() takes {function.nin} argument{'s' * (function.nin > 1)}{hint}"
+            )
+    elif name in _FROM_R:
+        raise DataError(f"{name}() is not available in formulas; write {_FROM_R[name]}")
+    elif name not in [*ROWWISE, *STATEFUL, *(f"np.{each}" for each in _ROWWISE_NUMPY)]:
+        raise DataError(
+            f"{name}() is not available in formulas, where each row must stand alone. Use "
+            f"C, {', '.join(ROWWISE | STATEFUL)} or an elementwise np. function, "
+            "or compute a column first"
+        )

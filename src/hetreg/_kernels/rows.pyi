@@ -21,6 +21,7 @@ class Rows:
         witness: Column | None = None,
         groups: Column | None = None,
         leverage: Column | None = None,
+        consulted: Iterable[Column] = (),
         blas: bool | None = None,
     ) -> None: ...
     @property

@@ -31,9 +31,24 @@ cdef int visit(Column column, dict slots, list ordered) except -1:
     return 0
 
 
+cdef int visit_stored(Column column, dict slots, list ordered) except -1:
+    """Appends only the stored columns behind a column."""
+    if column in slots:
+        return 0
+    if column.node.op == c.HR_READ:
+        slots[column] = len(slots) + 1
+        ordered.append(column)
+    for operand in column.operands:
+        visit_stored(operand, slots, ordered)
+    return 0
+
+
 cdef class Rows:
+    """A row that would be bad is only missing if an input of a `consulted` column is."""
+
     def __cinit__(self, Py_ssize_t n_rows, columns, Column weights=None, bint frequency=False,
-                  Column witness=None, Column groups=None, Column leverage=None, blas=None):
+                  Column witness=None, Column groups=None, Column leverage=None, consulted=(),
+                  blas=None):
         cdef Column column
         cdef list roots = list(columns)
         cdef dict slots = {}  # negative until the column is visited
@@ -61,6 +76,8 @@ cdef class Rows:
         for column in roots:
             if slots[column] < 0:
                 visit(column, slots, self.ordered)
+        for column in consulted:
+            visit_stored(column, slots, self.ordered)
         for column in self.ordered:
             n_operands += len(column.operands)
             if column.node.op == c.HR_READ and column.length != n_rows:

@@ -102,7 +102,8 @@ class Chunks(Lazy[Item]):
                     self.threads,
                 )
             else:
-                _overlap(self.reader.chunks(self.mentions), lambda c: advance(total.absorb(c)))
+                with self.reader.opened(self.mentions) as chunks:
+                    _overlap(chunks, lambda chunk: advance(total.absorb(chunk)))
         if total.state is None:
             raise DataError("the source gave no rows this time; each call must start afresh")
         return cast(State, total.state)

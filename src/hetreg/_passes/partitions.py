@@ -8,7 +8,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
-from hetreg._data.readers import Reader, chunk_table, mentioned
+from hetreg._data.mentions import mentioned
+from hetreg._data.readers import Reader, chunk_table
 from hetreg._data.table import Table
 from hetreg._errors import DataError
 from hetreg._extras import require

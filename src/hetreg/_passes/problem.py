@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from hetreg._data.auxiliary import auxiliary_inputs, auxiliary_predictors
 from hetreg._data.design import Design, check_width, requiring
-from hetreg._data.levels import LevelCounts
+from hetreg._data.mentions import label_columns
 from hetreg._data.predictors import MatrixPredictors, Predictors
 from hetreg._data.table import Table, describe
 from hetreg._errors import DataError
@@ -59,7 +59,10 @@ class Reading:
         for argument, spec in self.auxiliary.items():
             y = requiring(y, auxiliary_inputs(table, spec, argument))
         frequency, refuse = self.weight_kind == "frequency", self.missing == "raise"
-        return Design(table, x, y, weights, frequency, intercept, self.threads, refuse)
+        inputs = [*x, y, weights] if weights else [*x, y]
+        return Design(
+            table, x, y, weights, frequency, intercept, self.threads, refuse, inputs=inputs
+        )
 
     def with_labels(self, **specs: PerRow) -> Reading:
         """Add the label arguments that were given to the row mask."""
@@ -67,7 +70,10 @@ class Reading:
         if isinstance(keys := given.get("cluster"), list | tuple) and len(keys) in (1, 3):
             raise DataError("cluster takes one key, or a list of two")
         if isinstance(factors := given.get("absorb"), list | tuple) and len(factors) <= 3:
-            raise DataError("absorb takes one factor; put any other in the formula, as C(...)")
+            raise DataError(
+                "absorb takes one factor: write 'a:b' for combinations of columns, or put the "
+                "others in the formula, as C(...)"
+            )
         if is_two_way(given.get("cluster")):
             given["cluster"], given["the second cluster"] = given["cluster"]
         return replace(self, labels={**self.labels, **given}) if given else self
@@ -97,13 +103,6 @@ class Problem:
     formula: str | None
     library: str | None
 
-    def levels(self, spec: PerRow, argument: str) -> dict[Any, float]:
-        """Count the kept rows of each label that has some, in order."""
-        found = self.source.reduce(
-            lambda design: LevelCounts.of(design.table.labels(spec, argument), design.kept_counts())
-        )
-        return {level: found.counts[level] for level in found.used(argument)}
-
 
 def open_problem(formula: str | Data, data: Data, reading: Reading) -> Problem:
     """Read (formula, data) or (X, y) from memory."""
@@ -128,13 +127,16 @@ def formula_problem(text: str, tables: Source[Table], reading: Reading) -> Probl
     from hetreg._data.formula import parse
     from hetreg._data.terms import Terms
 
-    first, taken = tables.first(), reading.named_columns()
+    first = tables.first()
+    taken = [name for spec in reading.named_columns() for name in label_columns(spec, first.names)]
     if "~" not in text:
         raise DataError(f"the formula {text!r} needs a response, as in 'y ~ x'")
     text = text if reading.intercept or "absorb" in reading.labels else f"{text} - 1"
     formula = parse(text, [name for name in first.names if name not in taken])
     if formula.response is None:
         raise DataError(f"the formula {text!r} needs a response before the '~'")
+    for name in formula.removed:
+        first.raw(name)  # a misspelt name would leave its column in the model
 
     def inputs(table: Table) -> Design:
         return reading.design(

@@ -26,6 +26,11 @@ class Tally:
 
     values: Floats
 
+    @staticmethod
+    def empty() -> Tally:
+        """Count no rows."""
+        return Tally(np.array([0, 0, -1, -1, 0, 0], dtype=np.float64))
+
     @property
     def n(self) -> int:
         """Count the observations kept."""

@@ -77,11 +77,17 @@ def open_stream(
     elif source is None:
         raise DataError("pass a formula and then the source")
     reader = open_reader(source)
+    reader.check_labels(formula, reading.labels.values())
     kind = Partitions if isinstance(reader, DaskReader) else Chunks
     if kind is Partitions and reading.threads is None:  # Dask already runs a task on each core
         reading = replace(reading, threads=1)
     tables: Source[Table] = kind(reader, (), progress, reading.threads)
-    specs = [reading.weights, *reading.labels.values(), *reading.auxiliary.values()]
+    specs = [
+        reading.weights,
+        reading.variances,
+        *reading.labels.values(),
+        *reading.auxiliary.values(),
+    ]
     tables = tables.including(*(spec for spec in (formula, *specs) if spec is not None))
     if isinstance(tables.first(), ArrayChunk) == (formula is not None):
         raise DataError("chunks that are frames need a formula, and (X, y) chunks take none")

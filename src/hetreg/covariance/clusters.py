@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import replace
 
 import numpy as np
 
 from hetreg._data.design import MAX_COEFFICIENTS, Design
 from hetreg._data.keys import joint_labels
-from hetreg._data.labels import plain as plain_levels
-from hetreg._errors import DataError
+from hetreg._errors import DataError, TooFewClusters
 from hetreg._kernels.rows import GRAMS, SCORES, gram_row
 from hetreg._kernels.solution import COVARIANCE_CODES, Solution
 from hetreg._passes.absorb import Absorbed
 from hetreg._passes.group_sums import GroupSums
-from hetreg._passes.least_squares import check_unchanged, refined, solve_factor
+from hetreg._passes.least_squares import check_unchanged, least_squares, refined, solve_factor
+from hetreg._passes.nesting import is_nested
 from hetreg._passes.source import Source
 from hetreg._passes.states import Factor, Meat
 from hetreg._types import Floats, PerRow
+from hetreg.covariance.lone import lone_in_clusters
 from hetreg.covariance.sandwich import Covariance
 from hetreg.covariance.satterthwaite import ClusterCorrection
 
@@ -52,78 +52,34 @@ def cluster_sums(
 def enough(count: int) -> int:
     """Refuse one or two clusters."""
     if count < 3:
-        raise DataError(f"clustered errors need at least 3 clusters, not {count}")
+        raise TooFewClusters(f"clustered errors need at least 3 clusters, not {count}")
     return count
 
 
-def from_meat(name: str, meat: Floats, solution: Solution, df: int, rank: int) -> Covariance:
+def from_meat(
+    name: str, meat: Floats, blind: Floats, solution: Solution, df: int, rank: int
+) -> Covariance:
     """Wrap a meat that rests on a limited number of clusters."""
-    return Covariance(
-        name,
-        meat,
-        df,
-        solution.noise / math.sqrt(solution.n) + 1e-10 * math.sqrt(solution.rss / solution.n),
-        None,
-        rank,
-    )
+    noise = (solution.noise + 1e-10 * math.sqrt(solution.rss)) / math.sqrt(solution.n)
+    covariance = Covariance(name, meat, df, noise, rank=rank)
+    covariance.add_blind(blind)
+    return covariance
 
 
 def plain(
     name: str, source: Source[Design], solution: Solution, keys: Sequence[PerRow]
 ) -> Covariance:
     """Give CR0 or CR1. Two-way clustering adds the two meats, less that of their intersection."""
-    meat, fewest = np.zeros((solution.k,) * 2), solution.n
+    (meat, blind), fewest = np.zeros((2, solution.k, solution.k)), solution.n
     for sign, some in [(1, [key]) for key in keys] + [(-1, list(keys))] * (len(keys) > 1):
-        scores = cluster_sums(source, solution, some).sums[:, : solution.k]
-        g = enough(len(scores))
-        factor = (
-            g / (g - 1) * (solution.n - 1) / (solution.n - solution.rank) if name == "CR1" else 1
-        )
-        meat, fewest = meat + sign * factor * np.einsum("gi,gj->ij", scores, scores), min(fewest, g)
-    return from_meat(name, meat, solution, fewest - 1, fewest - 1)
-
-
-@dataclass
-class _Homes:
-    """The cluster of each absorbed level, as long as each lies in only one."""
-
-    homes: dict[Any, Any] | None
-
-    @classmethod
-    def of(cls, design: Design, absorb: PerRow, cluster: PerRow) -> Self:
-        kept = design.given().kept_counts() > 0
-        levels = design.table.labels(absorb, "absorb")
-        clusters = design.table.labels(cluster, "cluster")
-        home = np.full(len(levels.levels), -1)
-        home[levels.codes[kept]] = clusters.codes[kept]
-        if (home[levels.codes[kept]] != clusters.codes[kept]).any():
-            return cls(None)
-        used = home >= 0
-        return cls(
-            dict(
-                zip(
-                    plain_levels(levels.levels[used]),
-                    plain_levels(clusters.levels[home[used]]),
-                    strict=True,
-                )
-            )
-        )
-
-    def merge(self, other: Self) -> Self:
-        ours, theirs = self.homes, other.homes
-        if (
-            ours is None
-            or theirs is None
-            or any(ours.setdefault(k, v) != v for k, v in theirs.items())
-        ):
-            self.homes = None
-        return self
-
-
-def is_nested(source: Source[Design], absorbed: Absorbed, cluster: PerRow) -> bool:
-    """Tell whether each absorbed level lies within one cluster, where its dummy changes nothing."""
-    spec = absorbed.spec
-    return spec is cluster or source.reduce(lambda d: _Homes.of(d, spec, cluster)).homes is not None
+        found = cluster_sums(source, solution, some)
+        scores, g = found.sums[:, : solution.k], enough(len(found.labels))
+        inflation = g / (g - 1) * (solution.n - 1) / (solution.n - solution.rank)
+        meat += sign * (inflation if name == "CR1" else 1) * np.einsum("gi,gj->ij", scores, scores)
+        fewest = min(fewest, g)
+        if sign > 0:
+            blind += lone_in_clusters(source, solution, some, found.labels, scores)
+    return from_meat(name, meat, blind, solution, fewest - 1, fewest - 1)
 
 
 def _with_dummies(
@@ -155,9 +111,8 @@ def _with_dummies(
 def _unpacked(sums: Floats, k: int) -> tuple[Floats, Floats]:
     """Give each cluster's Z'Z and Z'e from its packed triangle."""
     starts, (i, j) = np.array([gram_row(row) for row in range(k + 1)]), np.indices((k, k))
-    return sums.take(starts[np.maximum(i, j)] + np.minimum(i, j), axis=1), sums[
-        :, starts[k] : starts[k] + k
-    ]
+    grams = sums.take(starts[np.maximum(i, j)] + np.minimum(i, j), axis=1)
+    return grams, sums[:, starts[k] : starts[k] + k]
 
 
 def _functions_of(grams: Floats, power: float) -> tuple[Floats, Floats]:
@@ -189,30 +144,41 @@ def adjusted(
     whole, embed = solution, np.eye(solution.k)
     if absorbed and not is_nested(source, absorbed, cluster):
         source, whole = _with_dummies(source, solution, absorbed, cluster)
-        signs = np.sign(solution.basis.diagonal()[:-1]) * np.sign(
-            whole.basis.diagonal()[: solution.k]
+        signs = (
+            np.sign(solution.basis.diagonal()) * np.sign(whole.basis.diagonal())[: len(embed) + 1]
         )
-        embed = np.eye(solution.k, whole.k) * signs[:, None]
-    grams, totals = _unpacked(cluster_sums(source, whole, [cluster], GRAMS).sums, whole.k)
-    g = enough(len(grams))
+        embed = np.eye(solution.k, whole.k) * signs[:-1, None]
+    found = cluster_sums(source, whole, [cluster], GRAMS)
+    (grams, totals), g = _unpacked(found.sums, whole.k), enough(len(found.labels))
     adjustment, seen = _functions_of(grams, 0.5 if name == "CR2" else 1)
     scores = np.einsum("gij,gj->gi", adjustment, totals)
-    covariance = from_meat(
-        name, embed @ np.einsum("gi,gj->ij", scores, scores) @ embed.T, solution, g - 1, g - 1
-    )
+    meat = embed @ np.einsum("gi,gj->ij", scores, scores) @ embed.T
+    blind = embed @ lone_in_clusters(source, whole, [cluster], found.labels, totals) @ embed.T
+    covariance = from_meat(name, meat, blind, solution, g - 1, g - 1)
     return replace(covariance, correction=ClusterCorrection(grams @ adjustment, seen, embed))
 
 
 def lone_directions(source: Source[Design], solution: Solution, cluster: PerRow) -> Floats:
-    """Sum vv' over the directions that only one cluster informs; or, without clusters, one row.
-
-    The fit reproduces that unit there, so its residuals say nothing of the variance.
-    """
+    """Sum vv' over the directions that only one cluster informs; or, without clusters, one row."""
     if cluster is None:
         state = source.reduce(lambda design: Meat.of(design, solution, COVARIANCE_CODES["HC2"]))
         blind: Floats = state.matrices(solution.k)[1]
         return blind
-    grams = _unpacked(cluster_sums(source, solution, [cluster], GRAMS).sums, solution.k)[0]
-    values, vectors = np.linalg.eigh(grams[np.einsum("gii->g", grams) > 0.99])
-    lone = vectors.mT[values > 1 - 1e-10]
-    return np.asarray(lone.T @ lone, dtype=np.float64)
+    found = cluster_sums(source, solution, [cluster])
+    return lone_in_clusters(source, solution, [cluster], found.labels, found.sums[:, : solution.k])
+
+
+def lone_across_levels(source: Source[Design], solution: Solution, cluster: PerRow) -> Floats:
+    """Do the same for a fit within levels that cross the clusters.
+
+    Subtracting the levels' means spreads such a direction over all clusters, so it is looked for in
+    the caller's own columns.
+    """
+    given = source.map(lambda design: replace(design.given(), intercept=True))
+    pooled = least_squares(given, True)[1]
+    slopes = pooled.bread[1:] @ lone_directions(given, pooled, cluster)
+    if not slopes.any():
+        return np.zeros((solution.k,) * 2)
+    within = source.reduce(Factor.of)
+    lone = within.rows_in_basis(solution).T @ within.unshifted_rows()[:, 1:-1] @ slopes
+    return np.asarray(lone @ lone.T, dtype=np.float64)

@@ -10,7 +10,8 @@ from hetreg._errors import DataError
 from hetreg._kernels.solution import Solution
 from hetreg._options import one_of
 from hetreg._passes.absorb import Absorbed
-from hetreg._passes.problem import is_two_way
+from hetreg._passes.nesting import is_nested
+from hetreg._passes.problem import Reading, is_two_way
 from hetreg._passes.source import Source
 from hetreg._types import PerRow
 from hetreg.covariance import clusters, survey
@@ -66,6 +67,10 @@ class Errors:
                 raise DataError(message)
         return cls(name, cluster, strata, df == "satterthwaite" or (df is None and name == "CR2"))
 
+    def reading(self, reading: Reading, absorb: PerRow) -> Reading:
+        """Add the labels, and an absorbed factor, to the row mask."""
+        return reading.with_labels(cluster=self.cluster, strata=self.strata, absorb=absorb)
+
     @property
     def is_grouped(self) -> bool:
         """Tell whether the covariance needs more than the row-by-row meat."""
@@ -86,11 +91,28 @@ class Errors:
         """Run the passes."""
         if not self.is_grouped or solution.rss == 0:
             return estimate(self.name, solution, rows)
+        covariance = self._grouped(solution, rows, absorbed)
+        if self.name in CLUSTERED and covariance.blind is not None:
+            # Predictions take a cluster's own effect as given, with its rows' HC3 variance.
+            by_row, lone = estimate("HC3", solution, rows), covariance.blind
+            covariance.for_predictions = replace(
+                by_row, meat=covariance.meat + lone @ by_row.meat @ lone
+            )
+        return covariance
+
+    def _grouped(
+        self, solution: Solution, rows: Callable[[], Source[Design]], absorbed: Absorbed | None
+    ) -> Covariance:
         source = rows().including(*self.keys, *[self.strata] * (self.strata is not None))
-        if self.name == "design":
-            return survey.linearised(source, solution, self.cluster, self.strata)
-        if self.name in ("CR0", "CR1"):
-            return clusters.plain(self.name, source, solution, self.keys)
+        if self.name in ("CR0", "CR1", "design"):
+            if self.name == "design":
+                covariance = survey.linearised(source, solution, self.cluster, self.strata)
+            else:
+                covariance = clusters.plain(self.name, source, solution, self.keys)
+            for key in self.keys:
+                if absorbed and not is_nested(source, absorbed, key):
+                    covariance.add_blind(clusters.lone_across_levels(source, solution, key))
+            return covariance
         if self.name == "HC2":
             if absorbed:
                 raise DataError(

@@ -31,6 +31,8 @@ def read_hypothesis(
         raise DataError(f"the hypothesis has shape {matrix.shape}; it needs {k} columns")
     if np.shape(value) not in ((), (len(matrix),)) or np.asarray(value).dtype.kind not in "fiub":
         raise DataError(f"value must be one number, or one for each of {len(matrix)} restrictions")
+    if constants.any() and np.any(value):
+        raise DataError("the hypothesis already has a right side; leave out value")
     values = np.zeros(len(matrix)) + np.asarray(value, dtype=float) - constants
     if not (np.isfinite(matrix).all() and np.isfinite(values).all()):
         raise DataError("the hypothesis holds a NaN or an infinite number")

@@ -32,9 +32,15 @@ class Covariance:
     meat: Floats
     df: float
     noise: float = 0.0  # the rounding error in one residual
-    blind: Floats | None = None  # directions that only rows of leverage one inform
+    blind: Floats | None = None  # directions that only one row, or one cluster, informs
     rank: float = math.inf  # no joint test can have more restrictions
     correction: SmallSample | None = None
+    for_predictions: Covariance | None = None  # if they need more than this one knows
+
+    def add_blind(self, directions: Floats) -> None:
+        """Add a sum of vv' to the uninformed directions, unless it is rounding error."""
+        if directions.trace() > 1e-13:
+            self.blind = directions if self.blind is None else self.blind + directions
 
     def errors(self, loadings: Floats) -> Floats:
         """Give standard errors; NaN where the data say nothing."""

@@ -13,12 +13,14 @@ from hetreg._data.levels import code_column
 from hetreg._errors import DataError, listed
 from hetreg._kernels.column import constant
 from hetreg._kernels.solution import Solution
+from hetreg._passes.group_sums import GroupSums
 from hetreg._passes.least_squares import LinearPredictor
 from hetreg._passes.source import Source
 from hetreg._passes.states import Factor
 from hetreg._types import Floats, PerRow
 from hetreg.covariance.clusters import cluster_sums, enough, from_meat
 from hetreg.covariance.estimators import estimate
+from hetreg.covariance.lone import lone_in_clusters
 from hetreg.covariance.sandwich import Covariance
 
 
@@ -31,9 +33,8 @@ def _inflation(strata: list[object], sizes: Floats) -> Floats:
 def _by_row(source: Source[Design], solution: Solution, strata: PerRow) -> tuple[Floats, int]:
     """Sum m / (m - 1) times each stratum's rows' squared scores, less its total's share."""
     if strata is None:
-        return estimate("HC0", solution, lambda: source).meat * (
-            solution.n / (solution.n - 1)
-        ), solution.n - 1
+        meat = estimate("HC0", solution, lambda: source).meat
+        return meat * (solution.n / (solution.n - 1)), solution.n - 1
     found, k = cluster_sums(source, solution, [strata], argument="strata"), solution.k
     labels, totals, sizes = found.labels, found.sums[:, :k], found.sums[:, -1]
     inflation = _inflation(labels, sizes)
@@ -50,35 +51,31 @@ def _by_row(source: Source[Design], solution: Solution, strata: PerRow) -> tuple
     return rows.T @ rows - (totals.T * (inflation / sizes)) @ totals, solution.n - len(labels)
 
 
-def _by_unit(
-    source: Source[Design], solution: Solution, cluster: PerRow, strata: PerRow
-) -> tuple[Floats, int]:
+def _by_unit(found: GroupSums, k: int, stratified: bool) -> tuple[Floats, int]:
     """Centre the units' scores in their strata. A label in two strata is two units."""
-    found = cluster_sums(source, solution, [cluster] if strata is None else [strata, cluster])
-    scores = found.sums[:, : solution.k]
-    homes = factorize(
-        object_array([0 if strata is None else key[0] for key in found.labels]), "strata"
-    )
+    scores, g = found.sums[:, :k], enough(len(found.labels))
+    homes = factorize(object_array([key[0] if stratified else 0 for key in found.labels]), "strata")
     sizes = homes.counts()
-    enough(len(scores))
     means = np.transpose([homes.counts(column) for column in scores.T]) / sizes[:, None]
-    centred = (scores - means[homes.codes]) * np.sqrt(_inflation(homes.levels.tolist(), sizes))[
-        homes.codes, None
-    ]
-    return centred.T @ centred, len(scores) - len(sizes)
+    factors = np.sqrt(_inflation(homes.levels.tolist(), sizes))
+    centred = (scores - means[homes.codes]) * factors[homes.codes, None]
+    return centred.T @ centred, g - len(sizes)
 
 
 def linearised(
     source: Source[Design], solution: Solution, cluster: PerRow, strata: PerRow
 ) -> Covariance:
     """Give the covariance, on the units less the strata less the slopes as degrees of freedom."""
-    meat, free = (
-        _by_row(source, solution, strata)
-        if cluster is None
-        else _by_unit(source, solution, cluster, strata)
-    )
+    k = solution.k
+    if cluster is None:
+        (meat, free), blind = _by_row(source, solution, strata), np.zeros((k, k))
+    else:
+        keys = [cluster] if strata is None else [strata, cluster]
+        found = cluster_sums(source, solution, keys)
+        meat, free = _by_unit(found, k, strata is not None)
+        blind = lone_in_clusters(source, solution, keys, found.labels, found.sums[:, :k])
     if (df := free + 1 - solution.rank) < 1:
         raise DataError(
             f"the design has {free} degrees of freedom, too few for {solution.rank} coefficients"
         )
-    return from_meat("design", meat, solution, df, free)
+    return from_meat("design", meat, blind, solution, df, free)

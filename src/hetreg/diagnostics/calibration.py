@@ -10,6 +10,7 @@ import numpy as np
 
 from hetreg._data.design import Design
 from hetreg._data.libraries import make_frame
+from hetreg._data.mentions import response_text
 from hetreg._data.numbers import stored_values
 from hetreg._data.table import Table, TableRows
 from hetreg._errors import DataError, listed
@@ -33,7 +34,6 @@ class Calibration(Result):
     edges, centres, counts : ndarray
         Of the bins. A centre is the median of its bin.
     coverage, width : ndarray of shape (models, bins)
-        A row without an interval counts as not covered.
     overall_coverage, pinball : ndarray of shape (models,)
         `pinball` is the mean quantile loss of the two ends; lower is better.
     """
@@ -84,7 +84,7 @@ def held_out(models: Mapping[str, Any], data: Data) -> tuple[Table, Floats]:
     if isinstance(data, tuple) and len(data) == 2:
         table = Table(data[0])
         return table, stored_values(table.numbers(data[1], "y"))
-    responses = {(model.formula or "").partition("~")[0].strip() for model in models.values()}
+    responses = {response_text(model.formula) for model in models.values()}
     if "" in responses:
         raise DataError("for fits to arrays, pass the rows as a pair (X, y)")
     if len(responses) > 1:
@@ -139,7 +139,7 @@ def calibration(
     ----------
     models : dict or list of fits
     data : frame, dict, or (X, y)
-        Rows with a missing response or predictor are left out for all models.
+        A row that lacks its response, or any model's interval, is left out for all models.
     by : str or array_like, optional
         What to bin by, into equal counts. By default the first model's prediction.
     level : float
@@ -163,7 +163,10 @@ def calibration(
         raise DataError("no held-out row is complete")
     own = weights if weights is None or isinstance(weights, str) else w[rows]
     ends = [intervals(model, TableRows(table, rows), level, own).T for model in named.values()]
-    (low, high), y, w = np.swapaxes(ends, 0, 1), y[rows], w[rows] ** counted
+    if not (bounded := ~np.isnan(ends).any(axis=(0, 1))).any():
+        raise DataError("no held-out row has an interval from every model")
+    (low, high), rows = np.swapaxes(ends, 0, 1)[..., bounded], rows[bounded]
+    y, w = y[rows], w[rows] ** counted
     x = np.nan_to_num(low[0] + high[0]) / 2 if by is None else x[rows]
     inner = equal_count_edges(x, positive_integer("bins", bins))
     inner = inner[np.bincount(inner.searchsorted(x), minlength=len(inner) + 1)[:-1] > 0]

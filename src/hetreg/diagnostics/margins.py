@@ -28,7 +28,7 @@ PERCENTILES = (10, 25, 50, 75, 90)
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Margins(Result):
-    """Predicted means at some `values` of a `variable`.
+    """Predicted means of a `response` at some `values` of a `variable`.
 
     Attributes
     ----------
@@ -37,6 +37,7 @@ class Margins(Result):
         None if the values were given, or are categories.
     """
 
+    response: str
     variable: str
     percentiles: tuple[float, ...] | None
     values: NDArray[Any]
@@ -98,14 +99,12 @@ class Typical:
         if variable not in self._variables:
             raise DataError(f"{variable!r} is not a predictor; they are {listed(self._variables)}")
         design = fit._whole("a predictor's percentiles").given()
-        sampled = getattr(fit, "weight_kind", None) == "probability"
-        self._design = design if sampled else design.unweighted()
-        self.variable, self.table, self.counts = variable, design.table, design.kept_counts()
-        self._verify = fit._verify
+        self._design = fit._counted(design)
+        self.variable, self.table, self.counts = variable, design.table, self._design.kept_counts()
+        fit._verify(Factor.of(replace(design, x=[])))
 
     def _means(self, columns: Sequence[Column]) -> list[float]:
         factor = Factor.of(replace(self._design, x=columns, y=constant(0)))
-        self._verify(factor)
         return list(factor.means[:-1])
 
     def is_categorical(self, name: str) -> bool:
@@ -204,4 +203,6 @@ def margins(
     values, estimate, se, low, high = map(
         frozen, (values, estimate, se, *fit._confidence_interval(design, level).T)
     )
-    return Margins(variable, shown, values, estimate, se, low, high, level, fit._library)
+    return Margins(
+        fit.response, variable, shown, values, estimate, se, low, high, level, fit._library
+    )

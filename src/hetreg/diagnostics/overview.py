@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,7 +17,7 @@ from hetreg._passes.least_squares import solve_factor
 from hetreg._passes.states import Tally
 from hetreg._results import Result, TestResult, frozen
 from hetreg._types import Floats
-from hetreg.covariance.estimators import estimate
+from hetreg.covariance.estimators import CLUSTERED, estimate
 from hetreg.diagnostics.residuals import (
     ResidualView,
     checked_fit,
@@ -32,6 +33,7 @@ from hetreg.diagnostics.score_tests import (
 )
 from hetreg.models.linear_fit import LinearFit
 
+LOG_WEIGHT = "log(weight)"
 _QUICK_WHITE_TERMS = 300
 _ROW = np.dtype(
     [("row", "i8"), ("leverage", "f8"), ("studentized", "f8"), ("cooks_distance", "f8")]
@@ -45,12 +47,13 @@ class Diagnosis(Result):
     Attributes
     ----------
     tests : dict of TestResult
-        Empty under probability weights.
+        Empty under probability weights. Under precision weights or variances, `weights` is the
+        studentized Breusch-Pagan test on their log.
     drivers : dict
         For each predictor, strongest first: its correlation with the squared residuals, and the
         studentized Breusch-Pagan test on it alone.
     names, classical_se, robust_se : tuple and ndarrays
-        The robust errors are HC3.
+        The robust errors are the fit's own if it is clustered, and otherwise HC3: see `robust_cov`.
     high_leverage, influential : structured ndarray
         Fields row (its position from 0), leverage, studentized and cooks_distance.
     """
@@ -60,6 +63,7 @@ class Diagnosis(Result):
     names: tuple[str, ...]
     classical_se: Floats
     robust_se: Floats
+    robust_cov: str
     high_leverage: NDArray[Any]
     influential: NDArray[Any]
     weight_kind: str | None
@@ -69,6 +73,21 @@ class Diagnosis(Result):
     def se_ratio(self) -> Floats:
         """Robust over classical standard errors."""
         return self.robust_se / self.classical_se
+
+    def telling_errors(self, count: int) -> list[int]:
+        """Pick the coefficients whose two errors differ most, with factors' levels last.
+
+        Parameters
+        ----------
+        count : int
+
+        Returns
+        -------
+        list of int
+            Positions in `names`, in order.
+        """
+        is_level = np.array(["[" in name for name in self.names])
+        return sorted(np.lexsort((-np.abs(np.log(self.se_ratio)), is_level))[:count].tolist())
 
     @lists_keywords
     def tidy(self, *, library: str | None = None) -> Any:
@@ -83,7 +102,8 @@ class Diagnosis(Result):
         frame
             Columns test, statistic, df and p_value.
         """
-        tests = [*self.tests.values(), *(test for _, test in self.drivers.values())]
+        drivers = (test for name, (_, test) in self.drivers.items() if name != LOG_WEIGHT)
+        tests = [*self.tests.values(), *drivers]
         columns = {
             "test": [test.method for test in tests],
             "statistic": [test.statistic for test in tests],
@@ -140,34 +160,37 @@ def _variance_tests(
 ) -> tuple[dict[str, TestResult], dict[str, tuple[float, TestResult]]]:
     """Take one pass for all of them, and select columns of its factor."""
     names = [fit._predictors.names[j] for j in ResidualView.used_columns(fit)]
-    p = len(names)
+    p, weighted = len(names), fit.weight_kind not in (None, "frequency")
     full = white_size(p) <= min(_QUICK_WHITE_TERMS, fit.nobs / 2)
+    fitted = white_size(p) if full else p  # the position of the fitted values
 
     def regressors(view: ResidualView) -> list[Column]:
-        return [*(white_terms(view) if full else view.design.x), *fitted_and_square(view)]
+        columns = [*(white_terms(view) if full else view.design.x), *fitted_and_square(view)]
+        return columns + ([view.precisions.log()] if view.precisions else [])
 
     factor = auxiliary_factor(fit, regressors)
     last = factor.n_columns - 1
 
-    def test(columns: Any, studentize: bool, method: str) -> TestResult:
+    def test(columns: Iterable[int], studentize: bool, method: str) -> TestResult:
         return score_test(factor.select([*columns, last]), studentize, method)
 
-    white = (
-        (range(last - 2), "squares and products")
-        if full
-        else (range(last - 2, last), "fitted, squared")
-    )
-    tests = {
-        "breusch_pagan": test(range(p), True, "Breusch-Pagan (studentized)"),
-        "breusch_pagan_original": test(range(p), False, "Breusch-Pagan (original)"),
-        "cook_weisberg": test([last - 2], False, "Cook-Weisberg (fitted values)"),
-        "white": test(white[0], True, f"White ({white[1]})"),
-    }
-    drivers = {}
-    for j, name in enumerate(names):
+    def driver(j: int, name: str) -> tuple[float, TestResult]:
         alone = test([j], True, f"Breusch-Pagan (studentized) on {name}")
         slope = solve_factor(factor.select([j, last]), True, underdetermined=True).coef[1]
-        drivers[name] = (float(np.copysign(np.sqrt(alone.statistic / fit.nobs), slope)), alone)
+        return float(np.copysign(np.sqrt(alone.statistic / fit.nobs), slope)), alone
+
+    tests, drivers = {}, {name: driver(j, name) for j, name in enumerate(names)}
+    if p:
+        white = range(fitted) if full else range(fitted, fitted + 2)
+        variant = "squares and products" if full else "fitted, squared"
+        tests = {
+            "breusch_pagan": test(range(p), True, "Breusch-Pagan (studentized)"),
+            "breusch_pagan_original": test(range(p), False, "Breusch-Pagan (original)"),
+            "cook_weisberg": test([fitted], False, "Cook-Weisberg (fitted values)"),
+            "white": test(white, True, f"White ({variant})"),
+        }
+    if weighted and (found := driver(fitted + 2, LOG_WEIGHT))[1].df:
+        drivers[LOG_WEIGHT], tests["weights"] = found, found[1]
     return tests, dict(sorted(drivers.items(), key=lambda item: -abs(item[1][0])))
 
 
@@ -187,11 +210,9 @@ def diagnose(fit: LinearFit, *, rows: int = 5) -> Diagnosis:
     """
     parts = checked_fit(fit, "diagnose", about_variance=False).without_rows()
     count, solution = positive_integer("rows", rows), fit._solution
-    testable = fit.weight_kind != "probability" and len(ResidualView.used_columns(fit))
-    tests, drivers = _variance_tests(fit) if testable else ({}, {})
-    robust = (
-        fit.se if fit.cov == "HC3" else estimate("HC3", solution, fit._rows).errors(solution.bread)
-    )
+    tests, drivers = _variance_tests(fit) if fit.weight_kind != "probability" else ({}, {})
+    cov = fit.cov if fit.cov in CLUSTERED else "HC3"
+    robust = fit.se if fit.cov == cov else estimate(cov, solution, fit._rows).errors(solution.bread)
     classical = estimate("classical", solution, fit._rows).errors(solution.bread)
     extremes = fit._rows().reduce(lambda design: _Extremes.of(parts, design, count))
     fit._verify(extremes.tally)
@@ -202,6 +223,7 @@ def diagnose(fit: LinearFit, *, rows: int = 5) -> Diagnosis:
         fit.names,
         classical,
         robust,
+        cov,
         leverage,
         influence,
         fit.weight_kind,

@@ -60,6 +60,7 @@ class ResidualView:
     design: Design  # y is the whitened squared residual over its mean; weights are counts
     standardised: Callable[[], Sequence[Column]]  # the predictors that vary, for products
     fitted: Column  # near zero and of unit size, so that it can be squared
+    precisions: Column | None = None
 
     @staticmethod
     def used_columns(fit: LinearFit) -> list[int]:
@@ -84,7 +85,8 @@ class ResidualView:
 
         y = squares * (solution.n / solution.rss)
         auxiliary = replace(given.unweighted(), x=x, y=y, intercept=True, refuse_missing=False)
-        return cls(auxiliary, standardised, scaled_fit(fit, design, means, deviations[-1] or 1))
+        fitted = scaled_fit(fit, design, means, deviations[-1] or 1)
+        return cls(auxiliary, standardised, fitted, None if design.frequency else design.weights)
 
 
 def verify_rows(fit: LinearFit, tally: Tally, argument: str) -> None:

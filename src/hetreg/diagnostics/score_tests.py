@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hetreg._data.auxiliary import auxiliary_columns
+from hetreg._data.auxiliary import auxiliary_columns, auxiliary_inputs
 from hetreg._data.design import Design, check_width, requiring
 from hetreg._errors import DataError, quietly
 from hetreg._kernels.column import Column, from_codes
@@ -170,6 +170,8 @@ def _given(fit: Any, z: Any) -> tuple[Regressors, str]:
         source = checked_fit(fit, "this test")._rows().including(z)
     predictors = learn_auxiliary(source, z, "z")
     check_width(len(predictors.names))
+    if len(predictors.names) > 100 and isinstance(fit, LinearFit):  # refuse before the long pass
+        auxiliary_factor(fit, lambda view: auxiliary_inputs(view.design.table, z, "z")[:100], z)
     origin = z.lstrip("~ ") if isinstance(z, str) else "z"
     return lambda view: auxiliary_columns(predictors, view.design.table, z), origin
 

@@ -46,6 +46,10 @@ class KeptRows:
         values: Floats = evaluate(replace(design, weights=constant(0)), [column])[0][0][self.kept]
         return values
 
+    def weights(self) -> Floats:
+        """Compute the weights."""
+        return self.values(self.fit._rows().whole("a plot").weights or constant(1))
+
     def predictor(self, name: str) -> Floats:
         """Compute a column of X, or read any numeric column of the data."""
         design, names = self.fit._rows().whole("a plot"), self.fit._predictors.names

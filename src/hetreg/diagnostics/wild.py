@@ -21,10 +21,11 @@ from hetreg._kernels.column import linear
 from hetreg._memory import check_memory
 from hetreg._options import generator, lists_keywords, one_of, positive_integer, probability
 from hetreg._passes.group_sums import GroupSums
+from hetreg._passes.nesting import is_nested
 from hetreg._passes.per_row import squared_norms
 from hetreg._results import TestResult
 from hetreg._types import Floats, Seed
-from hetreg.covariance.clusters import cluster_sums, enough, is_nested
+from hetreg.covariance.clusters import cluster_sums, enough
 from hetreg.diagnostics.residuals import checked_fit, residuals_and_counts
 from hetreg.models.linear_fit import LinearFit
 
@@ -197,7 +198,9 @@ def wild_bootstrap(
     scores, moved = (_cluster_parts if by == "cluster" else _row_parts)(fit, loadings)
     scores, g = scores / unit, enough(len(scores))
     own = loadings @ scores.T
-    if np.linalg.eigvalsh(own @ own.T)[0] < 1e-14 / fit.nobs or q >= g:
+    blind = fit._covariance.blind if by == "cluster" else None
+    unseen = blind is not None and np.trace(loadings @ blind @ loadings.T) > 1e-13
+    if unseen or np.linalg.eigvalsh(own @ own.T)[0] < 1e-14 / fit.nobs or q >= g:
         raise DataError(f"the {by}s' residuals say nothing of this hypothesis")
     every = g < 63 and len(points) ** g <= positive_integer("draws", draws)
     count, parts = len(points) ** g if every else positive_integer("draws", draws), []
@@ -238,11 +241,14 @@ def wild_bootstrap(
         low, high = sorted(float(estimate[0]) - reach * scale for reach in reaches)
         interval = (low, high)
     wald = float(_wald(miss, own)) / (g / (g - 1) * (fit.nobs - 1) / fit.df_resid)
+    null = f" of {hypothesis}" if isinstance(hypothesis, str) else ""
+    null += f" = {value}" if null and "=" not in null else ""
+    how = f"{'all ' * every}{count:,} draws of {weights.title()} weights"
     return WildBootstrap(
         math.copysign(math.sqrt(wald), distance[0]) if q == 1 else wald / q,
         pvalue,
         None,
-        f"Wild bootstrap by {by} ({'all ' * every}{count:,} draws of {weights.title()} weights)",
+        f"Wild bootstrap{null} by {by} ({how})",
         0.0 if every else math.sqrt(pvalue * (1 - pvalue) / count),
         estimate=float(estimate[0]) if q == 1 else math.nan,
         interval=interval,

@@ -28,6 +28,15 @@ from hetreg.models.regression import not_estimable
 from hetreg.models.weighting import Weighting
 
 
+def without_intercept(problem: Problem) -> Problem:
+    """Leave the intercept to the levels."""
+    if not problem.predictors.names:
+        raise DataError("with absorb=, the model needs a predictor")
+    predictors = copy.copy(problem.predictors)
+    predictors.intercept = False
+    return replace(problem, predictors=predictors)
+
+
 class AbsorbedFit(LinearFit):
     """A `LinearFit` without an intercept of its own. Its `f_test` is of the slopes.
 
@@ -44,12 +53,9 @@ class AbsorbedFit(LinearFit):
     def __init__(
         self, problem: Problem, weighting: Weighting, errors: Errors, absorb: PerRow, **fields: Any
     ) -> None:
-        if not problem.predictors.names:
-            raise DataError("with absorb=, the model needs a predictor")
+        problem = without_intercept(problem)
         source, factor, solution, absorbed = solve_within(problem.source, False, absorb)
-        predictors = copy.copy(problem.predictors)
-        predictors.intercept = False
-        problem = replace(problem, source=source, predictors=predictors)
+        problem = replace(problem, source=source)
         super().__init__(problem, factor, solution, weighting, errors, _absorbed=absorbed, **fields)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -99,28 +105,37 @@ class AbsorbedFit(LinearFit):
         sizes = np.abs(self._absorbed.means + self._absorbed.centre[:, None]).max(axis=1)
         return not_estimable(self._factor, self._solution, design, 1e-10 * sizes)
 
+    @property
+    def _shares(self) -> Floats:
+        """Each level's share of the observations."""
+        sizes = (
+            self._absorbed.weights if self.weight_kind == "probability" else self._absorbed.counts
+        )
+        shares: Floats = sizes / sizes.sum()
+        return shares
+
     def _at_average(self, design: Design) -> Design:
-        """Use one more level, after the others, which stands for all rows."""
-        x = [
-            column - centre for column, centre in zip(design.x, self._absorbed.centre, strict=False)
-        ]
+        """Use one more level, after the others, which mixes them in their shares."""
+        means = self._absorbed.centre + self._absorbed.means @ self._shares
+        x = [column - mean for column, mean in zip(design.x, means, strict=False)]
         return replace(design, x=x, y=constant(len(self._absorbed.levels)))
 
     def _fitted_column(self, design: Design) -> Column:
         if design.original:
             return design.original.y - self._line.residual(design)
-        level = design.y.lookup(np.append(self._absorbed.means[-1], 0))
+        means = self._absorbed.means[-1]
+        level = design.y.lookup(np.append(means, means @ self._shares))
         return linear([self._line.fitted(design.x), level], [1, 1], self._absorbed.centre[-1])
 
     @lazy
     def _mean_errors(self) -> Floats:
-        """Each level's mean's covariance with z, and its variance; then those of the grand mean.
+        """Each level's mean's covariance with z, and its variance; then those of their mixture.
 
         Clusters say nothing of a level that lies within one, so they get HC3's variance alone.
         """
         absorbed, solution, own = self._absorbed, self._solution, self.cov in COVARIANCE_CODES
         sums = np.zeros((len(absorbed.levels), solution.k + 1))
-        if self.cov in ("classical", "none") or solution.rss == 0:
+        if self.cov in ("classical", "exact", "none") or solution.rss == 0:
             sums[:, -1] = self._covariance.meat[0, 0] * absorbed.weights
         else:
             code = COVARIANCE_CODES[self.cov if own else "HC3"]
@@ -138,10 +153,11 @@ class AbsorbedFit(LinearFit):
             )
             self._verify(found.overall)
             sums = found.occupied("absorb").sums[:, :-1] * np.append(np.full(solution.k, own), 1)
-        weights = np.append(absorbed.weights, absorbed.weights.sum())
-        sums = np.vstack([sums, sums.sum(axis=0)]) / weights[:, None]
-        sums[:, -1] /= weights
-        if self.cov not in ("classical", "HC0", "HC1"):
+        sums /= absorbed.weights[:, None]
+        sums[:, -1] /= absorbed.weights
+        mixed = np.append(self._shares @ sums[:, :-1], self._shares**2 @ sums[:, -1])
+        sums = np.vstack([sums, mixed])
+        if self.cov not in ("classical", "exact", "HC0", "HC1"):
             sums[:-1][absorbed.counts == 1] = np.nan  # leverage one
         return sums
 

@@ -70,7 +70,8 @@ def open_batch(formula: str | Data, data: Data, by: Any, reading: Reading) -> Ba
         if reading.weights is not None:
             reading = replace(reading, weights=_stacked_rows(reading.weights, shape, "weights"))
         if reading.labels:
-            raise DataError("clusters need the rows in one table: pass 2-D arrays with by=")
+            argument = next(iter(reading.labels))
+            raise DataError(f"{argument}= needs the rows in one table: pass 2-D arrays with by=")
         problem = open_problem(X, _stacked_rows(data, shape, "y"), reading)
         grouping = Grouping(problem.source.first(), shape[1] * np.arange(shape[0] + 1))
         return Batch(problem, grouping, _numbered("key", np.arange(shape[0])), "stacked")

@@ -8,24 +8,27 @@ from typing import Any
 
 import numpy as np
 
-from hetreg._errors import ConvergenceError, DataError, quietly
+from hetreg._errors import ConvergenceError, DataError, TooFewClusters, quietly
 from hetreg._extras import progress_bar
+from hetreg._options import lists_keywords
 from hetreg._passes.problem import Problem
 from hetreg._passes.source import Memory
 from hetreg._passes.threads import run_in_order
 from hetreg._results import frozen
-from hetreg._types import Data, Floats
+from hetreg._types import Data, Floats, PerRow
 from hetreg.covariance.errors import Errors
+from hetreg.models.absorbed_fit import AbsorbedFit, without_intercept
 from hetreg.models.batch_fit import BatchFit
 from hetreg.models.batch_layouts import Batch
 from hetreg.models.stacked_fits import StackedFits
 from hetreg.models.weighting import Weighting
 
 _FAILURES = ("too_few_rows", "bad_value", "out_of_range")
+_STATUS_OF = {ConvergenceError: "not_converged", TooFewClusters: "too_few_clusters"}
 
 
 class LoopedFits(StackedFits):
-    """Many quantile or location-scale fits. ``fits[key]`` gives one of them.
+    """Many quantile, location-scale or absorbed fits. ``fits[key]`` gives one of them.
 
     Attributes
     ----------
@@ -35,6 +38,8 @@ class LoopedFits(StackedFits):
         For quantiles.
     scale_coef, scale_se, loglik : ndarray
         For location-scale fits.
+    sigma, r2, r2_within : ndarray
+        For fits with an absorbed factor.
     """
 
     _fits: list[Any]
@@ -67,10 +72,10 @@ class LoopedFits(StackedFits):
                         )
                     )
             except (ConvergenceError, DataError) as error:
-                status[i] = (
-                    "not_converged" if isinstance(error, ConvergenceError) else "too_few_rows"
-                )
+                status[i] = _STATUS_OF.get(type(error), "too_few_rows")
                 return None
+            if status[i] == "ok" and np.isnan(fit.coef).any():
+                status[i] = "collinear"
             if status[i] == "ok" and fit.cov != "none" and np.isnan(fit.se).any():
                 status[i] = "errors_unknown"
             return fit
@@ -89,11 +94,13 @@ class LoopedFits(StackedFits):
         for name, shape in shapes.items():
             values = [np.full(shape, np.nan) if fit is None else getattr(fit, name) for fit in fits]
             fields[name] = frozen(np.array(values, dtype=float).reshape(len(fits), *shape))
-        df = np.array([max(fit.df, 1) if fit else 1 for fit in fits], dtype=float)
+        df = np.ones_like(fields["coef"])
+        for own, fit in zip(df, fits, strict=True):
+            own[:] = np.maximum(fit.df, 1e-9) if fit else 1
         super().__init__(
             batch,
             cov=next((fit.cov for fit in fits if fit), "none"),
-            df=df.reshape(-1, *[1] * len(shapes["coef"])),
+            df=frozen(df),
             status=frozen(status.astype(str)),
             nobs=screen.nobs,
             n_dropped=screen.n_dropped,
@@ -114,6 +121,7 @@ class LoopedFits(StackedFits):
             keys["q"] = np.tile(vars(self)["q"].repeat(len(self.names)), len(self))
         return keys
 
+    @lists_keywords
     def predict(self, new: Data, *, by: Any = None) -> Floats:
         """Predict each row by its own group's fit. Crossing quantiles are sorted.
 
@@ -131,3 +139,32 @@ class LoopedFits(StackedFits):
         if self.coef.ndim == 2:
             return values
         return np.sort(values, axis=-1)[..., np.argsort(np.argsort(vars(self)["q"]))]
+
+
+class AbsorbedFits(LoopedFits):
+    """Many least-squares fits, each with an absorbed factor."""
+
+    def __init__(
+        self, batch: Batch, weighting: Weighting, errors: Errors, absorb: PerRow, progress: bool
+    ) -> None:
+        batch = replace(batch, problem=without_intercept(batch.problem))
+        k = (len(batch.problem.predictors.names),)
+        shapes = {"coef": k, "se": k, "sigma": (), "r2": (), "r2_within": ()}
+        super().__init__(
+            batch, lambda part: AbsorbedFit(part, weighting, errors, absorb), shapes, progress
+        )
+
+    @lists_keywords
+    def predict(self, new: Data, *, by: Any = None) -> Floats:
+        """Predict each row by its own group's fit.
+
+        Parameters
+        ----------
+        new, by
+            As for `BatchFit.predict`. If the factor was an array, pass ``(X, levels)``.
+
+        Returns
+        -------
+        ndarray
+        """
+        return self._by_member(new, by, None, lambda fit, rows, _: fit.predict(rows), ())

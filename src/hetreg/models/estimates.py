@@ -19,6 +19,7 @@ from hetreg.covariance.sandwich import Covariance
 from hetreg.covariance.wald import independent_restrictions, wald_test
 
 Value = TypeVar("Value")
+TIDY_NUMBERS = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
 
 
 class lazy(Generic[Value]):
@@ -110,16 +111,11 @@ class CoefficientTable(Result):
         frame
             Columns term, estimate, std_error, statistic, p_value, conf_low and conf_high.
         """
-        bounds = self.conf_int(level)
-        numbers = {
-            "estimate": self.coef,
-            "std_error": self.se,
-            "statistic": self.tvalue,
-            "p_value": self.pvalue,
-            "conf_low": bounds[..., 0],
-            "conf_high": bounds[..., 1],
-        }
-        columns = self._tidy_keys() | {name: values.flatten() for name, values in numbers.items()}
+        bounds = np.moveaxis(self.conf_int(level), -1, 0)
+        numbers = zip(
+            TIDY_NUMBERS, (self.coef, self.se, self.tvalue, self.pvalue, *bounds), strict=True
+        )
+        columns = self._tidy_keys() | {name: values.flatten() for name, values in numbers}
         return make_frame(columns, library or self._library)
 
 

@@ -29,7 +29,8 @@ from hetreg.models.absorbed_fit import AbsorbedFit
 from hetreg.models.gls import reweighted
 from hetreg.models.linear_fit import LinearFit
 from hetreg.models.regression import coefficient_names
-from hetreg.models.weighting import GroupVariances, VarianceFunction, Weighting, column_name
+from hetreg.models.weighting import HARVEY, GroupVariances, VarianceFunction, Weighting, column_name
+from hetreg.models.wls import fit_as
 
 SMALLEST_GROUP = 3
 MAX_ITERATIONS = 1000
@@ -79,7 +80,7 @@ class FeasibleFit(LinearFit):
         if not isinstance(model, VarianceFunction):
             return None
         coef = model.solution.coef.copy()
-        coef[0] += 2 * math.log(self.sigma)
+        coef[0] += HARVEY + 2 * math.log(self.sigma)
         return frozen(coef)
 
     @lists_keywords
@@ -115,7 +116,9 @@ def fgls(
     iterate: bool = False,
     cov: str = "auto",
     cluster: PerRow = None,
+    strata: PerRow = None,
     absorb: PerRow = None,
+    df: str | None = None,
     intercept: bool = True,
     missing: str = "drop",
     threads: int | None = None,
@@ -135,19 +138,17 @@ def fgls(
     cov : str
         "auto" is "corrected", which allows for the weights being estimated. The covariances of
         `ols` treat them as given.
-    cluster, absorb, intercept, missing, threads
+    cluster, strata, absorb, df, intercept, missing, threads
         As for `ols`.
 
     Returns
     -------
     FeasibleFit
     """
-    options = FeasibleOptions(
-        groups, variance, iterate, Errors.of(cov, "estimated", cluster), absorb
-    )
-    return fit_feasible(
-        open_problem(formula, data, options.reading(Reading(intercept, missing, threads))), options
-    )
+    errors = Errors.of(cov, "estimated", cluster, strata, df)
+    options = FeasibleOptions(groups, variance, iterate, errors, absorb)
+    reading = options.reading(Reading(intercept, missing, threads))
+    return fit_feasible(open_problem(formula, data, reading), options)
 
 
 @dataclass(frozen=True)
@@ -168,14 +169,10 @@ class FeasibleOptions:
 
     def reading(self, reading: Reading) -> Reading:
         """Add these inputs to the row mask."""
-        reading = reading.with_labels(
-            groups=self.groups, cluster=self.errors.cluster, absorb=self.absorb
-        )
-        return (
-            reading
-            if self.variance is None
-            else replace(reading, auxiliary={"variance": self.variance})
-        )
+        reading = self.errors.reading(reading.with_labels(groups=self.groups), self.absorb)
+        if self.variance is None:
+            return reading
+        return replace(reading, auxiliary={"variance": self.variance})
 
     def solve(self, problem: Problem) -> Within:
         """Fit one step."""
@@ -186,11 +183,8 @@ class FeasibleOptions:
     ) -> FeasibleFit:
         """Fit the last step, on the weighted rows."""
         fields = {"_correction": correction, "iterations": rounds}
-        if self.absorb is not None:
-            return AbsorbedFeasibleFit(problem, weighting, self.errors, self.absorb, **fields)
-        solved = self.solve(problem)
-        return FeasibleFit(
-            problem, solved.factor, solved.solution, weighting, self.errors, **fields
+        return fit_as(
+            FeasibleFit, AbsorbedFeasibleFit, problem, weighting, self.errors, self.absorb, **fields
         )
 
 

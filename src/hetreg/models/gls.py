@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from hetreg._data.design import Design
 from hetreg._data.labels import factorize, object_array, plain
 from hetreg._errors import DataError, listed
 from hetreg._options import lists_keywords
 from hetreg._passes.per_row import evaluate
 from hetreg._passes.problem import Problem, Reading, open_problem
+from hetreg._passes.states import Tally
 from hetreg._types import Data, Floats, PerRow
 from hetreg.covariance.errors import Errors
 from hetreg.models.correlated import CorrelatedFit
@@ -32,6 +34,10 @@ def gls(
     groups: PerRow = None,
     omega: Any = None,
     cov: str = "auto",
+    cluster: PerRow = None,
+    strata: PerRow = None,
+    absorb: PerRow = None,
+    df: str | None = None,
     intercept: bool = True,
     missing: str = "drop",
     threads: int | None = None,
@@ -51,8 +57,8 @@ def gls(
     cov : str
         "auto" is "exact" (no estimated scale, z inference) for `variances`, and "classical"
         for `omega`. The covariances of `ols` apply to the whitened rows.
-    intercept, missing, threads
-        As for `ols`.
+    cluster, strata, absorb, df, intercept, missing, threads
+        As for `ols`. `omega` takes no clusters, strata or absorbed factor.
 
     Returns
     -------
@@ -60,25 +66,45 @@ def gls(
     """
     if (variances is None) == (omega is None) or (omega is not None and groups is not None):
         raise DataError("gls needs variances=, or groups= with variances=, or omega= alone")
-    reading = Reading(intercept, missing, threads)
-    if omega is not None:
-        return CorrelatedFit(open_problem(formula, data, reading), omega, Errors.of(cov, "omega"))
+    errors = Errors.of(cov, "known" if omega is None else "omega", cluster, strata, df)
+    reading = errors.reading(Reading(intercept, missing, threads), absorb)
+    if omega is None:
+        problem = open_problem(formula, data, known_reading(reading, variances, groups))
+        return fit_problem(*known_variances(problem, variances, groups), errors, absorb)
+    if absorb is not None:
+        raise DataError("whitening by omega mixes the levels' rows: use C(...), not absorb=")
+    return CorrelatedFit(open_problem(formula, data, reading), omega, errors)
+
+
+def known_reading(reading: Reading, variances: Any, groups: PerRow) -> Reading:
+    """Add the variances, or their groups, to the row mask."""
+    if groups is not None:
+        return reading.with_labels(groups=groups)
+    if variances is None:
+        raise DataError("gls needs variances=")
+    if isinstance(variances, Mapping):
+        raise DataError("variances by label need groups=, which gives each row's label")
+    return replace(reading, variances=variances)
+
+
+def known_variances(problem: Problem, variances: Any, groups: PerRow) -> tuple[Problem, Weighting]:
+    """Describe the variances and, if they are by group, weight the rows."""
     if groups is None:
-        if isinstance(variances, Mapping):
-            raise DataError("variances by label need groups=, which gives each row's label")
-        problem = open_problem(formula, data, replace(reading, variances=variances))
-        return fit_problem(
-            problem, Weighting("known", column_name(variances)), Errors.of(cov, "known")
-        )
-    problem = open_problem(formula, data, replace(reading, labels={"groups": groups}))
+        return problem, Weighting("known", column_name(variances))
     model = GroupVariances(_checked_variances(variances), column_name(groups))
-    if unknown := [g for g in problem.levels(groups, "groups") if g not in model.variances]:
-        table = problem.source.first().table
-        labels = table.labels(groups, "groups")
-        row = int(np.argmax(labels.codes == plain(labels.levels).index(unknown[0])))
-        raise DataError(f"variances has no entry for group {listed(unknown)} ({table.locate(row)})")
-    weighting = Weighting("known", f"by {column_name(groups) or 'group'}", model)
-    return fit_problem(reweighted(problem, model, groups), weighting, Errors.of(cov, "known"))
+
+    def check(design: Design) -> Tally:
+        labels = design.table.labels(groups, "groups")
+        unknown = labels.recode(labels.positions_in(list(model.variances))) < 0
+        if unknown.any() and len(rows := np.flatnonzero(unknown * design.kept_counts())):
+            absent = listed(plain(labels.levels[list(dict.fromkeys(labels.codes[rows]))]))
+            where = design.table.locate(int(rows[0]))
+            raise DataError(f"variances has no entry for group {absent} ({where})")
+        return Tally.empty()
+
+    problem.source.reduce(check)
+    origin = f"by {column_name(groups) or 'group'}"
+    return reweighted(problem, model, groups), Weighting("known", origin, model)
 
 
 def reweighted(problem: Problem, model: VarianceModel, given: PerRow) -> Problem:

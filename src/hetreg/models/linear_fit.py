@@ -27,7 +27,7 @@ from hetreg.covariance.sandwich import Covariance
 from hetreg.covariance.wald import orthonormal_test, slope_loadings
 from hetreg.models.estimates import lazy
 from hetreg.models.regression import Regression
-from hetreg.models.weighting import Weighting
+from hetreg.models.weighting import Weighting, column_name
 
 
 class LinearFit(Regression):
@@ -62,26 +62,31 @@ class LinearFit(Regression):
         errors: Errors,
         **fields: Any,
     ) -> None:
-        super().__init__(problem, factor, solution, _weighting=weighting, _errors=errors, **fields)
-        self._set_covariance(self._estimate(errors))
+        super().__init__(problem, factor, solution, _weighting=weighting, **fields)
+        self._set_errors(errors)
 
     def _estimate(self, errors: Errors) -> Covariance:
         return errors.estimate(self._solution, self._rows, self._absorbed)
 
-    def _set_covariance(self, covariance: Covariance) -> None:
-        vars(self)["_covariance"] = covariance
+    def _set_errors(self, errors: Errors) -> None:
+        vars(self)["_errors"] = errors
+        vars(self)["_covariance"] = covariance = self._estimate(errors)
         if covariance.name == "none" or not math.isnan(sum(self.se.tolist())):
             return
         if self._solution.rss == 0 and covariance.name != "exact":
             warn("the model fits every row exactly, so standard errors and tests are NaN")
         elif len(unknown := np.flatnonzero(np.isnan(self.se) & ~np.isnan(self.coef))):
-            cause = "a row of leverage 1" if covariance.blind is not None else "residuals of zero"
-            cause = "too few clusters" if covariance.name in CLUSTERED else cause
+            cause = "residuals of zero" if covariance.blind is None else "a row of leverage 1"
+            if covariance.name in CLUSTERED:
+                cause = "too few clusters" if covariance.blind is None else "a single cluster"
             names = listed(self.names[j] for j in unknown)
             warn(f"{covariance.name} standard errors are NaN where they rest on {cause}: {names}")
 
     def __getstate__(self) -> dict[str, Any]:
-        known = {name: getattr(self, name) for name in ("residual_quartiles", "df", "f_test")}
+        known = {
+            name: getattr(self, name)
+            for name in ("residual_quartiles", "df", "f_test", "_cluster_names")
+        }
         return super().__getstate__() | known
 
     @lists_keywords
@@ -108,10 +113,15 @@ class LinearFit(Regression):
         if before and cluster is None and strata is None and cov in ("auto", *CLUSTERED):
             cluster, strata = before.cluster, before.strata if cov in ("auto", "design") else None
         errors = Errors.of(cov, self._weighting.kind, cluster, strata, df)
-        stale = ("se", "vcov", "df", "tvalue", "pvalue", "f_test", "_mean_errors")
-        vars(fit).update({n: v for n, v in vars(self).items() if n not in stale}, _errors=errors)
-        fit._set_covariance(fit._estimate(errors))
+        stale = ("se", "vcov", "df", "tvalue", "pvalue", "f_test", "_mean_errors", "_cluster_names")
+        vars(fit).update({n: v for n, v in vars(self).items() if n not in stale})
+        fit._set_errors(errors)
         return fit
+
+    @lazy
+    def _cluster_names(self) -> tuple[str, ...]:
+        keys = self._errors.keys if "_errors" in vars(self) else []
+        return tuple(column_name(key) or "labels" for key in keys)
 
     @lazy
     def _given_factor(self) -> Factor:
@@ -242,4 +252,4 @@ class LinearFit(Regression):
         df = self._prediction_degrees(design)
         if model and weights is None and variances is None:
             df = np.maximum(np.minimum(df, model.degrees(design.table, by_model)), 1)
-        return self._interval(design, level, self._prediction_variance(design) + noise, df)
+        return self._interval(design, level, self._checked_variance(design) + noise, df)

@@ -96,6 +96,7 @@ class LocationScaleFit(Regression):
     _model: ScaleModel
     _point: Point
     _n: int
+    _weighting: Weighting
     _options: ScaleOptions
     _likelihood: Likelihood
     _PER_ROW = (*Regression._PER_ROW, "_likelihood", "_options")
@@ -172,9 +173,8 @@ class LocationScaleFit(Regression):
         )
         solution = least_squares(terms, True)[1]
         bread = solution.bread / np.abs(solution.bread).max()
-        return mean if mean.any() else None, bread @ lone_directions(
-            terms, solution, options.cluster
-        ) @ bread.T
+        spread = bread @ lone_directions(terms, solution, options.cluster) @ bread.T
+        return mean if mean.any() else None, spread
 
     def _joint_covariance(self, observed: Floats, cross: Floats) -> Covariance:
         options, size = self._options, sum(cross.shape)
@@ -240,8 +240,7 @@ class LocationScaleFit(Regression):
     @property
     def weight_kind(self) -> str | None:
         """What the weights mean; None if there are none."""
-        weighting: Weighting = vars(self)["_weighting"]
-        return weighting.kind
+        return self._weighting.kind
 
     @property
     def scale_names(self) -> tuple[str, ...]:
@@ -257,6 +256,10 @@ class LocationScaleFit(Regression):
     def scale_se(self) -> Floats:
         """Their standard errors."""
         return self.scale.se
+
+    def _counted(self, design: Design) -> Design:
+        given = self._likelihood.source.whole("counting rows")
+        return super()._counted(replace(design, weights=given.weights, frequency=given.frequency))
 
     def _scale_design(self, design: Design, z: Any) -> Design:
         """Build the scale's terms; missing in rows that break a collinearity of z."""
@@ -295,8 +298,7 @@ class LocationScaleFit(Regression):
         return self._sigma(self._scale_design(self._new_design(new), z))
 
     def _precision(self, design: Design, weights: PerRow) -> Floats:
-        weighting: Weighting = vars(self)["_weighting"]
-        return weighting.precision_of(design, weights, None, None)
+        return self._weighting.precision_of(design, weights, None, None)
 
     @lists_keywords
     def predict_quantile(
@@ -329,8 +331,7 @@ class LocationScaleFit(Regression):
         df = np.clip(0.5 / np.maximum(log_variance, 1e-300), 1, self.df_resid)
         unbiased = self.nobs / self.df_resid if self.method == "ml" else 1
         spread = np.sqrt(
-            sigma**2 * unbiased / self._precision(design, weights)
-            + self._prediction_variance(design)
+            sigma**2 * unbiased / self._precision(design, weights) + self._checked_variance(design)
         )
         values = self._predict(design)[:, None] + t_quantiles(shares, df) * spread[:, None]
         return values.reshape(len(values), *np.shape(q))

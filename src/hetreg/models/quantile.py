@@ -20,6 +20,7 @@ from hetreg._types import Codes, Data, PerRow, Seed
 from hetreg.covariance.clusters import enough, lone_directions
 from hetreg.covariance.quantile_errors import JointErrors, QuantileSample
 from hetreg.models.quantile_fit import QuantileFit, QuantileFits, Solved
+from hetreg.models.weighting import Weighting, optional_weighting
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class QuantileOptions:
     """The checked arguments of `quantile`."""
 
     q: Any
-    weight_kind: str | None
+    weighting: Weighting
     cov: str = "nid"
     cluster: PerRow = None
     draws: int = 200
@@ -43,7 +44,7 @@ class QuantileOptions:
             raise DataError("draws must be at least 2")
         if is_two_way(self.cluster):
             raise DataError("quantile regression allows one way of clustering")
-        if self.cov == "iid" and (self.cluster is not None or self.weight_kind == "probability"):
+        if self.cov == "iid" and (self.cluster is not None or self.weighting.kind == "probability"):
             raise DataError("cov='iid' allows neither clusters nor probability weights")
 
 
@@ -80,12 +81,11 @@ def fit_quantiles(
         coef, loss = dense.solve_all(q.tolist(), advance)
     clusters = None if options.cluster is None else _cluster_codes(problem, options.cluster, dense)
     errors = _errors(
-        QuantileSample(dense, q, coef, solution.n, options.weight_kind, clusters), options
+        QuantileSample(dense, q, coef, solution.n, options.weighting.kind, clusters), options
     )
     df = solution.n - solution.rank if clusters is None else int(clusters.max())
-    name = ("nid" if options.cov == "auto" else options.cov) + " by cluster" * (
-        clusters is not None and errors is not None
-    )
+    name = "nid" if options.cov == "auto" else options.cov
+    name += " by cluster" if errors and clusters is not None else ""
     scale = dense.unit * math.sqrt(factor.sum_weights)
     if errors and solution.rss and (clusters is not None or options.cov not in ("auto", "nid")):
         known = np.ix_(*[~np.isnan(solution.coef)] * 2)
@@ -103,7 +103,7 @@ def fit_quantiles(
         errors,
         name,
         df,
-        options.weight_kind,
+        options.weighting,
     )
     return QuantileFits(solved) if np.ndim(options.q) else QuantileFit(solved, 0)
 
@@ -135,7 +135,7 @@ def quantile(
     weights : str or array_like, optional
         They multiply the loss. So the efficient precision weight is 1 / σ, not 1 / σ².
     weight_kind : {"precision", "frequency", "probability"}
-        It affects only the standard errors.
+        It affects only the standard errors and prediction intervals.
     cov : {"nid", "kernel", "iid", "bootstrap", "none"}
         The first two are sandwiches; "iid" assumes one error distribution for all rows.
     cluster : str or array_like, optional
@@ -151,7 +151,7 @@ def quantile(
     QuantileFit, or QuantileFits for a sequence of `q`
     """
     options = QuantileOptions(
-        q, None if weights is None else weight_kind, cov, cluster, draws, seed, progress
+        q, optional_weighting(weights, weight_kind), cov, cluster, draws, seed, progress
     )
     reading = Reading(intercept, missing, threads, weights, weight_kind).with_labels(
         cluster=cluster

@@ -10,21 +10,24 @@ from typing import Any
 
 import numpy as np
 
+from hetreg._data.design import Design
 from hetreg._errors import DataError, listed, quietly, warn
+from hetreg._kernels.column import Column, constant, from_array
 from hetreg._kernels.solution import Solution
 from hetreg._options import lists_keywords, one_of, probability
 from hetreg._passes.dense import Dense
-from hetreg._passes.least_squares import LinearPredictor
+from hetreg._passes.least_squares import LinearPredictor, solve_factor
 from hetreg._passes.per_row import evaluate
 from hetreg._passes.problem import Problem
 from hetreg._passes.states import Factor
 from hetreg._results import TestResult, frozen
-from hetreg._types import Data, Floats
+from hetreg._types import Data, Floats, PerRow
 from hetreg.covariance.quantile_errors import JointErrors
 from hetreg.covariance.sandwich import Covariance
 from hetreg.covariance.wald import slope_loadings, wald_test
 from hetreg.models.estimates import CoefficientTable, lazy
 from hetreg.models.regression import Regression, warn_of_collinearity
+from hetreg.models.weighting import Weighting
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Solved:
     errors: JointErrors | None
     cov: str
     df: int
-    weight_kind: str | None
+    weighting: Weighting
 
 
 def _embedding(solution: Solution) -> Floats:
@@ -62,6 +65,8 @@ class QuantileFit(Regression):
     q: float
     loss: float
     weight_kind: str | None
+    _weighting: Weighting
+    _tails: dict[float, LinearPredictor]
 
     def __init__(self, solved: Solved, index: int) -> None:
         solution, errors, embed = solved.solution, solved.errors, _embedding(solved.solution)
@@ -82,7 +87,8 @@ class QuantileFit(Regression):
             coef=frozen(coef),
             q=float(solved.q[index]),
             loss=float(solved.loss[index]),
-            weight_kind=solved.weight_kind,
+            weight_kind=solved.weighting.kind,
+            _weighting=solved.weighting,
             _covariance=covariance,
             _line=LinearPredictor.in_basis(solution, effects, solved.origin),
             _tails={},
@@ -94,11 +100,6 @@ class QuantileFit(Regression):
         with contextlib.suppress(DataError):
             _ = self.pseudo_r2
         return super().__getstate__()
-
-    def _dense(self) -> Dense:
-        design = self._whole("quantile regression")
-        self._per_row(design, design.y)
-        return Dense.of(replace(design, witness=None), self._solution, self._factor.sum_weights)
 
     @lazy
     def pseudo_r2(self) -> float:
@@ -115,40 +116,50 @@ class QuantileFit(Regression):
         return 1 - self.loss / null if null else math.nan
 
     def _lines(self, quantiles: Sequence[float]) -> list[LinearPredictor]:
-        """Give further quantiles' lines, solving for those that are not known yet."""
-        known: dict[float, LinearPredictor] = vars(self)["_tails"]
-        if new := [q for q in quantiles if q not in known]:
+        """Give the lines that bound an interval, solving for those that are not known yet."""
+        if new := [q for q in quantiles if q not in self._tails]:
             if self._source is None:
                 raise DataError(
                     f"this fit holds no rows, and lacks the quantiles {np.round(new, 9)}"
                 )
-            dense, embed = self._dense(), _embedding(self._solution)
-            scale = dense.unit * math.sqrt(self._factor.sum_weights)
-            for q, effects in zip(new, dense.solve_all(new)[0] * scale, strict=True):
-                known[q] = LinearPredictor.in_basis(self._solution, embed @ effects, dense.origin)
-        return [known[q] for q in quantiles]
+            design = self._whole("quantile regression")
+            if design.weights and self.weight_kind == "precision":
+                design = replace(design, x=[*design.x, *_spread_terms(design.weights)])
+            self._verify(factor := Factor.of(design))
+            solution = solve_factor(factor, design.intercept, underdetermined=True)
+            dense = Dense.of(replace(design, witness=None), solution, factor.sum_weights)
+            found = dense.solve_all(new)[0] * (dense.unit * math.sqrt(factor.sum_weights))
+            for q, effects in zip(new, found @ _embedding(solution).T, strict=True):
+                self._tails[q] = LinearPredictor.in_basis(solution, effects, dense.origin)
+        return [self._tails[q] for q in quantiles]
 
     def _sorted_predictions(
-        self, new: Data, lines: dict[float, LinearPredictor]
+        self, design: Design, x: Sequence[Column], lines: dict[float, LinearPredictor]
     ) -> dict[float, Floats]:
         """Rearrange each row's predictions into the order of their quantiles."""
-        design = self._new_design(new)
-        values = evaluate(design, [line.fitted(design.x) for line in lines.values()])[0]
+        values = evaluate(design, [line.fitted(x) for line in lines.values()])[0]
         return dict(zip(sorted(lines), np.sort(self._blanked(design, values), axis=0), strict=True))
 
     def _between_quantiles(
-        self, new: Data, level: float, lines: dict[float, LinearPredictor]
+        self, new: Data, level: float, weights: PerRow, lines: dict[float, LinearPredictor]
     ) -> Floats:
-        tail = (1 - probability("level", level)) / 2
+        design, tail = self._new_design(new), (1 - probability("level", level)) / 2
+        x = design.x
+        if self.weight_kind == "precision":
+            precision = self._weighting.precision_of(design, weights, None, None)
+            x, lines = [*x, *_spread_terms(from_array(precision))], {}
+        elif weights is not None:
+            raise DataError("only a fit with precision weights takes weights for new rows")
         ends = [next((q for q in lines if abs(q - end) < 1e-9), end) for end in (tail, 1 - tail)]
         absent = [end for end in ends if end not in lines]
-        values = self._sorted_predictions(
-            new, lines | dict(zip(absent, self._lines(absent), strict=True))
-        )
+        lines = lines | dict(zip(absent, self._lines(absent), strict=True))
+        values = self._sorted_predictions(design, x, lines)
         return np.column_stack([values[end] for end in ends])
 
     @lists_keywords
-    def predict_interval(self, new: Data, kind: str = "prediction", level: float = 0.95) -> Floats:
+    def predict_interval(
+        self, new: Data, kind: str = "prediction", level: float = 0.95, *, weights: PerRow = None
+    ) -> Floats:
         """Give intervals for new responses, or for this quantile.
 
         Parameters
@@ -158,14 +169,23 @@ class QuantileFit(Regression):
             A prediction interval runs between the quantiles (1 ± level) / 2, which are fitted
             when they are first needed.
         level : float
+        weights : str or array_like, optional
+            The new rows' weights, if the fit has precision weights. The two quantiles then have
+            1 / w and its square root as further predictors.
 
         Returns
         -------
         ndarray of shape (n, 2)
         """
         if one_of("kind", kind, ("prediction", "confidence")) == "prediction":
-            return self._between_quantiles(new, level, {self.q: self._line})
+            return self._between_quantiles(new, level, weights, {self.q: self._line})
         return self._confidence_interval(self._new_design(new), level)
+
+
+def _spread_terms(weights: Column) -> list[Column]:
+    """Give σ up to scale, both if the weights are 1 / σ and if they are 1 / σ²."""
+    inverse = constant(1) / weights
+    return [inverse, inverse.sqrt()]
 
 
 def _warn_of_unknown_errors(fit: QuantileFit | QuantileFits) -> None:
@@ -201,19 +221,8 @@ class QuantileFits(CoefficientTable):
     def __init__(self, solved: Solved) -> None:
         with quietly():
             fits = [QuantileFit(solved, i) for i in range(len(solved.q))]
-        shared = (
-            "names",
-            "formula",
-            "cov",
-            "nobs",
-            "n_dropped",
-            "rank",
-            "df_resid",
-            "df",
-            "weight_kind",
-            "_library",
-            "_predictors",
-        )
+        shared = ["names", "formula", "cov", "nobs", "n_dropped", "rank", "df_resid", "df"]
+        shared += ["weight_kind", "_library", "_predictors", "_weighting"]
         vars(self).update(
             {name: getattr(fits[0], name) for name in shared},
             _fits=fits,
@@ -274,12 +283,15 @@ class QuantileFits(CoefficientTable):
         -------
         ndarray of shape (n, m)
         """
-        values = self._fits[0]._sorted_predictions(new, {fit.q: fit._line for fit in self._fits})
+        design, lines = self._fits[0]._new_design(new), {fit.q: fit._line for fit in self._fits}
+        values = self._fits[0]._sorted_predictions(design, design.x, lines)
         return np.column_stack([values[q] for q in self.q])
 
     @lists_keywords
-    def predict_interval(self, new: Data, kind: str = "prediction", level: float = 0.95) -> Floats:
-        """Give intervals between the quantiles (1 ± level) / 2, which never cross the others.
+    def predict_interval(
+        self, new: Data, kind: str = "prediction", level: float = 0.95, *, weights: PerRow = None
+    ) -> Floats:
+        """Give intervals between the quantiles (1 ± level) / 2.
 
         Parameters
         ----------
@@ -288,15 +300,16 @@ class QuantileFits(CoefficientTable):
             ``fits[q].predict_interval`` gives a confidence interval.
         level : float
             Quantiles that are not among `q` are fitted when they are first needed.
+        weights : str or array_like, optional
+            As for `QuantileFit.predict_interval`.
 
         Returns
         -------
         ndarray of shape (n, 2)
         """
         one_of("kind", kind, ("prediction",))
-        return self._fits[0]._between_quantiles(
-            new, level, {fit.q: fit._line for fit in self._fits}
-        )
+        lines = {fit.q: fit._line for fit in self._fits}
+        return self._fits[0]._between_quantiles(new, level, weights, lines)
 
     def equal_slopes(self) -> TestResult:
         """Test that the slopes are the same at every quantile (Koenker and Bassett).

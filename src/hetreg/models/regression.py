@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetreg._data.design import Design
+from hetreg._data.mentions import response_text
 from hetreg._data.predictors import Predictors
 from hetreg._data.table import Table
 from hetreg._errors import DataError, listed, warn
@@ -115,6 +116,11 @@ class Regression(Estimates):
         return self._solution.n
 
     @property
+    def response(self) -> str:
+        """The name of what the coefficients predict."""
+        return response_text(self.formula) or "y"
+
+    @property
     def rank(self) -> int:
         """The number of coefficients estimated."""
         return self._solution.rank
@@ -130,7 +136,8 @@ class Regression(Estimates):
 
     def _term_positions(self) -> Mapping[str, Sequence[int]]:
         first = int(self._predictors.intercept)
-        return {t: [j + first for j in js] for t, js in self._predictors.groups.items()}
+        positions = {t: [j + first for j in js] for t, js in self._predictors.groups.items()}
+        return {":".join(t.split(":")[::-1]): js for t, js in positions.items()} | positions
 
     def _rows(self) -> Source[Design]:
         if self._source is None:
@@ -184,6 +191,11 @@ class Regression(Estimates):
         """
         return self._predict(self._new_design(new))
 
+    def _counted(self, design: Design) -> Design:
+        """Weight a design of the fit's rows by how many observations each stands for."""
+        sampled = getattr(self, "weight_kind", None) == "probability"
+        return design if sampled else design.unweighted()
+
     def _at_average(self, design: Design) -> Design:
         """Complete new rows that name no level of an absorbed factor."""
         return design
@@ -213,12 +225,23 @@ class Regression(Estimates):
         return np.column_stack([centre - half, centre + half])
 
     def _confidence_interval(self, design: Design, level: float) -> Floats:
-        variance = self._prediction_variance(design)
+        variance = self._checked_variance(design)
         return self._interval(design, level, variance, self._prediction_degrees(design))
+
+    def _checked_variance(self, design: Design) -> Floats:
+        """Give `_prediction_variance`, with a warning if it is unknown in complete rows."""
+        variance = self._prediction_variance(design)
+        if np.isnan(variance).any():
+            if self.cov == "none":
+                raise DataError("intervals need a covariance, and this fit has cov='none'")
+            if count := np.count_nonzero(design.kept_counts()[np.isnan(variance)]):
+                warn(f"{count:,} new rows get NaN intervals: their mean's error is unknown")
+        return variance
 
     def _prediction_variance(self, design: Design) -> Floats:
         """Give the variance of x'b for each new row; NaN where the data say nothing."""
-        covariance, (shift, basis) = self._covariance, whitening(self._solution)
+        covariance = self._covariance.for_predictions or self._covariance
+        shift, basis = whitening(self._solution)
         k = len(shift)
         meat = covariance.meat[:k, :k]
         if not np.isfinite(meat).all():

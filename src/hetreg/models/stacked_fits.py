@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,18 @@ from numpy.typing import NDArray
 from hetreg._data.design import Design
 from hetreg._data.keys import Keys
 from hetreg._data.labels import object_array, plain
-from hetreg._data.table import Table
+from hetreg._data.numbers import stored_values
+from hetreg._data.predictors import Predictors
+from hetreg._data.table import Table, TableRows
 from hetreg._errors import DataError, listed, quietly, warn
+from hetreg._kernels.batch import sort_rows
 from hetreg._kernels.column import Column, constant, from_codes, linear
 from hetreg._options import lists_keywords
 from hetreg._passes.per_row import evaluate
 from hetreg._results import frozen
-from hetreg._types import Codes, Data, Floats
+from hetreg._types import Codes, Data, Floats, PerRow, Positions
 from hetreg.models.batch_layouts import Batch, unstack
-from hetreg.models.estimates import CoefficientTable, lazy
+from hetreg.models.estimates import TIDY_NUMBERS, CoefficientTable, lazy
 from hetreg.models.regression import coefficient_names
 
 
@@ -31,7 +34,9 @@ class StackedFits(CoefficientTable):
     n_unkeyed: int  # rows left out because a key is missing
     cov: str
     _batch: Batch | None
+    _form: str
     _keys: Keys
+    _predictors: Predictors
 
     def __init__(self, batch: Batch, **fields: Any) -> None:
         vars(self).update(
@@ -104,17 +109,7 @@ class StackedFits(CoefficientTable):
 
     def _tidy_keys(self) -> dict[str, Any]:
         each = self.coef[0].size if len(self) else 0
-        taken = (
-            "term",
-            "status",
-            "estimate",
-            "std_error",
-            "statistic",
-            "p_value",
-            "conf_low",
-            "conf_high",
-            "q",
-        )
+        taken = ("q", "term", "status", *TIDY_NUMBERS)
         keys = {
             f"{n}_key" if n in taken else n: v.repeat(each) for n, v in self._keys.columns.items()
         }
@@ -156,40 +151,121 @@ class StackedFits(CoefficientTable):
             Shape (n,); (fits, n) for stacked arrays; (n, responses) for many responses.
             NaN where a predictor or key is missing, or the fit failed.
         """
-        form, predictors = vars(self)["_form"], vars(self)["_predictors"]
+        form, predictors = self._form, self._predictors
         if form == "stacked" and by is None:
-            new, shape = unstack(new)
-            if shape[0] != len(self):
-                raise DataError(f"X stacks {shape[0]} matrices, but there are {len(self)} fits")
-            return self.predict(new, by=np.arange(len(self)).repeat(shape[1])).reshape(
-                *shape, *self.coef.shape[1:-1]
-            )
+            new, by, sizes = self._unstacked(new)
+            return self.predict(new, by=by).reshape(*sizes, *self.coef.shape[1:-1])
         table = Table(new)
         x = predictors.columns(table, strict=True)
         design = Design(
             table, x, constant(0), intercept=predictors.intercept, threads=self._threads
         )
         if form == "responses" and by is None:
-            return self._predict_all(design)
+            values = self._predict_all(design)
+            for i in np.flatnonzero(self._is_collinear).tolist():
+                values[self._not_estimable(i, design), i] = np.nan
+            return values
         codes = self._codes_of(table, by)
         lines = self.coef.reshape(len(self), -1, len(self.names)).swapaxes(0, 1)
         values = evaluate(design, [self._line(design, codes, coef) for coef in lines])[0]
         self._blank_unknown(values, design, codes)
         return values.T.reshape(table.n_rows, *self.coef.shape[1:-1])
 
+    @lists_keywords
+    def predict_interval(
+        self,
+        new: Data,
+        kind: str = "prediction",
+        level: float = 0.95,
+        *,
+        weights: PerRow = None,
+        by: Any = None,
+    ) -> Floats:
+        """Give each row an interval from its own group's fit.
+
+        Parameters
+        ----------
+        new, by
+            As for `predict`.
+        kind, level, weights
+            As for `LinearFit.predict_interval`.
+
+        Returns
+        -------
+        ndarray
+            The shape of `predict`, with a last axis for the lower and upper end.
+        """
+
+        def interval(fit: Any, rows: Any, w: PerRow) -> Any:
+            return fit.predict_interval(rows, kind, level, weights=w)
+
+        return self._by_member(new, by, weights, interval, (2,))
+
+    def _by_member(
+        self,
+        new: Data,
+        by: Any,
+        weights: PerRow,
+        compute: Callable[[Any, Any, PerRow], Any],
+        shape: tuple[int, ...],
+    ) -> Floats:
+        """Run compute(fit, rows, weights) on each group's new rows, for a `shape` for each row."""
+        if self._form == "stacked" and by is None:
+            new, by, sizes = self._unstacked(new)
+            weights = None if weights is None else np.broadcast_to(weights, sizes).ravel()
+            return self._by_member(new, by, weights, compute, shape).reshape(*sizes, *shape)
+        new, *levels = new if isinstance(new, tuple) else [new]
+        table = Table(new)
+        for spec in levels:
+            table.labels(spec, "absorb")  # so that each group's rows find their own
+        w = None if weights is None else stored_values(table.numbers(weights, "weights"))
+
+        def own(index: int, rows: Positions) -> Any:
+            if np.isnan(self.coef[index]).all() or self.status[index] == "too_few_clusters":
+                return np.full((len(rows), *shape), np.nan)
+            part = TableRows(table, rows)
+            with quietly():
+                fit = self[self.keys[index]]
+                return compute(
+                    fit, (part, *levels) if levels else part, w if w is None else w[rows]
+                )
+
+        everyone = np.arange(table.n_rows)
+        if self._form == "responses" and by is None:
+            return np.stack([own(i, everyone) for i in range(len(self))], axis=1)
+        offsets, order = sort_rows(self._codes_of(table, by), len(self))
+        values = np.full((table.n_rows, *shape), np.nan)
+        for i in np.flatnonzero(np.diff(offsets)).tolist():
+            rows = (everyone if order is None else order)[offsets[i] : offsets[i + 1]]
+            values[rows] = own(i, rows)
+        return values
+
+    def _unstacked(self, new: Data) -> tuple[Any, Positions, tuple[int, int]]:
+        """Lay stacked matrices end to end. Also gives the rows' keys, and the first two sizes."""
+        rows, sizes = unstack(new)
+        if sizes[0] != len(self):
+            raise DataError(f"X stacks {sizes[0]} matrices, but there are {len(self)} fits")
+        return rows, np.arange(len(self)).repeat(sizes[1]), sizes
+
+    @lazy
+    def _is_collinear(self) -> NDArray[np.bool_]:
+        unknown = np.isnan(self.coef).reshape(len(self), -1)
+        return np.logical_and(unknown.any(axis=1), ~unknown.all(axis=1))
+
+    def _not_estimable(self, index: int, design: Design) -> NDArray[np.bool_]:
+        """Find the rows that depend on a coefficient that a fit could not estimate."""
+        if self._batch is None:  # after pickling, nothing says which rows are safe
+            return np.ones(design.table.n_rows, dtype=bool)
+        with quietly():
+            fit = self[self.keys[index]]
+        unknown: NDArray[np.bool_] = getattr(fit, "_fits", [fit])[0]._not_estimable(design)
+        return unknown
+
     def _blank_unknown(self, values: Floats, design: Design, codes: Codes) -> None:
-        """Set NaN where a row depends on a coefficient that its group could not estimate."""
-        collinear = np.isnan(self.coef).reshape(len(self), -1)
-        rows = np.flatnonzero(
-            np.append(collinear.any(axis=1) & ~collinear.all(axis=1), False)[codes]
-        )
+        rows = np.flatnonzero(np.append(self._is_collinear, False)[codes])
         rows = rows[np.argsort(codes[rows], kind="stable")]
         for some in np.split(rows, np.flatnonzero(np.diff(codes[rows])) + 1) if len(rows) else ():
-            if self._batch is not None:  # after pickling, nothing says which rows are safe
-                with quietly():
-                    fit = self[self.keys[codes[some[0]]]]
-                some = some[getattr(fit, "_fits", [fit])[0]._not_estimable(design.take(some))]
-            values[:, some] = np.nan
+            values[:, some[self._not_estimable(codes[some[0]], design.take(some))]] = np.nan
 
     def __getitem__(self, key: Any) -> Any:
         raise NotImplementedError

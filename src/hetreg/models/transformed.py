@@ -14,14 +14,15 @@ from hetreg._data.distribution import Distribution
 from hetreg._errors import DataError, warn
 from hetreg._kernels.column import Column, constant
 from hetreg._options import lists_keywords, one_of
-from hetreg._passes.least_squares import least_squares
 from hetreg._passes.per_row import evaluate
 from hetreg._passes.problem import Problem, Reading, open_problem
 from hetreg._types import Data, Floats, PerRow
 from hetreg.covariance.errors import Errors
+from hetreg.models.absorbed_fit import AbsorbedFit
 from hetreg.models.estimates import lazy
 from hetreg.models.linear_fit import LinearFit
-from hetreg.models.weighting import Weighting, optional_weighting
+from hetreg.models.weighting import optional_weighting
+from hetreg.models.wls import fit_as
 
 MAX_POWER = 10.0
 _SMEARING_NODES = 24
@@ -48,6 +49,12 @@ class Power:
             return box_cox_of(y.log(), self.power)
         return y.sqrt() if self.power == 0.5 else (y.log() * self.power).exp()
 
+    def applied(self, problem: Problem) -> Problem:
+        """Transform a problem's response."""
+        return replace(
+            problem, source=problem.source.map(lambda d: replace(d, y=self.forward(d.y)))
+        )
+
     def inverse(self, values: Floats) -> Floats:
         """Transform back. A value beyond the transformation's range gives 0 or infinity."""
         with np.errstate(all="ignore"):
@@ -70,13 +77,6 @@ class TransformedFit(LinearFit):
 
     _transform: Power
 
-    def __init__(self, problem: Problem, transform: Power, weighting: Weighting, cov: str) -> None:
-        source = problem.source.map(lambda d: replace(d, y=transform.forward(d.y)))
-        errors = Errors.of(cov, weighting.kind)
-        vars(self)["_transform"] = transform
-        solved = least_squares(source, problem.predictors.intercept)
-        super().__init__(replace(problem, source=source), *solved, weighting, errors)
-
     def __getstate__(self) -> dict[str, Any]:
         with contextlib.suppress(DataError):
             _ = self._smearing
@@ -86,6 +86,14 @@ class TransformedFit(LinearFit):
     def power(self) -> float:
         """The power of y; 0 for the log."""
         return self._transform.power
+
+    @property
+    def response(self) -> str:
+        """The name of what the coefficients predict."""
+        y, power = super().response, f"{self.power:.4g}"
+        if not self.power:
+            return f"log({y})"
+        return f"({y}^{power} - 1) / {power}" if self._transform.box_cox else f"{y}^{power}"
 
     @lazy
     def _smearing(self) -> tuple[Floats, Floats]:
@@ -157,6 +165,10 @@ class TransformedFit(LinearFit):
         )
 
 
+class AbsorbedTransformedFit(TransformedFit, AbsorbedFit):
+    """A `TransformedFit` with an absorbed factor."""
+
+
 def positive_problem(formula: str | Data, data: Data, reading: Reading) -> Problem:
     """Read the arguments, and refuse a response that has no log."""
     problem = open_problem(formula, data, reading)
@@ -182,6 +194,10 @@ def transformed(
     weights: PerRow = None,
     weight_kind: str = "precision",
     cov: str = "auto",
+    cluster: PerRow = None,
+    strata: PerRow = None,
+    absorb: PerRow = None,
+    df: str | None = None,
     intercept: bool = True,
     missing: str = "drop",
     threads: int | None = None,
@@ -194,7 +210,7 @@ def transformed(
         ``(formula, data)`` or ``(X, y)``, as for `ols`. The response must be positive.
     power : float
         0 is the log, and 0.5 the square root.
-    weights, weight_kind, cov, intercept, missing, threads
+    weights, weight_kind, cov, cluster, strata, absorb, df, intercept, missing, threads
         As for `wls`.
 
     Returns
@@ -203,9 +219,9 @@ def transformed(
     """
     if not isinstance(power, Real) or not abs(float(power)) <= MAX_POWER:
         raise DataError(f"power must be a number from -10 to 10, with 0 for the log; not {power!r}")
-    problem = positive_problem(
-        formula, data, Reading(intercept, missing, threads, weights, weight_kind)
-    )
-    return TransformedFit(
-        problem, Power(float(power), False), optional_weighting(weights, weight_kind), cov
-    )
+    weighting, transform = optional_weighting(weights, weight_kind), Power(float(power), False)
+    errors = Errors.of(cov, weighting.kind, cluster, strata, df)
+    reading = errors.reading(Reading(intercept, missing, threads, weights, weight_kind), absorb)
+    problem = transform.applied(positive_problem(formula, data, reading))
+    kinds = (TransformedFit, AbsorbedTransformedFit)
+    return fit_as(*kinds, problem, weighting, errors, absorb, _transform=transform)

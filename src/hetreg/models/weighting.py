@@ -21,6 +21,8 @@ from hetreg._passes.per_row import evaluate, squared_norms
 from hetreg._passes.problem import precisions
 from hetreg._types import Floats, PerRow
 
+HARVEY = float(np.euler_gamma + np.log(2))  # -E log χ²(1): how far log e² lies below log σ²
+
 
 class VarianceModel(Protocol):
     """Gives rows their weights, up to the fit's scale.
@@ -74,9 +76,9 @@ class VarianceFunction:
         return Design(table, auxiliary_columns(self.predictors, table, given, strict), constant(0))
 
     def weights(self, table: Table, given: PerRow, strict: bool) -> Column:
-        """Build exp(-z'g)."""
+        """Build the inverse of the fitted variance."""
         z = self.design(table, given, strict).x
-        return (LinearPredictor.of(self.solution).fitted(z) * -1).exp()
+        return ((LinearPredictor.of(self.solution).fitted(z) + HARVEY) * -1).exp()
 
     def leverage(self, design: Design) -> Floats:
         """Give each row's leverage in the variance regression."""
@@ -99,12 +101,10 @@ class Weighting:
     def precision_of(
         self, design: Design, weights: PerRow, variances: PerRow, by_model: PerRow
     ) -> Floats:
-        """Give the precision weight of each new row."""
+        """Give the precision weight of each new row; NaN for zero, which deletes a row."""
         given = self._column(design.table, weights, variances, by_model)
         precision: Floats = evaluate(replace(design, weights=given), [given or constant(1)])[0][0]
-        if len(zero := np.flatnonzero(precision == 0)):
-            raise DataError(f"the weight of row {zero[0]} is 0, which gives no finite variance")
-        return precision
+        return np.where(precision > 0, precision, np.nan)
 
     def _column(
         self, table: Table, weights: PerRow, variances: PerRow, by_model: PerRow

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 from hetreg._errors import DataError
 from hetreg._options import lists_keywords
 from hetreg._passes.least_squares import least_squares
@@ -12,15 +15,30 @@ from hetreg.models.absorbed_fit import AbsorbedFit
 from hetreg.models.linear_fit import LinearFit
 from hetreg.models.weighting import Weighting, column_name
 
+Fit = TypeVar("Fit", bound=LinearFit)
+
 
 def fit_problem(
     problem: Problem, weighting: Weighting, errors: Errors, absorb: PerRow = None
 ) -> LinearFit:
     """Fit designs that already carry their weights."""
+    return fit_as(LinearFit, AbsorbedFit, problem, weighting, errors, absorb)
+
+
+def fit_as(
+    plain: type[Fit],
+    absorbed: Callable[..., Fit],
+    problem: Problem,
+    weighting: Weighting,
+    errors: Errors,
+    absorb: PerRow,
+    **fields: Any,
+) -> Fit:
+    """Do the same for a kind of `LinearFit`, and its twin with an absorbed factor."""
     if absorb is not None:
-        return AbsorbedFit(problem, weighting, errors, absorb)
+        return absorbed(problem, weighting, errors, absorb, **fields)
     factor, solution = least_squares(problem.source, problem.predictors.intercept)
-    return LinearFit(problem, factor, solution, weighting, errors)
+    return plain(problem, factor, solution, weighting, errors, **fields)
 
 
 def given_weighting(weights: PerRow, weight_kind: str) -> Weighting:
@@ -82,9 +100,7 @@ def ols(
     array([0.7, 2.2])
     """
     errors = Errors.of(cov, None, cluster, strata, df)
-    reading = Reading(intercept, missing, threads).with_labels(
-        cluster=cluster, strata=strata, absorb=absorb
-    )
+    reading = errors.reading(Reading(intercept, missing, threads), absorb)
     return fit_problem(open_problem(formula, data, reading), Weighting(), errors, absorb)
 
 
@@ -122,7 +138,6 @@ def wls(
     LinearFit
     """
     weighting = given_weighting(weights, weight_kind)
-    reading = Reading(intercept, missing, threads, weights, weight_kind)
-    reading = reading.with_labels(cluster=cluster, strata=strata, absorb=absorb)
     errors = Errors.of(cov, weight_kind, cluster, strata, df)
+    reading = errors.reading(Reading(intercept, missing, threads, weights, weight_kind), absorb)
     return fit_problem(open_problem(formula, data, reading), weighting, errors, absorb)

@@ -76,10 +76,9 @@ def cloud(ax: Axes, x: Floats, y: Floats, counts: Floats, log: bool = False) -> 
         alpha = float(np.clip(20 / math.sqrt(len(x)), 0.15, 0.8))
         ax.scatter(x, y, s=10, c=POINTS, alpha=alpha, linewidths=0, rasterized=len(x) > 5000)
         return
-    across, up, (sizes,) = grid_sums(
-        np.log(x) if log else x, np.log(y) if log else y, [counts], 140
-    )
-    edges = (np.exp(across), np.exp(up)) if log else (across, up)
+    scales = [axis.get_transform() for axis in (ax.xaxis, ax.yaxis)]  # so that cells look even
+    *edges, (sizes,) = grid_sums(scales[0].transform(x), scales[1].transform(y), [counts], 140)
+    edges = [scale.inverted().transform(edge) for scale, edge in zip(scales, edges, strict=True)]
     ax.pcolormesh(
         *edges, np.ma.masked_equal(sizes, 0), cmap=_DENSITY, norm=LogNorm(), rasterized=True
     )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from hetreg._data.mentions import response_text
 from hetreg._errors import DataError, listed
 from hetreg._options import lists_keywords
 from hetreg._passes.per_row import evaluate
@@ -18,8 +19,8 @@ from hetreg.report.comparison import single_fits
 
 
 def response_name(fit: Any) -> str:
-    """Give the left side of a fit's formula."""
-    return (fit.formula or "y").partition("~")[0].strip()
+    """Name the response on its original scale."""
+    return response_text(fit.formula) or "y"
 
 
 @lists_keywords
@@ -59,7 +60,7 @@ def margins(fit: Regression, variable: str, *, level: float = 0.95, ax: Axes | N
         ax.set_xticks(at, list(map(literal, marks.values)), rotation=90 * (len(at) > 6))
     errors = [marks.estimate - marks.conf_low, marks.conf_high - marks.estimate]
     ax.errorbar(at, marks.estimate, errors, fmt="o", color=COLOURS[0], mec="white", capsize=3)
-    label(ax, "Predicted mean, other predictors at their means", variable, response_name(fit))
+    label(ax, "Predicted mean, other predictors at their means", variable, fit.response)
     return ax
 
 

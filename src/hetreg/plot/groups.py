@@ -64,7 +64,7 @@ def group_lines(
         grid = np.linspace(across.min(), across.max(), 50)
         design = typical.design(grid)
         if i >= len(COLOURS):
-            ax.plot(grid, fit._predict(design), color="0.7", lw=0.7, zorder=0)
+            ax.plot(grid, fit._predict(design), color="0.45", lw=0.6, zorder=1.5)
             continue
         rows, step = fit._rows().first(), len(across) * len(COLOURS) // MAX_POINTS + 1
         y = evaluate(rows, [rows.y])[0][0][typical.counts > 0]

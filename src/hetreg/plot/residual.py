@@ -13,7 +13,7 @@ from hetreg._options import lists_keywords
 from hetreg._passes.quantiles import group_quantiles
 from hetreg._types import Floats, PerRow
 from hetreg.diagnostics import spread
-from hetreg.diagnostics.overview import diagnose
+from hetreg.diagnostics.overview import LOG_WEIGHT, diagnose
 from hetreg.diagnostics.residuals import checked_fit, predictor_positions
 from hetreg.diagnostics.smoothing import KeptRows, smooth
 from hetreg.models.linear_fit import LinearFit
@@ -32,14 +32,17 @@ def residual_name(fit: LinearFit) -> str:
 def _against(ax: Axes, rows: KeptRows, x: Floats, name: str, squared: bool) -> None:
     y, kind = rows.residuals ** (1 + squared), residual_name(rows.fit)
     at, curve = smooth(x, y, rows.counts)
+    if squared:  # a few huge squares would flatten the curve
+        ax.set_yscale("function", functions=(lambda v: np.sqrt(np.maximum(v, 0)), np.square))
+    if len(at) == 2:  # a dummy's rows would hide each other
+        x = x + np.ptp(at) * np.random.default_rng(0).uniform(-0.2, 0.2, len(x))
+        ax.set_xticks(at)
     cloud(ax, x, y, rows.counts)
     ax.axhline(np.average(y, weights=rows.counts) if squared else 0, color="0.3", lw=0.8, ls=":")
     ax.plot(at, np.maximum(curve, 0) if squared else curve, color=COLOURS[0], lw=2)
-    if squared:  # a few huge squares would flatten the curve
-        ax.set_yscale("function", functions=(lambda v: np.sqrt(np.maximum(v, 0)), np.square))
+    if squared:
         ax.set_ylim(bottom=0)
-    kind = f"Squared {kind.lower()}" if squared else kind
-    label(ax, "", name, kind)
+    label(ax, "", name, f"Squared {kind.lower()}" if squared else kind)
 
 
 @lists_keywords
@@ -181,13 +184,11 @@ def overview(fit: LinearFit, *, ax: Any = None) -> Any:
     fitted, driver = fit.fitted[rows.kept], next(iter(found.drivers), None)
     _against(axes[0], rows, fitted, "Fitted value", False)
     _against(axes[1], rows, fitted, "Fitted value", True)
-    _against(
-        axes[2],
-        rows,
-        rows.predictor(driver) if driver else fit.leverage[rows.kept],
-        driver or "Leverage",
-        True,
-    )
+    if driver == LOG_WEIGHT:
+        _against(axes[2], rows, np.log(rows.weights()), driver, True)
+    else:
+        values = rows.predictor(driver) if driver else fit.leverage[rows.kept]
+        _against(axes[2], rows, values, driver or "Leverage", True)
     titles = [
         "Is the mean right?",
         "Does the variance follow the mean?",
@@ -196,12 +197,13 @@ def overview(fit: LinearFit, *, ax: Any = None) -> Any:
     for panel, title in zip(axes, titles, strict=False):
         panel.set_title(title, loc="left", fontsize="medium")
 
-    shown = np.sort(np.argsort(-np.abs(np.log(found.se_ratio)))[:12])[::-1]
+    shown = found.telling_errors(12)[::-1]
     positions = np.arange(len(shown))
     axes[3].axvline(1, color="0.3", lw=0.8, ls=":")
     axes[3].hlines(positions, 1, found.se_ratio[shown], color=POINTS)
     axes[3].plot(found.se_ratio[shown], positions, "o", color=COLOURS[0])
     axes[3].set_yticks(positions, [literal(found.names[j]) for j in shown])
     axes[3].margins(0.1)
-    label(axes[3], "Does it matter?", "HC3 over classical standard error", "")
+    title = "Does it matter?" + f" ({len(shown)} of {len(found.names)})" * (len(found.names) > 12)
+    label(axes[3], title, f"{found.robust_cov} over classical standard error", "")
     return axes

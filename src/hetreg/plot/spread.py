@@ -62,7 +62,12 @@ def bands(
         handles.append(ax.plot(grid, ends, color=colour(i), lw=1.6)[0])
     if log:
         ax.set_ylim(y[kept].min() / 2, None)
-    label(ax, f"{100 * level:g}% prediction bands", x, response_name(model))
+    label(
+        ax,
+        f"{100 * level:g}% prediction bands, other columns at their medians",
+        x,
+        response_name(model),
+    )
     if len(named) > 1:
         legend(ax, handles, named)
     return ax

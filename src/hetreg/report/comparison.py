@@ -20,6 +20,19 @@ def single_fits(fits: Any) -> dict[str, Estimates]:
     return named
 
 
+def _facts(fit: Any) -> dict[str, str]:
+    absorbed = getattr(fit, "_absorbed", None)
+    return {
+        "Response": getattr(fit, "response", ""),
+        "Covariance": fit.cov,
+        "Clusters": " and ".join(getattr(fit, "_cluster_names", ())),
+        "Absorbed": (absorbed.column or "a factor") if absorbed else "",
+        "Weights": getattr(fit, "weight_kind", None) or "",
+        "Rows": f"{fit.nobs:,}" if hasattr(fit, "nobs") else "",
+        "R²": number(fit.r2, 3) if hasattr(fit, "r2") else "",
+    }
+
+
 @lists_keywords
 def compare_fits(fits: Mapping[str, Estimates] | Sequence[Estimates], *, digits: int = 4) -> Report:
     """Set fits' estimates and standard errors side by side.
@@ -42,16 +55,9 @@ def compare_fits(fits: Mapping[str, Estimates] | Sequence[Estimates], *, digits:
         found = [(f, f.names.index(term)) if term in f.names else None for f in named.values()]
         rows.append([term, *(number(at[0].coef[at[1]], digits) if at else "" for at in found)])
         rows.append(["", *(f"({number(at[0].se[at[1]], digits)})" if at else "" for at in found)])
-    for title, attribute in (
-        ("Covariance", "cov"),
-        ("Weights", "weight_kind"),
-        ("Rows", "nobs"),
-        ("R²", "r2"),
-    ):
-        values = [getattr(fit, attribute, None) for fit in named.values()]
-        cells = [
-            number(v, 3) if isinstance(v, float) else f"{v:,}" if isinstance(v, int) else v or ""
-            for v in values
-        ]
-        rows += [[title, *cells]] * any(cells)
+    facts = [_facts(fit) for fit in named.values()]
+    for title in facts[0]:
+        cells = [fact[title] for fact in facts]
+        if any(cells) and (title != "Response" or len(set(cells)) > 1):
+            rows.append([title, *cells])
     return Report(Grid(["", *named], rows), ["Standard errors in parentheses."])

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from hetreg.diagnostics.margins import Margins
 from hetreg.diagnostics.mean import NamedTests
-from hetreg.diagnostics.overview import Diagnosis
+from hetreg.diagnostics.overview import LOG_WEIGHT, Diagnosis
 from hetreg.diagnostics.spread import SpreadLevel
 from hetreg.report.document import Block, Grid, Report, degrees, describe, number, pvalue
 from hetreg.report.fits import outcome
@@ -36,27 +34,29 @@ def _describe_margins(margins: Margins) -> Report:
     if margins.percentiles:
         header = ["Percentile", *header]
         rows = [[f"{p:g}", *row] for p, row in zip(margins.percentiles, rows, strict=True)]
-    title = f"Predictions with {100 * margins.level:g}% intervals, other predictors at their means"
-    return Report([title], Grid(header, rows))
+    title = f"Predictions of {margins.response} with {100 * margins.level:g}% intervals"
+    return Report([f"{title}, other predictors at their means"], Grid(header, rows))
 
 
 def _verdict(found: Diagnosis) -> str:
     if not found.tests:
         reason = "probability weights" if found.weight_kind == "probability" else "no predictors"
         return f"The tests of constant variance do not apply with {reason}."
-    subject = (
-        "The weighted residuals"
-        if found.weight_kind not in (None, "frequency")
-        else "The residuals"
-    )
-    if any(found.tests[name].pvalue < 0.025 for name in ("breusch_pagan", "white")):
-        return f"{subject} have unequal variances: do not rely on classical errors."
-    return f"{subject} show no clear sign of unequal variances."
+    subject = f"The {'weighted ' * (found.weight_kind not in (None, 'frequency'))}residuals"
+    deciding = [name for name in ("breusch_pagan", "white", "weights") if name in found.tests]
+    rejected = [name for name in deciding if found.tests[name].pvalue < 0.05 / len(deciding)]
+    if not rejected:
+        return f"{subject} show no clear sign of unequal variances."
+    verdict = f"{subject} have unequal variances: do not rely on classical errors."
+    if "weights" in rejected:
+        trust = "too much" if found.drivers[LOG_WEIGHT][0] > 0 else "too little"
+        verdict += f"\nThe weights trust heavy rows {trust}, so prediction intervals will be off."
+    return verdict
 
 
 @describe.register
 def _describe_diagnosis(found: Diagnosis) -> Report:
-    blocks: list[Block] = [[_verdict(found)]]
+    blocks: list[Block] = [_verdict(found).splitlines()]
     if found.tests:
         tests = found.tests.values()
         rows = [[t.method, number(t.statistic, 4), degrees(t.df), pvalue(t.pvalue)] for t in tests]
@@ -67,7 +67,6 @@ def _describe_diagnosis(found: Diagnosis) -> Report:
         ]
         blocks.append(Grid(["Predictor", "Variance", "Correlation with e²", "p"], rows, 2))
     ratio = found.se_ratio
-    shown = sorted(np.argsort(-np.abs(np.log(ratio)))[:_SHOWN].tolist())
     rows = [
         [
             found.names[j],
@@ -75,9 +74,9 @@ def _describe_diagnosis(found: Diagnosis) -> Report:
             number(found.robust_se[j]),
             number(ratio[j], 3),
         ]
-        for j in shown
+        for j in found.telling_errors(_SHOWN)
     ]
-    blocks.append(Grid(["Standard errors", "Classical", "HC3", "Ratio"], rows))
+    blocks.append(Grid(["Standard errors", "Classical", found.robust_cov, "Ratio"], rows))
     for title, table in (
         ("Highest leverage", found.high_leverage),
         ("Most influential", found.influential),

@@ -79,8 +79,7 @@ def describe_linear_fit(fit: LinearFit) -> Report:
     kind, origin = fit.weight_kind, fit._weighting.origin
     top = heading(_TITLES.get(kind, "Weighted least squares"), fit)
     top.append(f"Weights: {_WEIGHTS.get(kind, kind)}{f' ({origin})' * bool(origin)}")
-    clusters = f", {fit._covariance.rank + 1:,.0f} clusters" * fit.cov.startswith("CR")
-    top.append(f"Covariance: {fit.cov}{clusters}")
+    top.append(f"Covariance: {fit.cov}{_clusters(fit)}")
     if fit._absorbed:
         levels, column = len(fit._absorbed.levels), fit._absorbed.column
         top.append(f"Absorbed: {levels:,} levels of {column or 'a factor'}")
@@ -106,6 +105,15 @@ def describe_linear_fit(fit: LinearFit) -> Report:
         bottom.append(f"Not estimated because of collinearity: {collinear}")
     variances = _variance_blocks(fit) if isinstance(fit, FeasibleFit) else []
     return Report(top, residuals, coefficient_grid(fit), *variances, bottom)
+
+
+def _clusters(fit: LinearFit) -> str:
+    names, count = fit._cluster_names, f"{fit._covariance.rank + 1:,.0f} clusters"
+    if not names:
+        return ""
+    if not fit.cov.startswith("CR") or math.isinf(fit._covariance.rank):
+        return f", by {names[0]}"
+    return f", by {' and '.join(names)} ({'at least ' * (len(names) > 1)}{count})"
 
 
 def _variance_blocks(fit: FeasibleFit) -> list[Block]:

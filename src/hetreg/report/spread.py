@@ -16,7 +16,9 @@ from hetreg.report.fits import coefficient_grid, describe_linear_fit, heading, o
 
 
 def _settings(title: str, fit: QuantileFit | LocationScaleFit) -> list[str]:
-    return [*heading(title, fit), f"Weights: {fit.weight_kind or 'none'}", f"Covariance: {fit.cov}"]
+    clusters = f", {fit.df + 1:,} clusters" * ("cluster" in fit.cov)
+    weights = f"Weights: {fit.weight_kind or 'none'}"
+    return [*heading(title, fit), weights, f"Covariance: {fit.cov}{clusters}"]
 
 
 def _quantile_blocks(fit: QuantileFit) -> list[Block]:
@@ -80,15 +82,14 @@ def _describe_posterior(found: Posterior) -> Report:
 
 @describe.register
 def _describe_transformed(fit: TransformedFit) -> Report:
-    scale = f"y^{fit.power:g}" if fit.power else "log y"
     lines = []
     if isinstance(fit, BoxCoxFit):
-        scale, (low, high) = "(y^λ - 1) / λ", fit.lmbda_interval
+        low, high = fit.lmbda_interval
         lines = [
             f"Box-Cox λ: {fit.lmbda:.4f}, {100 * fit.level:g}% interval {low:.4f} to {high:.4f}"
         ]
         lines += [f"{test.method}: {outcome(test)}" for test in (fit.log_test, fit.linear_test)]
-    lines.append(f"The fit is of {scale}; predictions are of y.")
+    lines.append(f"The fit is of {fit.response}; predictions are on the original scale.")
     return Report(lines, *describe_linear_fit(fit)._blocks)
 
 

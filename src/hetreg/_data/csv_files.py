@@ -1,0 +1,186 @@
+"""CSV files, read by DuckDB."""
+
+from __future__ import annotations
+
+import glob
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from hetreg._data.mentions import label_columns, made_categorical
+from hetreg._data.numbers import numeric_column, stored_values
+from hetreg._data.paths import RAGGED, Path, expand, naming
+from hetreg._data.readers import Reader, RelationReader, sql_name
+from hetreg._errors import DataError, listed
+from hetreg._extras import require
+
+_TYPES = ["BIGINT", "DOUBLE", "DATE", "TIMESTAMP", "VARCHAR"]  # yes and no stay words
+_TITLE_LINES = 10
+_LAYOUT = {
+    "delim": "Delimiter",
+    "quote": "Quote",
+    "escape": "Escape",
+    "skip": "SkipRows",
+    "dateformat": "DateFormat",
+    "timestampformat": "TimestampFormat",
+}
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_literal(k)}: {_literal(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_literal, value))}]"
+    return "'" + value.replace("'", "''") + "'" if isinstance(value, str) else str(int(value))
+
+
+class _CsvFile:
+    """Fixes the layout and the types once, from every row, so that no late value is coerced."""
+
+    def __init__(self, connection: Any, path: str, given: dict[str, Any]) -> None:
+        self._connection, self.path, self._given = connection, path, given
+        layout = self._sniff()
+        for _ in range(_TITLE_LINES):  # a spreadsheet pads its title lines with empty fields
+            names = [column["name"] for column in layout["Columns"][1:]]
+            if not names or not all(re.fullmatch(r"column\d+", name) for name in names):
+                break
+            layout = self._sniff(skip=layout["SkipRows"] + 1)
+        layout = self._sniff(sample_size=-1, skip=layout["SkipRows"])
+        if len(layout["Columns"]) == 1 and re.search("[,;\t]", layout["Columns"][0]["name"]):
+            raise DataError(f"cannot read {path}: {RAGGED}")
+        self._layout = {key: layout[name] for key, name in _LAYOUT.items()}
+        self._types = {column["name"]: column["type"] for column in layout["Columns"]}
+        self.reader = RelationReader(self._read(self._types), self._names())
+
+    def _call(self, function: str, **options: Any) -> Any:
+        options = {"header": True, "comment": "", "auto_type_candidates": _TYPES} | options
+        pairs = (options | self._given).items()
+        text = "".join(f", {key}={_literal(value)}" for key, value in pairs)
+        return self._connection.sql(f"FROM {function}({_literal(glob.escape(self.path))}{text})")
+
+    def _sniff(self, **options: Any) -> dict[str, Any]:
+        found = self._call("sniff_csv", **options)
+        row = ("" if value == "(empty)" else value for value in found.fetchall()[0])
+        return dict(zip(found.columns, row, strict=True))
+
+    def _read(self, types: dict[str, str], header: bool = True) -> Any:
+        layout = {key: value for key, value in self._layout.items() if value is not None}
+        return self._call("read_csv", auto_detect=False, columns=types, header=header, **layout)
+
+    def _as_text(self, header: bool = True) -> Any:
+        return self._read(dict.fromkeys(self._types, "VARCHAR"), header)
+
+    def _names(self) -> list[str]:
+        """Undo the suffix that DuckDB gives a name that repeats, even in another case."""
+        if not any(re.search(r"_\d+$", name) for name in self._types):
+            return list(self._types)
+        header = [(text or "").strip() for text in self._as_text(False).limit(1).fetchall()[0]]
+        return [
+            text if text and re.fullmatch(rf"{re.escape(text)}(_\d+)+", name) else name
+            for name, text in zip(self._types, header, strict=True)
+        ]
+
+    def check_labels(self, columns: Sequence[str]) -> None:
+        """Refuse labels such as 1.1 and 1.10, which may be one number or two codes."""
+        for (own, kind), name in zip(self._types.items(), self.reader.names, strict=True):
+            if name in columns and kind == "DOUBLE":
+                spelt = f"SELECT DISTINCT trim({sql_name(own)}) AS label FROM cells"
+                number = "try_cast(replace(label, ',', '.') AS DOUBLE)"
+                query = f"""SELECT list(label ORDER BY label) FROM ({spelt}) GROUP BY {number}
+                    HAVING count(*) > 1 AND {number} IS NOT NULL ORDER BY 1 LIMIT 1"""
+                for (clash,) in self._as_text().query("cells", query).fetchall():
+                    raise DataError(
+                        f"column {name!r} of {self.path} has the labels {listed(clash, 3)}, "
+                        "which are equal as numbers; spell them alike, or start each with a letter"
+                    )
+
+
+def _refusing_totals(file: str, batches: Iterator[Any]) -> Iterator[Any]:
+    """Pass batches on. A spreadsheet's closing total would be fitted as one huge row."""
+    sums: dict[str, Any] = {}
+    last: dict[str, float] = {}
+    for batch in batches:
+        for name, cells in zip(batch.column_names, batch.columns, strict=True):
+            if len(cells) and (column := numeric_column(cells, name)):
+                values = np.nan_to_num(stored_values(column), posinf=0, neginf=0)
+                sums[name] = sums.get(name, 0) + np.array(
+                    [values.sum(), np.count_nonzero(values), np.abs(values).sum()]
+                )
+                last[name] = values[-1]
+        yield batch
+    for name, (total, count, size) in sums.items():
+        if (
+            count > 8
+            and abs(last[name]) > 0.4999 * size
+            and abs(total - 2 * last[name]) < 1e-7 * abs(last[name])
+        ):
+            raise DataError(f"the last row of {file} is the total of column {name!r}; remove it")
+
+
+class CsvReader(Reader):
+    """CSV files, read by DuckDB."""
+
+    def __init__(self, files: Sequence[str], **options: Any) -> None:
+        duckdb = require("duckdb", "files")
+        connection = duckdb.connect(config={"autoinstall_known_extensions": False})
+        connection.execute("SET enable_progress_bar = false")
+        given = {name: value for name, value in options.items() if value is not None}
+        self._files = []
+        for file in files:
+            with naming(file):
+                self._files.append(_CsvFile(connection, file, given))
+        self.names = self._files[0].reader.names
+
+    def chunks(self, mentions: Sequence[str]) -> Iterator[Any]:
+        """Read each file in turn."""
+        for file in self._files:
+            with naming(file.path):
+                yield from _refusing_totals(file.path, file.reader.chunks(mentions))
+
+    def check_labels(self, formula: str | None, specs: Iterable[Any]) -> None:
+        """Check each file."""
+        named = (label_columns(spec, self.names) for spec in specs if isinstance(spec, str))
+        columns = made_categorical(self.names, formula or "") + [n for some in named for n in some]
+        for file in self._files:
+            with naming(file.path):
+                file.check_labels(columns)
+
+
+def csv(
+    path: Path | list[Path],
+    *,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    thousands: str | None = None,
+    encoding: str | None = None,
+    skip: int | None = None,
+    na: Sequence[str] = ("", "NA"),
+) -> Reader:
+    """Describe CSV files whose format needs spelling out, as a source for `hetreg.stream`.
+
+    Parameters
+    ----------
+    path : str or PathLike
+        A file, gzipped or not, or a glob.
+    delimiter : str, optional
+        Found from the file by default.
+    decimal, thousands : str, optional
+        The separators within numbers: "." and none by default.
+    encoding : {"utf-8", "latin-1", "utf-16"}, optional
+    skip : int, optional
+        The lines above the header. Found from the file by default.
+    na : sequence of str
+        The spellings of a missing value.
+
+    Returns
+    -------
+    source
+    """
+    numbers = {
+        "decimal_separator": decimal,
+        "thousands": thousands,
+        "nullstr": [na] if isinstance(na, str) else list(na),
+    }
+    return CsvReader(expand(path), delim=delimiter, encoding=encoding, skip=skip, **numbers)
