@@ -18,6 +18,8 @@ def best_seconds(call, budget):
         begin = time.perf_counter()
         result = call()
         times.append(result if type(result) is float else time.perf_counter() - begin)
+        if times[-1] > 3:
+            break
     return min(times)
 
 

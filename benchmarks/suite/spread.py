@@ -1,30 +1,13 @@
-"""Quantile and location-scale regression. R's side runs in Rscript, and times itself."""
+"""Quantile and location-scale regression."""
 
-import subprocess
-import tempfile
 import time
 
 import numpy as np
 
 import hetreg as hr
 
+from .r_peer import in_r
 from .registry import case, regression
-
-
-def in_r(X, y, call, repeats=1):
-    """Give the least seconds of an R call on X and y."""
-    package = call.partition("::")[0].split()[-1]
-    with tempfile.NamedTemporaryFile() as file:
-        np.column_stack([X, y]).T.tofile(file.name)
-        script = f"""
-            d <- matrix(readBin("{file.name}", "double", {X.size + y.size}), {len(y)})
-            X <- d[, -ncol(d)]; y <- d[, ncol(d)]
-            invisible(loadNamespace("{package}"))
-            once <- function() system.time(for (i in 1:{repeats}) {call})[["elapsed"]]
-            first <- once(); cat(min(first, if (first < 3) once()) / {repeats})
-        """
-        done = subprocess.run(["Rscript", "-e", script], capture_output=True, check=True)
-    return float(done.stdout)
 
 
 def spread_out(n, k):
@@ -46,7 +29,7 @@ def quantile(n, k, count):
     call = f"for (q in 1:{count} / {count + 1}) quantreg::rq.fit.{method}(X, y, tau = q)"
     return {
         "hetreg": lambda: hr.quantile(predictors, y, q=q, cov="none"),
-        f"quantreg {method}": lambda: in_r(X, y, call, 500 if n < 5000 else 1),
+        f"quantreg {method}": lambda: in_r(X, y, call),
     }
 
 
