@@ -80,12 +80,12 @@ class Data:
         return lambda: in_r(np.column_stack([self.X, extra]), self.y, call, start)
 
 
-def numpy_on(frame, holes=False):
+def arrays_of(frame, holes=False):
     x = [np.asarray(frame[name].to_numpy(), dtype=float) for name in (*NAMES, "y", "w")]
     if holes:
         kept = ~np.isnan(sum(x))
         x = [column[kept] for column in x]
-    return by_hand.wls_hc3(np.array([np.ones(len(x[0])), *x[:-2]]).T, *x[-2:])
+    return np.array([np.ones(len(x[0])), *x[:-2]]).T, *x[-2:]
 
 
 LAYOUTS = {"C array": np.array, "F array": np.asfortranarray, "float32": lambda X: X.astype("f4")}
@@ -116,7 +116,7 @@ def arrays(d, layout):
 @corner("wls, {}", *FRAMES)
 def frames(d, kind):
     frame = FRAMES[kind](d)
-    peers = {"NumPy": lambda: numpy_on(frame, "missing" in kind)}
+    peers = {"NumPy": lambda: by_hand.wls_hc3(*arrays_of(frame, "missing" in kind))}
     if kind == "Polars, 7 chunks":
         peers["polars-ds"] = lambda: polars_ds_report(frame[[*NAMES, "y", "w"]])
     return lambda: d.wls(frame).se, peers
@@ -358,13 +358,17 @@ def looped(d, name):
 
 @corner("stream.wls, {}", "4 frames", "Parquet", "CSV")
 def stream(d, kind):
-    wanted = [*NAMES, "y", "w"]
     if kind == "4 frames":
         source = [d.frame[i : i + d.n // 4] for i in range(0, d.n, d.n // 4)]
-        peers = {"pandas, NumPy": lambda: numpy_on(pd.concat(source))}
+        peers = {"NumPy": lambda: by_hand.streamed_hc3(lambda: map(arrays_of, source))}
     else:
-        source, read = d.saved(kind.lower()), getattr(pl, f"read_{kind.lower()}")
-        peers = {"Polars, NumPy": lambda: numpy_on(read(source, columns=wanted))}
+        source = d.saved(kind.lower())
+
+        def chunks():
+            query = getattr(pl, f"scan_{kind.lower()}")(source).select(*NAMES, "y", "w")
+            return map(arrays_of, query.collect_batches())
+
+        peers = {"Polars, NumPy": lambda: by_hand.streamed_hc3(chunks)}
     return lambda: hr.stream.wls(d.formula, source, weights="w").se, peers
 
 

@@ -137,3 +137,23 @@ def test_a_repeated_option_is_refused(run, data, capsys):
     assert "write a:b" in capsys.readouterr().err
     expected = hr.ols("y ~ a", data, absorb="g:stratum").summary()
     assert run(data.to_csv(), "--absorb", "g:stratum", formula="y ~ a") == expected
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "formula"),
+    [("a", '"a"', "y ~ k"), ("1", "2b", "y ~ C(k)"), ("1", "01", "y ~ C(k)"), ("", "4.5", "y ~ k")],
+)
+def test_what_first_appears_late_in_a_file_is_read_as_if_it_were_early(run, early, late, formula):
+    lines = [f"{i % 7},{early}" for i in range(30_000)] + [f"{i},{late}" for i in range(5)]
+    lines += [f"{i * i},{'b' if early == 'a' else 3}" for i in range(5)]
+    found, reversed_ = (
+        run("\n".join(["y,k", *rows]), formula=formula) for rows in (lines, lines[::-1])
+    )
+    assert "Estimate" in found
+    assert found == reversed_
+
+
+def test_a_late_note_is_named(run):
+    assert "'the end' in line 40002" in run(
+        "y,x\n" + "1,2\n2,5\n" * 20_000 + "the end\n", formula="y ~ x"
+    )

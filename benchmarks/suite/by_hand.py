@@ -14,6 +14,20 @@ def wls_hc3(X, y, w):
     return coef[..., 0], np.sqrt(np.linalg.diagonal(inverse @ (A.mT @ A) @ inverse))
 
 
+def streamed_hc3(chunks):
+    """The same in two passes, given a function that returns chunks (X, y, w)."""
+    gram = moments = meat = 0
+    for X, y, w in chunks():
+        weighted = X.T * w
+        gram, moments = gram + weighted @ X, moments + weighted @ y
+    inverse = np.linalg.inv(gram)
+    coef = inverse @ moments
+    for X, y, w in chunks():
+        scores = X.T * (w * (y - X @ coef) / (1 - w * np.einsum("ij,ij->i", X @ inverse, X)))
+        meat = meat + scores @ scores.T
+    return coef, np.sqrt(np.diag(inverse @ meat @ inverse))
+
+
 def many_responses_hc3(X, Y, w):
     """The same for many responses, with residuals in cache-sized blocks of one buffer."""
     scores = np.linalg.solve((X.T * w) @ X, X.T * w)

@@ -7,6 +7,8 @@
 
 /* Columns are taken PANEL at a time; tiles are padded with zeros to a multiple of STRIP rows. */
 enum { PANEL = 4, DEPTH = REGISTERS / 8, STRIP = DEPTH * LANES };
+/* A panel's products with this many columns fill the registers. */
+enum { ACROSS = REGISTERS == 16 ? 3 : 4 };
 
 typedef struct {
     int rows;
@@ -40,12 +42,13 @@ INLINE void cross_block(int n_a, int n_b, int diagonal, const tile_shape *shape,
     vec sum[PANEL][PANEL] = {{{0}}};
     prefetch_step(shape->ahead);
     for (ptrdiff_t row = 0; row < rows; row += LANES) {
-        vec left[PANEL];
-        FOR_UNROLLED (int i = 0; i < n_a; i++) left[i] = load(a + i * stride + row);
-        FOR_UNROLLED (int j = 0; j < n_b; j++) {
-            vec right = diagonal ? left[j] : load(b + j * stride + row);
-            FOR_UNROLLED (int i = 0; i < n_a; i++)
-                if (!diagonal || i <= j) sum[j][i] = vfma(left[i], right, sum[j][i]);
+        vec right[PANEL];
+        FOR_UNROLLED (int j = 0; j < n_b; j++) right[j] = load(b + j * stride + row);
+        FOR_UNROLLED (int i = 0; i < n_a; i++) {
+            const double *own = a + i * stride + row;
+            vec left = diagonal ? right[i] : n_b == 2 ? load_once(own) : load(own);
+            FOR_UNROLLED (int j = diagonal ? i : 0; j < n_b; j++)
+                sum[j][i] = vfma(left, right[j], sum[j][i]);
         }
     }
     FOR_UNROLLED (int j = 0; j < n_b; j++)
@@ -54,14 +57,16 @@ INLINE void cross_block(int n_a, int n_b, int diagonal, const tile_shape *shape,
 
 INLINE void cross_edge(int n_b, int n_a, const tile_shape *shape, const double *a, const double *b,
                        double *out, ptrdiff_t out_stride) {
-    if (n_b <= DEPTH) cross_block(n_a, n_b, 0, shape, a, b, out, out_stride);
+    if (n_b <= ACROSS) cross_block(n_a, n_b, 0, shape, a, b, out, out_stride);
 }
 
 INLINE void cross_panel(int n_a, const tile_shape *shape, const double *a, const double *b, int n_b,
                         double *out, ptrdiff_t out_stride) {
-    for (int j = 0; j < n_b; j += DEPTH)
-        WITH_COUNT(MIN(DEPTH, n_b - j), cross_edge, n_a, shape, a, b + j * shape->stride,
-                   out + j * out_stride, out_stride)
+    for (int j = 0, count; j < n_b; j += count) {
+        count = n_b - j == ACROSS + 1 ? 2 : MIN(ACROSS, n_b - j); /* one alone would idle */
+        WITH_COUNT(count, cross_edge, n_a, shape, a, b + j * shape->stride, out + j * out_stride,
+                   out_stride)
+    }
 }
 
 /* out += A'B, column-major. */

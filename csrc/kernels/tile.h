@@ -8,6 +8,8 @@
 
 /* Scratch columns after the slots, for the pass to use. */
 enum { SPARE_COLUMNS = 3 };
+/* Vectors of rows that are screened together. */
+enum { SCREENED = 4 };
 /* Wider factors are left to reflections; see gram.h. */
 enum { MOST_GRAM_COLUMNS = 96 };
 
@@ -190,70 +192,93 @@ static void screen_strip(tile *t, int strip, vec *n, vec *n_missing) {
     }
 }
 
-/* Whether every row of a strip is complete, with a positive weight. A sum may overflow, which
- * only sends the strip the slow way. */
-INLINE int is_plain_strip(const tile *t, int strip) {
-    const hr_rows *source = t->source;
-    vec sum[DEPTH], total = {0}, least = splat(1);
-    FOR_UNROLLED (int d = 0; d < DEPTH; d++) {
-        int row = strip + d * LANES;
-        sum[d] = source->weight ? load(t->values[source->weight] + row) : splat(1);
-        least = vmin(least, sum[d]);
-        if (source->witness) sum[d] += load(t->values[source->witness] + row);
-    }
-    for (int j = 1; j <= source->n_columns; j++)
-        FOR_UNROLLED (int d = 0; d < DEPTH; d++) sum[d] += load(t->values[j] + strip + d * LANES);
-    FOR_UNROLLED (int d = 0; d < DEPTH; d++) total += sum[d];
-    return !any(~((mask)(least > total * 0.0)));
-}
-
-INLINE void take_roots(tile *t, int strip) {
+INLINE void take_roots(tile *t, int first) {
     const double *weights = t->source->weight ? t->values[t->source->weight] : NULL;
-    FOR_UNROLLED (int row = 0; row < STRIP; row += LANES)
-        store(t->root + strip + row, weights ? vsqrt(load(weights + strip + row)) : splat(1));
+    double *root = t->root;
+    for (int row = first, end = MIN(t->shape.rows, first + SCREENED * LANES); row < end;
+         row += STRIP)
+        FOR_UNROLLED (int d = 0; d < STRIP; d += LANES)
+            store(root + row + d, weights ? vsqrt(load(weights + row + d)) : splat(1));
 }
 
-/* Slot j becomes root * (column j - shift[j - 1]), and slot 0 the root; zero in rows left out. */
-INLINE void weigh_strip(tile *t, int strip, const vec *root, const double *shift) {
+/* Slot j becomes root * (column j - shift[j - 1]), and slot 0 the root, in `count` vectors of rows.
+ * Without a shift nothing is written. Returns a sum that is finite only if all those values are. */
+INLINE vec weigh_rows(tile *t, int count, ptrdiff_t row, const double *shift) {
     const ptrdiff_t stride = t->shape.stride, n_columns = t->source->n_columns;
     const double **values = t->values;
-    double *out = t->slots + strip;
-    FOR_UNROLLED (int d = 0; d < DEPTH; d++) store(out + d * LANES, root[d]);
+    double *out = t->slots + row;
+    vec root[SCREENED], sum[SCREENED];
+    FOR_UNROLLED (int d = 0; d < count; d++) {
+        root[d] = load(t->root + row + d * LANES);
+        sum[d] = t->source->witness ? load(values[t->source->witness] + row + d * LANES) : root[d];
+        if (shift) store(out + d * LANES, root[d]);
+    }
     for (ptrdiff_t j = 1; j <= n_columns; j++) {
-        const double *x = values[j] + strip;
-        vec centre = splat(shift[j - 1]);
-        FOR_UNROLLED (int d = 0; d < DEPTH; d++) {
-            vec weighed = (load(x + d * LANES) - centre) * root[d];
-            store(out + j * stride + d * LANES, keep((mask)(root[d] > 0), weighed));
+        const double *x = values[j] + row;
+        vec centre = splat(shift ? shift[j - 1] : 0);
+        FOR_UNROLLED (int d = 0; d < count; d++) {
+            vec value = load(x + d * LANES);
+            if (shift) store(out + j * stride + d * LANES, value = (value - centre) * root[d]);
+            sum[d] += value;
         }
     }
+    FOR_UNROLLED (int d = 1; d < count; d++) sum[0] += sum[d];
+    return sum[0];
+}
+
+/* Zeroes the slots of the rows that are left out. */
+static void blank_strip(tile *t, int strip) {
+    for (int row = strip; row < strip + STRIP; row += LANES) {
+        const mask kept = (mask)(load(t->root + row) > 0);
+        for (int j = 0; any(~kept) && j <= t->source->n_columns; j++)
+            store(slot(t, j) + row, keep(kept, load(slot(t, j) + row)));
+    }
+}
+
+INLINE int has_plain_weights(const tile *t, int row) {
+    mask plain = (mask){0} - 1;
+    FOR_UNROLLED (int d = 0; d < SCREENED; d++) {
+        vec root = load(t->root + row + d * LANES);
+        plain &= (mask)(root > 0) & (mask)(root < INFINITY);
+    }
+    return !any(~plain);
+}
+
+/* Under positive weights, a weighed value is NaN or infinite just as the value was. So most rows
+ * are weighed first, and are screened only if their sum is not finite. */
+INLINE void screen_rows(tile *t, const double *shift) {
+    const int rows = t->shape.rows, whole = t->source->frequency ? 0 : t->n;
+    vec n = {0}, n_missing = {0};
+    int n_plain = 0;
+    for (int row = 0; row < rows; row += SCREENED * LANES) {
+        const int weighed = row + SCREENED * LANES <= whole && has_plain_weights(t, row);
+        take_roots(t, row + SCREENED * LANES); /* early, to hide their latency */
+        if (shift) prefetch_step(&t->ahead);
+        if (weighed && !any(is_nan(weigh_rows(t, SCREENED, row, shift) * 0.0))) {
+            n_plain += SCREENED * LANES;
+            continue;
+        }
+        for (int strip = row; strip < MIN(rows, row + SCREENED * LANES); strip += STRIP) {
+            screen_strip(t, strip, &n, &n_missing);
+            if (shift && !weighed) weigh_rows(t, DEPTH, strip, shift);
+            if (shift) blank_strip(t, strip);
+        }
+    }
+    t->tally->n += n_plain + sum_lanes(n);
+    t->tally->n_missing += sum_lanes(n_missing);
 }
 
 /* Sets the root weights and updates the tally. Given a shift, it also weighs the columns. */
 static void screen_tile(tile *t, const double *shift) {
-    const int witness = t->source->witness, rows = t->shape.rows;
-    const int whole_strips = t->source->frequency ? 0 : t->n / STRIP * STRIP;
-    vec n = {0}, n_missing = {0}, witnessed = {0};
-    int n_plain = 0;
+    const int witness = t->source->witness;
+    vec sum = {0};
     t->has_missing = 0;
     take_roots(t, 0);
-    for (int strip = 0; strip < rows; strip += STRIP) {
-        vec root[DEPTH];
-        if (strip + STRIP < rows) take_roots(t, strip + STRIP); /* early, to hide their latency */
-        if (shift) prefetch_step(&t->ahead);
-        const int plain = strip < whole_strips && is_plain_strip(t, strip);
-        if (plain) n_plain += STRIP;
-        else screen_strip(t, strip, &n, &n_missing);
-        FOR_UNROLLED (int d = 0; d < DEPTH; d++) root[d] = load(t->root + strip + d * LANES);
-        if (shift) weigh_strip(t, strip, root, shift);
-        if (witness)
-            FOR_UNROLLED (int d = 0; d < DEPTH; d++)
-                witnessed +=
-                    keep((mask)(root[d] > 0), load(t->values[witness] + strip + d * LANES));
-    }
-    t->tally->n += n_plain + sum_lanes(n);
-    t->tally->n_missing += sum_lanes(n_missing);
-    t->tally->witness += sum_lanes(witnessed);
+    if (shift) screen_rows(t, shift);
+    else screen_rows(t, NULL);
+    for (int row = 0; witness && row < t->shape.rows; row += LANES)
+        sum += keep((mask)(load(t->root + row) > 0), load(t->values[witness] + row));
+    t->tally->witness += sum_lanes(sum);
 }
 
 /* One logarithm a tile: mantissas are multiplied and exponents added. */

@@ -43,6 +43,15 @@ INLINE vec load(const void *p) {
     return v;
 }
 
+/* A load that the compiler may not repeat as an operand of each use. */
+INLINE vec load_once(const void *p) {
+    vec v = load(p);
+#if LANES > 2
+    __asm__("" : "+v"(v));
+#endif
+    return v;
+}
+
 INLINE void store(void *p, vec v) { memcpy(p, &v, sizeof v); }
 INLINE vec splat(double x) { return x - (vec){0}; }
 INLINE vec keep(mask m, vec v) { return (vec)(m & (mask)v); }

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import glob
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from hetreg._data.mentions import label_columns, made_categorical
+from hetreg._data.mentions import label_columns, made_categorical, mentioned
 from hetreg._data.numbers import numeric_column, stored_values
 from hetreg._data.paths import RAGGED, Path, expand, naming
 from hetreg._data.readers import Reader, RelationReader, sql_name
@@ -17,7 +17,7 @@ from hetreg._errors import DataError, listed
 from hetreg._extras import require
 
 _TYPES = ["BIGINT", "DOUBLE", "DATE", "TIMESTAMP", "VARCHAR"]  # yes and no stay words
-_TITLE_LINES = 10
+_TITLE_LINES, _SAMPLE_LINES = 10, 20_000
 _LAYOUT = {
     "delim": "Delimiter",
     "quote": "Quote",
@@ -37,7 +37,11 @@ def _literal(value: Any) -> str:
 
 
 class _CsvFile:
-    """Fixes the layout and the types once, from every row, so that no late value is coerced."""
+    """Takes the layout and the types from a sample, in such a way that no late value is coerced.
+
+    Whole numbers are read as doubles. Label columns, and those that the sample leaves empty, get
+    their types from every row.
+    """
 
     def __init__(self, connection: Any, path: str, given: dict[str, Any]) -> None:
         self._connection, self.path, self._given = connection, path, given
@@ -47,12 +51,14 @@ class _CsvFile:
             if not names or not all(re.fullmatch(r"column\d+", name) for name in names):
                 break
             layout = self._sniff(skip=layout["SkipRows"] + 1)
-        layout = self._sniff(sample_size=-1, skip=layout["SkipRows"])
         if len(layout["Columns"]) == 1 and re.search("[,;\t]", layout["Columns"][0]["name"]):
             raise DataError(f"cannot read {path}: {RAGGED}")
         self._layout = {key: layout[name] for key, name in _LAYOUT.items()}
+        self._layout["quote"] = layout["Quote"] or '"'
+        self._layout["escape"] = layout["Escape"] or self._layout["quote"]
         self._types = {column["name"]: column["type"] for column in layout["Columns"]}
-        self.reader = RelationReader(self._read(self._types), self._names())
+        self._types |= {name: "DOUBLE" for name, kind in self._types.items() if kind == "BIGINT"}
+        self.names, self._settled = tuple(self._names()), set[str]()
 
     def _call(self, function: str, **options: Any) -> Any:
         options = {"header": True, "comment": "", "auto_type_candidates": _TYPES} | options
@@ -82,19 +88,49 @@ class _CsvFile:
             for name, text in zip(self._types, header, strict=True)
         ]
 
-    def check_labels(self, columns: Sequence[str]) -> None:
+    def _unsettled(self, names: Collection[str]) -> list[tuple[str, str]]:
+        """Give DuckDB's name, and the header's, of the columns whose types rest on the sample."""
+        pairs = zip(self._types, self.names, strict=True)
+        return [(own, name) for own, name in pairs if name in names and own not in self._settled]
+
+    def _settle(self, own: str) -> list[str] | None:
+        """Type a column by all its values. Returns some that differ only as text, if any do."""
+        point = _literal(self._given.get("decimal_separator", "."))
+        spacer = _literal(self._given.get("thousands", ""))
+        query = f"""
+            WITH spelt AS (SELECT DISTINCT trim({sql_name(own)}) AS label FROM cells),
+            plain AS (SELECT label, replace(replace(label, {spacer}, ''), {point}, '.') AS digits
+                      FROM spelt WHERE label IS NOT NULL),
+            read AS (SELECT *, try_cast(digits AS DOUBLE) AS number FROM plain)
+            SELECT bool_and(number IS NOT NULL AND NOT regexp_matches(label, '^[-+]?0[0-9]')),
+                   bool_and(try_cast(label AS BIGINT)::VARCHAR IS NOT DISTINCT FROM label),
+                   (SELECT list(label ORDER BY label) FROM read GROUP BY number
+                    HAVING count(*) > 1 ORDER BY 1 LIMIT 1)
+            FROM read"""
+        ((numbers, whole, clash),) = self._as_text().query("cells", query).fetchall()
+        self._types[own] = "BIGINT" if whole else "DOUBLE" if numbers else "VARCHAR"
+        self._settled.add(own)
+        return clash if self._types[own] == "DOUBLE" else None
+
+    def check_labels(self, names: Collection[str]) -> None:
         """Refuse labels such as 1.1 and 1.10, which may be one number or two codes."""
-        for (own, kind), name in zip(self._types.items(), self.reader.names, strict=True):
-            if name in columns and kind == "DOUBLE":
-                spelt = f"SELECT DISTINCT trim({sql_name(own)}) AS label FROM cells"
-                number = "try_cast(replace(label, ',', '.') AS DOUBLE)"
-                query = f"""SELECT list(label ORDER BY label) FROM ({spelt}) GROUP BY {number}
-                    HAVING count(*) > 1 AND {number} IS NOT NULL ORDER BY 1 LIMIT 1"""
-                for (clash,) in self._as_text().query("cells", query).fetchall():
-                    raise DataError(
-                        f"column {name!r} of {self.path} has the labels {listed(clash, 3)}, "
-                        "which are equal as numbers; spell them alike, or start each with a letter"
-                    )
+        for own, name in self._unsettled(names):
+            if self._types[own] == "DOUBLE" and (clash := self._settle(own)):
+                self._settled.remove(own)
+                raise DataError(
+                    f"column {name!r} of {self.path} has the labels {listed(clash, 3)}, "
+                    "which are equal as numbers; spell them alike, or start each with a letter"
+                )
+
+    def chunks(self, mentions: Sequence[str]) -> Iterator[Any]:
+        """Read the mentioned columns."""
+        for own, _ in self._unsettled(mentioned(self.names, mentions)):
+            if self._types[own] == "VARCHAR":
+                head = self._as_text().project(sql_name(own)).limit(_SAMPLE_LINES)
+                if not head.count(sql_name(own)).fetchall()[0][0]:
+                    self._settle(own)
+                self._settled.add(own)
+        return RelationReader(self._read(self._types), self.names).chunks(mentions)
 
 
 def _refusing_totals(file: str, batches: Iterator[Any]) -> Iterator[Any]:
@@ -104,10 +140,11 @@ def _refusing_totals(file: str, batches: Iterator[Any]) -> Iterator[Any]:
     for batch in batches:
         for name, cells in zip(batch.column_names, batch.columns, strict=True):
             if len(cells) and (column := numeric_column(cells, name)):
-                values = np.nan_to_num(stored_values(column), posinf=0, neginf=0)
-                sums[name] = sums.get(name, 0) + np.array(
-                    [values.sum(), np.count_nonzero(values), np.abs(values).sum()]
-                )
+                values = stored_values(column)
+                if not np.isfinite(values.sum()):
+                    values[~np.isfinite(values)] = 0
+                own = [values.sum(), np.count_nonzero(values != 0), np.abs(values).sum()]
+                sums[name] = sums.get(name, 0) + np.array(own)
                 last[name] = values[-1]
         yield batch
     for name, (total, count, size) in sums.items():
@@ -131,13 +168,13 @@ class CsvReader(Reader):
         for file in files:
             with naming(file):
                 self._files.append(_CsvFile(connection, file, given))
-        self.names = self._files[0].reader.names
+        self.names = self._files[0].names
 
     def chunks(self, mentions: Sequence[str]) -> Iterator[Any]:
         """Read each file in turn."""
         for file in self._files:
             with naming(file.path):
-                yield from _refusing_totals(file.path, file.reader.chunks(mentions))
+                yield from _refusing_totals(file.path, file.chunks(mentions))
 
     def check_labels(self, formula: str | None, specs: Iterable[Any]) -> None:
         """Check each file."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,6 +11,8 @@ import numpy as np
 
 from hetreg._errors import DataError
 from hetreg._types import Floats
+
+_BLOCK = 2**16  # values that stay in the cache
 
 
 @dataclass
@@ -30,19 +34,26 @@ class Distribution:
         """Run Stieltjes's procedure. It stops early if x has too few distinct values."""
         if not len(x):
             return cls(0, np.inf, -np.inf, [], [], degree)
+        if len(x) > _BLOCK:
+            blocks = (slice(i, i + _BLOCK) for i in range(0, len(x), _BLOCK))
+            return functools.reduce(cls.merge, (cls.of(x[b], counts[b], degree) for b in blocks))
         n, low, high = float(counts.sum()), float(x.min()), float(x.max())
         origin, unit = (low + high) / 2, (high - low) or 1.0
-        x = (x - origin) / unit
+        x, spare = (x - origin) * (1 / unit), np.empty(len(x))
         centres, scales = [], [0.0]
-        previous, current = np.zeros(1), np.sqrt(counts / n)
-        while True:
-            centres.append(float((x * current * current).sum()))
-            following = (x - centres[-1]) * current - scales[-1] * previous
-            scale = float(np.sqrt((following * following).sum()))
-            if len(centres) > degree or scale < 1e-10:
+        previous, current = np.zeros(len(x)), np.sqrt(counts * (1 / n))
+        while True:  # the next polynomial overwrites the previous one
+            centres.append(float(np.einsum("i,i", np.multiply(x, current, out=spare), current)))
+            if len(centres) > degree:
+                break
+            previous *= -scales[-1]
+            previous += spare
+            previous -= np.multiply(current, centres[-1], out=spare)
+            if (scale := math.sqrt(np.einsum("i,i", previous, previous))) < 1e-10:
                 break
             scales.append(scale)
-            previous, current = current, following / scale
+            previous *= 1 / scale
+            previous, current = current, previous
         located = [origin + unit * centre for centre in centres]
         return cls(n, low, high, located, [unit * scale for scale in scales[1:]], degree)
 

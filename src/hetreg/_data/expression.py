@@ -199,9 +199,10 @@ class Expression:
 
         def learn(name: str, values: Any, *args: Any, **options: Any) -> Any:
             x, kept = np.asarray(values, dtype=np.float64), counts > 0
-            if len(bad := np.flatnonzero(kept & ~np.isfinite(x))):
+            if not np.isfinite(x).all() and len(bad := np.flatnonzero(kept & ~np.isfinite(x))):
                 raise DataError(f"it is infinite or undefined in {table.locate(int(bad[0]))}")
-            return STATEFUL[name].learn(x[kept], counts[kept], *args, **options)
+            rows = slice(None) if kept.all() else kept
+            return STATEFUL[name].learn(x[rows], counts[rows], *args, **options)
 
         summary: Mergeable = self._run(call.learn, table, learnt=learnt, learn=learn)[0]
         return summary
@@ -230,9 +231,9 @@ class Expression:
 
     def _numbers(self, values: NDArray[Any], missing: NDArray[np.bool_]) -> Column:
         """Only a missing input makes a missing value: log(-1) is an error, as log(0) is."""
-        numbers = values.astype(np.float64)
-        numbers[np.isnan(numbers)] = np.inf
-        numbers[missing] = np.nan
+        numbers = np.asarray(values, dtype=np.float64)
+        if missing.any() or np.isnan(numbers).any():
+            numbers = np.where(missing, np.nan, np.where(np.isnan(numbers), np.inf, numbers))
         return from_array(numbers, self.text)
 
 

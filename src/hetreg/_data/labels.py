@@ -135,7 +135,7 @@ def as_tuples(levels: Iterable[NDArray[Any]]) -> list[tuple[Any, ...]]:
 def _from_text(values: Any, library: str | None) -> Labels | None:
     """Code strings that are stored in one of Arrow's layouts."""
     if library == "pandas" and getattr(values.dtype, "storage", None) == "pyarrow":
-        values, library = values.array.__arrow_array__(), "pyarrow"
+        values, library = getattr(values, "array", values).__arrow_array__(), "pyarrow"
     declared = library == "polars" and str(values.dtype).startswith("Categorical")
     if library not in ("polars", "pyarrow") or not hasattr(values, "__arrow_c_stream__"):
         return None

@@ -1,5 +1,7 @@
 """Tells which library an object comes from, without importing any."""
 
+import functools
+import operator
 import sys
 from collections.abc import Mapping
 from datetime import date
@@ -9,17 +11,28 @@ from typing import Any
 from hetreg._options import one_of
 
 _CLASSES = {
-    "pandas": ("Series", "DataFrame", "Index", "Categorical"),
+    "pandas": ("Series", "DataFrame", "Index", "api.extensions.ExtensionArray"),
     "polars": ("Series", "DataFrame"),
     "pyarrow": ("ChunkedArray", "Array", "Table", "RecordBatch"),
 }
 
 
+def home_of(value: object) -> str:
+    """Name the package that defines a value's type."""
+    return type(value).__module__.lstrip("_").partition(".")[0]
+
+
 def library_of(value: object) -> str | None:
     """Name the library of a frame or series; None for anything else."""
+    kind: Any = type(value)
+    return _library_of_type(kind)
+
+
+@functools.lru_cache(maxsize=256)
+def _library_of_type(kind: type) -> str | None:
     for name, classes in _CLASSES.items():
         module = sys.modules.get(name)
-        if any(isinstance(value, getattr(module, cls, ())) for cls in classes):
+        if module and issubclass(kind, operator.attrgetter(*classes)(module)):
             return name
     return None
 

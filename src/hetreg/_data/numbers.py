@@ -60,11 +60,11 @@ def numeric_column(values: Any, label: str) -> Column | None:
     if library == "pandas":
         dtype = values.dtype
         if isinstance(dtype, np.dtype):
-            values = values.values
+            values = values.to_numpy()
         elif dtype.kind not in "fiub" and "decimal" not in dtype.name:
             return None
         elif hasattr(dtype, "pyarrow_dtype"):
-            values, library = values.array.__arrow_array__(), "pyarrow"
+            values, library = getattr(values, "array", values).__arrow_array__(), "pyarrow"
         else:
             values = values.to_numpy(dtype=np.float64, na_value=np.nan)
     if library == "polars":

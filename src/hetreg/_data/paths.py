@@ -6,9 +6,13 @@ import os
 import re
 from collections.abc import Iterator
 
+from hetreg._data.libraries import home_of
 from hetreg._errors import DataError
 
 Path = str | os.PathLike[str]
+_LATE_TEXT = re.compile(
+    r'Line: (\d+).*column "(.*?)"\. Could not convert string "(.*?)" to .DOUBLE'
+)
 RAGGED = (
     "its lines differ in their number of fields or their endings (look for a note, or a line of "
     "spaces); if they do not, pass its delimiter, or the lines to skip"
@@ -34,12 +38,17 @@ def naming(file: str) -> Iterator[None]:
     except DataError:
         raise
     except Exception as error:
-        if type(error).__module__.lstrip("_").partition(".")[0] not in ("duckdb", "pyarrow"):
+        relayed = type(error) is OSError and error.errno is None  # DuckDB's, by way of Arrow
+        if not relayed and home_of(error) not in ("duckdb", "pyarrow"):
             raise
         message = " ".join(re.split("Possible |The search space|\n\n\n", str(error))[0].split())
         if re.search("unicode|utf-8|encod", message, re.IGNORECASE):
             message = "its encoding is not UTF-8, or the one given; pass encoding latin-1 or utf-16"
-        elif "sniffing" in message:
+        elif found := _LATE_TEXT.search(message):
+            message = "column {1!r} must hold numbers, not {2!r} in line {0}".format(
+                *found.groups()
+            )
+        elif "sniffing" in message or "Expected Number of Columns" in message:
             message = RAGGED
         elif "Header options" in message:
             message = "it is empty, or has no header"

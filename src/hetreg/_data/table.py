@@ -124,6 +124,15 @@ class Table:
         values = self._data[self._keys[position]]
         return self.aligned(values, f"column {name!r}") if type(self._data) is dict else values
 
+    def _vector(self, name: str) -> Any:
+        """Fetch a column; pandas' numbers without a Series, which is slow to make."""
+        if self.library == "pandas" and self.names.count(name) == 1:
+            stored = getattr(self._data, "_get_column_array", None)
+            values: Any = stored and stored(self.names.index(name))
+            if stored and values.dtype.kind in "fiub":
+                return values
+        return self.raw(name)
+
     def aligned(self, values: Any, label: str) -> Any:
         """Check that a vector from outside the table has the table's rows."""
         try:
@@ -153,7 +162,7 @@ class Table:
     def numbers_if_any(self, name: str) -> Column | None:
         """Read a column as numbers; None if it holds something else."""
         if name not in self._numbers:
-            self._numbers[name] = numeric_column(self.raw(name), f"column {name!r}")
+            self._numbers[name] = numeric_column(self._vector(name), f"column {name!r}")
         return self._numbers[name]
 
     def numbers(self, spec: PerRow, argument: str | None = None) -> Column:
@@ -162,7 +171,7 @@ class Table:
         if not isinstance(spec, str):
             column = numeric_column(self.aligned(spec, label), label)
         elif argument:
-            column = numeric_column(self.raw(spec), label)
+            column = numeric_column(self._vector(spec), label)
         else:
             column = self.numbers_if_any(spec)
         if column is None:
@@ -186,7 +195,7 @@ class Table:
                 codes, levels = crossed([self.labels(part, argument) for part in parts], label)
                 found = Labels(codes, object_array(as_tuples(levels)))
             else:
-                values = self.raw(spec) if isinstance(spec, str) else self.aligned(spec, label)
+                values = self._vector(spec) if isinstance(spec, str) else self.aligned(spec, label)
                 found = factorize(values, label)
             self._labels[key] = found, spec  # holding it keeps its id unique
         return self._labels[key][0]

@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
@@ -37,6 +38,7 @@ class _Summaries:
 # Runs a task on every table of the data, with each row's count, and merges the results.
 Survey = Callable[[Callable[[Table, Floats], _Summaries]], _Summaries]
 FactorColumns = dict[tuple[Expression, bool], list[Column]]
+_PLAIN_TERMS: WeakKeyDictionary[Formula, Terms] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,22 @@ class Terms:
                 self.names += tuple(_products([self._names(*f) for f in part], "{}:{}".format))
             self.groups[":".join(factor.text for factor in term)] = range(start, len(self.names))
 
+        is_plain = not categorical and all(len(t) == 1 and t[0].name for t in formula.terms)
+        self._plain = (
+            self.variables if is_plain and len(self.variables) == len(self.names) else None
+        )
+
+    @classmethod
+    def of(cls, formula: Formula, sample: Table, survey: Survey) -> Terms:
+        """Learn the terms. A sum of numeric columns learns nothing, and is kept for next time."""
+        known = _PLAIN_TERMS.get(formula)
+        if known and all(map(sample.numbers_if_any, known.variables)):
+            return known
+        terms = cls(formula, sample, survey)
+        if terms._plain is not None and not terms._learnt:
+            _PLAIN_TERMS[formula] = terms
+        return terms
+
     def is_categorical(self, factor: Expression) -> bool:
         """Tell whether a factor is coded by levels."""
         return factor in self._levels
@@ -132,6 +150,8 @@ class Terms:
 
     def columns(self, table: Table, strict: bool = False) -> list[Column]:
         """Build X, without the intercept. If `strict`, an unseen level is an error."""
+        if self._plain is not None:
+            return list(map(table.numbers, self._plain))
         return self.multiply_out(self.factor_columns(table, strict))
 
     def factor_columns(self, table: Table, strict: bool) -> FactorColumns:

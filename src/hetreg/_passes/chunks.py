@@ -40,6 +40,7 @@ class Lazy(Source[Item], Generic[Item]):
             raise DataError(
                 "in a stream, each row's values are a column: pass its name, not an array"
             )
+        self.reader.check_labels(" ".join(specs), specs if self.mentions else ())
         return replace(self, mentions=(*self.mentions, *specs))
 
     def first(self) -> Item:

@@ -15,7 +15,7 @@ from hetreg._errors import ConvergenceError
 from hetreg._kernels.column import constant, from_array
 from hetreg._kernels.quantile import ROW_STEP, solve_quantile
 from hetreg._kernels.solution import Solution
-from hetreg._passes.per_row import evaluate, squared_norms
+from hetreg._passes.per_row import evaluate, projection, squared_norms
 from hetreg._passes.states import Factor
 from hetreg._passes.threads import run_in_order
 from hetreg._types import Floats
@@ -47,22 +47,21 @@ class Dense:
         size = -(-n // ROW_STEP) * ROW_STEP
         store = np.empty((k + 1, size + 8))  # the extra line keeps rows out of one cache set
         store[:, n:] = 0
-        kept = replace(
-            design, weights=design.weights and design.weights.positive(), witness=design.y
-        )
-        squared_norms(
-            kept, solution.shift[:k], solution.basis[:k, :k] * math.sqrt(sum_weights), store
-        )
-        y, w = padded(evaluate(design, [design.y, design.weights or constant(1)])[0])
-        norms = store[0, :size]
-        left_out = ~(w > 0) | np.isnan(norms)
-        np.sqrt(np.fmax(norms, 0, out=norms), out=norms)
-        sample = y[:: n // 64 + 1][~left_out[:: n // 64 + 1]]
-        origin = float(np.sort(sample)[len(sample) // 2]) if solution.level and len(sample) else 0.0
+        weights = design.weights
+        kept = replace(design, weights=weights and weights.positive(), witness=design.y)
+        shift, basis = projection(solution)
+        squared_norms(kept, shift, basis * math.sqrt(sum_weights), store)
+        y, w = padded(evaluate(design, [design.y, weights or constant(1)])[0])
+        norms, step = store[0, :size], n // 64 + 1
+        left_out = np.flatnonzero(~(w + 0 * norms > 0))
+        w[left_out] = norms[left_out] = 0
+        np.sqrt(norms, out=norms)
+        sample = sorted(y[::step][w[::step] > 0].tolist())
+        origin = sample[len(sample) // 2] if solution.level and sample else 0.0
         unit = 2.0 ** math.frexp(math.sqrt(solution.tss / sum_weights))[1]
         y -= origin
         y /= unit
-        y[left_out] = w[left_out] = 0
+        y[left_out] = 0
         z = store[1:] if solution.rank == k else store[1:][~np.isnan(solution.coef)]
         return cls(z, y, w, norms, origin, unit, design.threads)
 

@@ -6,8 +6,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from hetreg._data.design import Design
 from hetreg._errors import DataError, TooFewRows
 from hetreg._kernels.column import Column, linear
@@ -109,7 +107,7 @@ class LinearPredictor:
 
     def residual(self, design: Design) -> Column:
         """Build y - x'b."""
-        slopes, centres = np.append(-self.slopes, 1), np.append(self.centres, self.origin)
+        slopes, centres = [*(-self.slopes).tolist(), 1], [*self.centres.tolist(), self.origin]
         return linear([*design.x, design.y], slopes, -self.offset, centres)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from hetreg._data.design import Design
 from hetreg._kernels.column import Column
-from hetreg._kernels.solution import merge_tallies
+from hetreg._kernels.solution import Solution, merge_tallies
 from hetreg._passes.blocks import run_blocks
 from hetreg._passes.states import Tally
 from hetreg._types import Floats
@@ -19,6 +19,17 @@ def evaluate(design: Design, columns: Sequence[Column]) -> tuple[Floats, Tally]:
     tally = run_blocks(rows, design.threads, rows.evaluate, (out,), merge_tallies)
     design.check(rows, tally)
     return out, Tally(tally)
+
+
+def projection(solution: Solution) -> tuple[Floats, Floats]:
+    """Give the shift and the upper triangle that take a row to its z."""
+    return solution.shift[:-1], solution.basis[:-1, :-1]
+
+
+def projected(design: Design, solution: Solution) -> Floats:
+    """Give the rows' squared norms, and then each column of their z."""
+    out = np.empty((solution.k + 1, design.table.n_rows))
+    return squared_norms(design, *projection(solution), out)[0]
 
 
 def squared_norms(

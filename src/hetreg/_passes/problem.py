@@ -143,7 +143,7 @@ def formula_problem(text: str, tables: Source[Table], reading: Reading) -> Probl
             table, list(map(table.presence, formula.variables)), constant(0), True
         )
 
-    terms = Terms(formula, first, survey_of(tables, inputs))
+    terms = Terms.of(formula, first, survey_of(tables, inputs))
     return _assemble(tables, terms, terms.response, reading, text)
 
 

@@ -112,7 +112,7 @@ class Factor(Tally):
     @property
     def sum_weights(self) -> float:
         """Give the sum of the weights."""
-        return float(self.r[0, 0] ** 2)
+        return float(self.values[TALLY_SIZE + self.n_columns + 1]) ** 2
 
     @property
     def means(self) -> Floats:
@@ -135,14 +135,14 @@ class Factor(Tally):
 
     def unshifted_rows(self) -> Floats:
         """Give a few rows with the same weighted cross products as [1, X, y]."""
-        rows: Floats = self.r + np.outer(self.r[:, 0], self.shift)
+        rows: Floats = (r := self.r) + r[:, :1] * self.shift
         return rows
 
     def rows_in_basis(self, solution: Solution) -> Floats:
         """Give a few rows with the same cross products as the data, in a solution's basis."""
         k, first = solution.k, int(not solution.intercept)
         moved = self.shift[first : first + k] - solution.shift[:k]
-        rows: Floats = self.r[:, first : first + k] + np.outer(self.r[:, 0], moved)
+        rows: Floats = (r := self.r)[:, first : first + k] + r[:, :1] * moved
         return rows @ solution.basis[:k, :k]
 
     def merge(self, other: Self) -> Self:

@@ -9,7 +9,7 @@ from typing import Any
 
 from hetreg._data.design import Design
 from hetreg._data.files import open_files
-from hetreg._data.libraries import library_of
+from hetreg._data.libraries import home_of, library_of
 from hetreg._data.predictors import MatrixPredictors
 from hetreg._data.readers import (
     ArrayChunk,
@@ -27,22 +27,15 @@ from hetreg._passes.problem import Problem, Reading, check_size, formula_problem
 from hetreg._passes.source import Source
 
 
-def _home(value: object) -> str:
-    return type(value).__module__.lstrip("_").partition(".")[0]
-
-
 def open_reader(source: Any) -> Reader:
     """Recognise a source."""
     if isinstance(source, Reader):
         return source
-    if all(
-        isinstance(path, str | os.PathLike)
-        for path in (source or [0] if type(source) is list else [source])
-    ):
+    paths = source if type(source) is list and source else [source]
+    if all(isinstance(path, str | os.PathLike) for path in paths):
         return open_files(source)
-    if any(
-        _home(part).startswith("dask") for part in (source if type(source) is tuple else [source])
-    ):
+    parts = source if type(source) is tuple else [source]
+    if any(home_of(part).startswith("dask") for part in parts):
         return DaskReader(source)
     if library_of(source) or isinstance(source, dict):
         return CallableReader(lambda: [source])
@@ -56,12 +49,12 @@ def open_reader(source: Any) -> Reader:
             "that returns a fresh one, or feed an Accumulator(robust=True) for HC0 and HC1"
         )
     readers = {"polars": PolarsReader, "duckdb": RelationReader, "pyarrow": DatasetReader}
-    if _home(source) not in readers:
+    if home_of(source) not in readers:
         raise DataError(
             f"cannot stream a {type(source).__name__}: pass a path, an Arrow dataset, a LazyFrame, "
             "a DuckDB relation, a Dask collection or a function that returns chunks"
         )
-    reader: Reader = readers[_home(source)](source)
+    reader: Reader = readers[home_of(source)](source)
     return reader
 
 
@@ -77,7 +70,7 @@ def open_stream(
     elif source is None:
         raise DataError("pass a formula and then the source")
     reader = open_reader(source)
-    reader.check_labels(formula, reading.labels.values())
+    reader.check_labels(None, reading.labels.values())
     kind = Partitions if isinstance(reader, DaskReader) else Chunks
     if kind is Partitions and reading.threads is None:  # Dask already runs a task on each core
         reading = replace(reading, threads=1)

@@ -22,13 +22,13 @@ from hetreg._errors import DataError
 from hetreg._kernels.column import constant
 from hetreg._kernels.solution import Solution
 from hetreg._passes.least_squares import check_unchanged, witnessed
-from hetreg._passes.per_row import evaluate, squared_norms
+from hetreg._passes.per_row import evaluate, projected
 from hetreg._passes.source import Source
 from hetreg._passes.states import Factor
 from hetreg._types import Floats
 
 _MAX_SIDE = 5000  # of the sum of vec(U) vec(U)'
-_BLOCK = 2**21
+_BLOCK = 2**19
 
 
 def _both_traces(b: Floats) -> Floats:
@@ -145,23 +145,19 @@ class RowCorrection(_Correction):
     def _sums(self, sets: Floats) -> _Each:
         if self.source is None:
             raise DataError("this test needs the rows, which pickling leaves out; fit again")
-        solution, k = self.solution, self.solution.k
+        solution = self.solution
 
         def block(design: Design) -> _Each:
-            store, each = np.empty((k + 1, design.table.n_rows)), design.counts() or constant(1)
             design = replace(design, witness=design.y)
-            squared_norms(design, solution.shift[:k], solution.basis[:k, :k], store)
-            counts = np.fmax(evaluate(design, [each])[0][0] + 0 * store[0], 0)
-            z = store[1:].T / np.sqrt(np.maximum(counts, 1))[:, None]
-            h = store[0] / np.maximum(counts, 1)
+            store = projected(design, solution)
+            counts = np.fmax(evaluate(design, [design.counts() or constant(1)])[0][0], 0)
+            repeats = np.maximum(counts, 1)
+            z, h = store[1:] / np.sqrt(repeats), store[0] / repeats
             counts[~(h < 1 - 1e-10)] = 0
-            moved = z / np.sqrt(np.where(counts, 1 - h, np.inf))[:, None]
-            along = [z @ c.T for c in sets]
+            moved = z / np.sqrt(np.where(counts, 1 - h, np.inf))
+            along = (c @ z for c in sets)
             return _Each(
-                [
-                    _PairSums.of(moved[:, :, None] * a[:, None], a[:, :, None] * a[:, None], counts)
-                    for a in along
-                ]
+                [_PairSums.of((a[:, None] * moved).T, (a[:, None] * a).T, counts) for a in along]
             )
 
         def task(design: Design) -> _Each:

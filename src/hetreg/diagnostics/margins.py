@@ -16,11 +16,13 @@ from hetreg._data.predictors import MatrixPredictors
 from hetreg._data.table import Table
 from hetreg._errors import DataError, listed
 from hetreg._kernels.column import Column, constant
-from hetreg._options import lists_keywords
+from hetreg._options import lists_keywords, probability
+from hetreg._passes.per_row import evaluate
 from hetreg._passes.quantiles import quantiles
 from hetreg._passes.states import Factor
 from hetreg._results import Result, frozen
 from hetreg._types import Floats
+from hetreg.covariance.distributions import critical_value
 from hetreg.models.regression import Regression
 
 PERCENTILES = (10, 25, 50, 75, 90)
@@ -101,7 +103,7 @@ class Typical:
         design = fit._whole("a predictor's percentiles").given()
         self._design = fit._counted(design)
         self.variable, self.table, self.counts = variable, design.table, self._design.kept_counts()
-        fit._verify(Factor.of(replace(design, x=[])))
+        fit._verify(evaluate(design, [])[1])
 
     def _means(self, columns: Sequence[Column]) -> list[float]:
         factor = Factor.of(replace(self._design, x=columns, y=constant(0)))
@@ -118,7 +120,8 @@ class Typical:
 
     def observed(self) -> Floats:
         """Give the variable's values in the kept rows."""
-        return stored_values(self.table.numbers(self.variable))[self.counts > 0]
+        values = stored_values(self.table.numbers(self.variable))
+        return values if self.counts.all() else values[self.counts > 0]
 
     def levels(self, name: str) -> tuple[NDArray[Any], Any]:
         """Give a variable's levels, and the commonest."""
@@ -192,16 +195,16 @@ def margins(
     elif typical.is_categorical(variable):
         values = typical.levels(variable)[0]
     else:
-        shown, counts = tuple(np.ravel(percentiles).tolist()), typical.counts[typical.counts > 0]
+        shown, counts = tuple(np.ravel(percentiles).tolist()), typical.counts
         if not all(0 <= p <= 100 for p in shown):
             raise DataError(f"percentiles must lie between 0 and 100, not {percentiles!r}")
-        values = quantiles(
-            typical.observed(), counts if counts.max() > 1 else None, np.divide(shown, 100)
-        )
+        repeats = counts[counts > 0] if counts.max() > 1 else None
+        values = quantiles(typical.observed(), repeats, np.divide(shown, 100))
     design = fit._at_average(typical.design(values))
     estimate, se = fit._predict(design), np.sqrt(fit._prediction_variance(design))
+    half = critical_value(probability("level", level), fit._prediction_degrees(design)) * se
     values, estimate, se, low, high = map(
-        frozen, (values, estimate, se, *fit._confidence_interval(design, level).T)
+        frozen, (values, estimate, se, estimate - half, estimate + half)
     )
     return Margins(
         fit.response, variable, shown, values, estimate, se, low, high, level, fit._library

@@ -106,7 +106,7 @@ def residuals_and_counts(fit: LinearFit, design: Design) -> tuple[Floats, Floats
     (values, counts), tally = evaluate(
         design, [whitened(design, residual), design.counts() or constant(1)]
     )
-    return values, np.fmax(counts, 0), tally
+    return values, np.fmax(counts, 0, out=counts), tally
 
 
 def studentized(fit: LinearFit, residuals: Floats, leverage: Floats) -> Floats:

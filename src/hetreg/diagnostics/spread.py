@@ -13,13 +13,15 @@ from hetreg._data.labels import Labels
 from hetreg._data.numbers import numeric_column, stored_values
 from hetreg._data.table import Table, describe
 from hetreg._errors import DataError, listed, warn
-from hetreg._kernels.column import from_array
+from hetreg._kernels.column import from_array, from_codes
 from hetreg._options import lists_keywords, one_of
 from hetreg._passes.absorb import solve_within
+from hetreg._passes.group_sums import group_scores
 from hetreg._passes.least_squares import least_squares
 from hetreg._passes.per_row import evaluate
 from hetreg._passes.quantiles import group_quantiles, lowest
 from hetreg._passes.source import Memory
+from hetreg._passes.states import Factor
 from hetreg._results import TestResult
 from hetreg._types import Floats, PerRow
 from hetreg.covariance.distributions import f_pvalue, two_sided_pvalue
@@ -113,14 +115,14 @@ def residuals_by_group(fit: LinearFit, groups: PerRow) -> tuple[Floats, Floats, 
     design = fit._rows().whole("sorting for group medians")
     residuals, counts, tally = residuals_and_counts(fit, design)
     fit._verify(tally)
-    labels, kept = design.table.labels(groups, "groups"), counts > 0
-    _require_present((labels.codes < 0) * counts, design.table, groups, "groups")
-    used = labels.counts(counts) > 0
-    return (
-        residuals[kept],
-        counts[kept],
-        Labels(labels.recode(used.cumsum() - 1)[kept], labels.levels[used]),
-    )
+    labels = design.table.labels(groups, "groups")
+    if labels.codes.min(initial=0) < 0:
+        _require_present((labels.codes < 0) * counts, design.table, groups, "groups")
+    if not counts.all():
+        kept = np.flatnonzero(counts)
+        residuals, counts, labels = residuals[kept], counts[kept], labels.take(kept)
+    used = labels.counts() > 0
+    return residuals, counts, Labels(labels.recode(used.cumsum() - 1), labels.levels[used])
 
 
 @lists_keywords
@@ -144,10 +146,14 @@ def equal_variances(fit: LinearFit, groups: PerRow) -> TestResult:
             f"comparing variances needs two groups, with 3 rows or more: {listed(labels.levels)}"
         )
     medians = group_quantiles(residuals, counts, codes, g, [0.5])[:, 0]
-    distance = np.abs(residuals - medians[codes]) / math.sqrt(fit._solution.rss)
-    means = labels.counts(counts * distance) / sizes
+    group, unit = from_codes(codes), math.sqrt(fit._solution.rss)
+    offset = (from_array(residuals) - group.lookup(medians)) * (1 / unit)
+    rows = Design(Table(residuals), [], (offset * offset).sqrt(), from_array(counts), True)
+    rows.threads = fit._rows().first().threads
+    means = group_scores(rows, codes, g)[0][:, 0] / sizes
     between = (sizes * (means - np.average(means, weights=sizes)) ** 2).sum()
-    within, df = (counts * (distance - means[codes]) ** 2).sum(), (g - 1, fit.nobs - g)
+    within = (Factor.of(replace(rows, y=rows.y - group.lookup(means))).r[1, 1]) ** 2
+    df = (g - 1, fit.nobs - g)
     statistic = float(between / df[0] / (within / df[1])) if within > 1e-20 else math.nan
     method = "Brown-Forsythe test (Levene's, about the medians)"
     return TestResult(statistic, float(f_pvalue(statistic, *df)), df, method)

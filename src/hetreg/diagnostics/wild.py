@@ -22,7 +22,7 @@ from hetreg._memory import check_memory
 from hetreg._options import generator, lists_keywords, one_of, positive_integer, probability
 from hetreg._passes.group_sums import GroupSums
 from hetreg._passes.nesting import is_nested
-from hetreg._passes.per_row import squared_norms
+from hetreg._passes.per_row import projected
 from hetreg._results import TestResult
 from hetreg._types import Floats, Seed
 from hetreg.covariance.clusters import cluster_sums, enough
@@ -87,9 +87,7 @@ def _row_parts(fit: LinearFit, loadings: Floats) -> tuple[Floats, Floats]:
     check_memory(design.table.n_rows * k * (len(loadings) + 3), "a bootstrap by row")
     e, counts, tally = residuals_and_counts(fit, design)
     fit._verify(tally)
-    store = np.empty((k + 1, len(e)))
-    squared_norms(design, solution.shift[:k], solution.basis[:k, :k], store)
-    z = store[1:, counts > 0].T
+    z = projected(design, solution)[1:, counts > 0].T
     return z * e[counts > 0, None], z * (loadings @ z.T)[:, :, None]
 
 

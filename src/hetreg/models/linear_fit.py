@@ -11,11 +11,10 @@ import numpy as np
 
 from hetreg._data.design import Design
 from hetreg._errors import DataError, listed, warn
-from hetreg._kernels.column import constant
 from hetreg._kernels.solution import Solution
 from hetreg._options import lists_keywords, one_of
 from hetreg._passes.absorb import Absorbed
-from hetreg._passes.per_row import evaluate, squared_norms
+from hetreg._passes.per_row import evaluate, projection, squared_norms
 from hetreg._passes.problem import Problem
 from hetreg._passes.quantiles import quantiles
 from hetreg._passes.states import Factor, Tally
@@ -185,8 +184,8 @@ class LinearFit(Regression):
         return frozen(self._leverage_of(self._whole("leverage"), self._verify))
 
     def _leverage_of(self, design: Design, verify: Callable[[Tally], None] | None = None) -> Floats:
-        solution, k = self._solution, self._solution.k
-        values, tally = squared_norms(design, solution.shift[:k], solution.basis[:k, :k])
+        solution = self._solution
+        values, tally = squared_norms(design, *projection(solution))
         if verify:
             verify(tally)
         if design.leverage:
@@ -201,13 +200,15 @@ class LinearFit(Regression):
         """The range and quartiles of the weighted residuals; None without the rows in memory."""
         with contextlib.suppress(DataError):
             design = self._whole("quartiles")
-            residual = self._line.residual(design)
-            e, weights = self._per_row(design, residual, design.weights or constant(1))
-            kept = weights > 0
-            e, weights = e[kept] * (self._solution.rss > 0), weights[kept]
-            if design.frequency:
-                return quantiles(e, weights, np.linspace(0, 1, 5))
-            return quantiles(e * np.sqrt(weights), None, np.linspace(0, 1, 5))
+            residual, shares = self._line.residual(design), np.linspace(0, 1, 5)
+            if design.frequency and design.weights:
+                e, counts = self._per_row(design, residual, design.weights)
+                found = quantiles(e[counts > 0], counts[counts > 0], shares)
+            else:
+                w = design.weights  # w / sqrt(w) leaves NaN in the rows of weight zero
+                (e,) = self._per_row(design, residual * w / w.sqrt() if w else residual)
+                found = quantiles(e if len(e) == self.nobs else e[~np.isnan(e)], None, shares)
+            return found * (self._solution.rss > 0)
         return None
 
     @lists_keywords
@@ -252,4 +253,6 @@ class LinearFit(Regression):
         df = self._prediction_degrees(design)
         if model and weights is None and variances is None:
             df = np.maximum(np.minimum(df, model.degrees(design.table, by_model)), 1)
-        return self._interval(design, level, self._checked_variance(design) + noise, df)
+        variance = self._checked_variance(design)
+        variance += noise
+        return self._interval(design, level, variance, df)

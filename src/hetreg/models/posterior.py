@@ -18,7 +18,7 @@ from hetreg._kernels.column import constant
 from hetreg._memory import check_memory
 from hetreg._options import lists_keywords, one_of, probability
 from hetreg._passes.least_squares import LinearPredictor
-from hetreg._passes.per_row import evaluate, squared_norms
+from hetreg._passes.per_row import evaluate, projected, squared_norms
 from hetreg._passes.states import Factor
 from hetreg._results import Result, frozen
 from hetreg._types import Data, Floats, PerRow
@@ -56,23 +56,11 @@ class _Sums:
 
     @classmethod
     def of(cls, likelihood: Likelihood, point: Point, thetas: Floats, design: Design) -> Self:
-        model, solution, k = likelihood.model, point.solution, point.solution.k
-        kept, n = design.kept_counts() > 0, design.table.n_rows
-        z = np.empty((k + 1, n))
-        squared_norms(
-            replace(design, frequency=False), solution.shift[:k], solution.basis[:k, :k], z
-        )
-        e = LinearPredictor.of(solution).residual(design) * (1 / model.unit)
-        w = design.weights or constant(1)
-        e, counts, *a = evaluate(
-            design,
-            [
-                e * w.sqrt(),
-                w if model.weights_count else constant(1),
-                constant(1),
-                *model.terms(design, likelihood.given),
-            ],
-        )[0][:, kept]
+        model, solution, kept = likelihood.model, point.solution, design.kept_counts() > 0
+        z, w = projected(replace(design, frequency=False), solution), design.weights or constant(1)
+        residual = LinearPredictor.of(solution).residual(design) * (1 / model.unit) * w.sqrt()
+        wanted = [residual, w if model.weights_count else constant(1), constant(1)]
+        e, counts, *a = evaluate(design, wanted + model.terms(design, likelihood.given))[0][:, kept]
         columns, terms = np.vstack([z[1:][~np.isnan(solution.coef)][:, kept], e]), np.array(a)
         i, j = np.triu_indices(len(columns))
         total = cls(np.zeros((len(thetas), len(i))), np.zeros(len(thetas)))

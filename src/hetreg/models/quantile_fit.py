@@ -49,7 +49,8 @@ class Solved:
 
 def _embedding(solution: Solution) -> Floats:
     """Give the matrix that puts the collinear columns back, as zeros."""
-    return np.eye(solution.k)[:, ~np.isnan(solution.coef)]
+    identity = np.eye(solution.k)
+    return identity if solution.rank == solution.k else identity[:, ~np.isnan(solution.coef)]
 
 
 class QuantileFit(Regression):

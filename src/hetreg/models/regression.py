@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,11 +15,11 @@ from hetreg._data.mentions import response_text
 from hetreg._data.predictors import Predictors
 from hetreg._data.table import Table
 from hetreg._errors import DataError, listed, warn
-from hetreg._kernels.column import Column, constant
+from hetreg._kernels.column import Column, constant, from_array
 from hetreg._kernels.solution import Solution
 from hetreg._options import probability
 from hetreg._passes.least_squares import LinearPredictor, check_unchanged, witnessed
-from hetreg._passes.per_row import evaluate, squared_norms
+from hetreg._passes.per_row import evaluate, projection, squared_norms
 from hetreg._passes.problem import Problem
 from hetreg._passes.source import Source
 from hetreg._passes.states import Factor, Tally
@@ -42,6 +44,8 @@ def warn_of_collinearity(names: Sequence[str], solution: Solution) -> None:
 
 def upper_root(matrix: Floats) -> Floats:
     """Factor a positive semidefinite matrix as U U', with U upper triangular."""
+    with contextlib.suppress(np.linalg.LinAlgError):
+        return np.asarray(np.linalg.cholesky(matrix[::-1, ::-1])[::-1, ::-1], dtype=np.float64)
     variances, directions = np.linalg.eigh(matrix)
     root = directions * np.sqrt(np.maximum(variances, 0))
     upper: Floats = np.linalg.qr(root[::-1].T)[1].T[::-1, ::-1]
@@ -50,10 +54,9 @@ def upper_root(matrix: Floats) -> Floats:
 
 def whitening(solution: Solution) -> tuple[Floats, Floats]:
     """Give the shift and the upper triangle that take a new row to its loadings."""
-    k = solution.k
     if solution.intercept:
-        return solution.shift[:k], solution.basis[:k, :k]
-    return np.zeros(k), solution.bread
+        return projection(solution)
+    return np.zeros(solution.k), solution.bread
 
 
 def not_estimable(
@@ -217,12 +220,18 @@ class Regression(Estimates):
         return not_estimable(self._factor, self._solution, design)
 
     def _prediction_degrees(self, design: Design) -> Any:
-        return np.nanmin(self.df) if np.isfinite(self.df).any() else self._covariance.df
+        if self._covariance.correction and np.isfinite(self.df).any():
+            return np.nanmin(self.df)
+        return self._covariance.df
 
     def _interval(self, design: Design, level: float, variance: Floats, df: Any) -> Floats:
-        half = critical_value(probability("level", level), df) * np.sqrt(variance)
-        centre = self._predict(design)
-        return np.column_stack([centre - half, centre + half])
+        critical = critical_value(probability("level", level), df)
+        half = from_array(variance).sqrt() * (
+            from_array(critical) if np.ndim(critical) else critical
+        )
+        centre = self._fitted_column(design)
+        unscreened = replace(design, weights=constant(0))  # the variance's pass found any bad row
+        return self._blanked(design, evaluate(unscreened, [centre - half, centre + half])[0]).T
 
     def _confidence_interval(self, design: Design, level: float) -> Floats:
         variance = self._checked_variance(design)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -20,12 +20,19 @@ from hetreg._errors import ConvergenceError, DataError
 from hetreg._kernels.column import Column, constant, from_array, linear
 from hetreg._kernels.solution import Solution
 from hetreg._passes.least_squares import LinearPredictor, least_squares
-from hetreg._passes.per_row import squared_norms
-from hetreg._passes.source import Source
+from hetreg._passes.per_row import projection, squared_norms
+from hetreg._passes.source import Memory, Source
 from hetreg._passes.states import Factor
 from hetreg._types import Floats
 
 MAX_STEPS, MAX_HALVINGS = 200, 40
+
+
+def _is_positive_definite(matrix: Floats) -> bool:
+    try:
+        return bool(np.isfinite(np.linalg.cholesky(matrix)[-1, -1]))
+    except np.linalg.LinAlgError:
+        return False
 
 
 @dataclass(frozen=True)
@@ -79,6 +86,12 @@ class Point:
     objective: float  # up to a constant
 
 
+def _same_rows(trial: Point, point: Point) -> bool:
+    """Tell whether a step has kept every row, every coefficient and some residual."""
+    new, old = trial.solution, point.solution
+    return new.n == old.n and new.rank == old.rank and new.rss > 0
+
+
 @dataclass(frozen=True)
 class Rows:
     """One part's columns at given scale parameters."""
@@ -98,14 +111,26 @@ class Likelihood:
     given: Any
     intercept: bool
     reml: bool
+    _built: dict[Design, list[Column]] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"source": None}  # tasks that travel to workers need no rows
+        return vars(self) | {
+            "source": None,
+            "_built": {},
+        }  # tasks that travel to workers need no rows
+
+    def _terms(self, design: Design) -> list[Column]:
+        """Build the scale's terms once for rows that stay in memory."""
+        if not isinstance(self.source, Memory):
+            return self.model.terms(design, self.given)
+        if design not in self._built:
+            self._built[design] = self.model.terms(design, self.given)
+        return self._built[design]
 
     def rows(self, design: Design, theta: Floats, floor: Floats | None = None) -> Rows:
         """Build the columns. Rows whose σ is not above a'floor get no weight."""
         model, w = self.model, design.weights
-        terms = model.terms(design, self.given)
+        terms = self._terms(design)
         sigma = model.relative(terms, theta)
         inverse = constant(1) / sigma
         weights = w.reweighed(inverse * inverse) if w else inverse * inverse
@@ -167,12 +192,12 @@ class Likelihood:
         return gradient, observed, 2 * counts, 2 * factor.rows_in_basis(solution).T @ by_residual
 
     def _leverage_sums(self, point: Point) -> Floats:
-        solution, k = point.solution, point.solution.k
+        solution = point.solution
 
         def task(design: Design) -> Factor:
             rows = self.rows(design, point.theta)
             kept = replace(rows.design, witness=design.y)  # a row without y has no leverage
-            leverage = squared_norms(kept, solution.shift[:k], solution.basis[:k, :k])[0]
+            leverage = squared_norms(kept, *projection(solution))[0]
             *x, y = rows.gradients
             return Factor.of(
                 replace(rows.design, x=x, y=y, weights=from_array(leverage), witness=None)
@@ -192,7 +217,7 @@ class Likelihood:
             if point.factor.sum_weights > 1e20 * start:
                 break
             try:
-                concave = np.linalg.eigvals(np.linalg.solve(expected, profile)).real.min() > 1e-3
+                concave = _is_positive_definite(profile - 1e-3 * expected)
                 step = np.linalg.solve((profile if concave else expected) / sizes, gradient) / sizes
             except np.linalg.LinAlgError:
                 break
@@ -215,16 +240,7 @@ class Likelihood:
                 trial = self.at(point.theta + step, floor)
             except DataError:  # a weight overflowed
                 trial = None
-            same = trial and (trial.solution.n, trial.solution.rank) == (
-                point.solution.n,
-                point.solution.rank,
-            )
-            if (
-                trial
-                and same
-                and trial.solution.rss
-                and trial.objective >= point.objective - rounding
-            ):
+            if trial and _same_rows(trial, point) and trial.objective >= point.objective - rounding:
                 return trial
             step = step / 2
         return None

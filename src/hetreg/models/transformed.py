@@ -12,7 +12,7 @@ import numpy as np
 from hetreg._data.design import Design
 from hetreg._data.distribution import Distribution
 from hetreg._errors import DataError, warn
-from hetreg._kernels.column import Column, constant
+from hetreg._kernels.column import Column, constant, from_array, linear
 from hetreg._options import lists_keywords, one_of
 from hetreg._passes.per_row import evaluate
 from hetreg._passes.problem import Problem, Reading, open_problem
@@ -55,14 +55,16 @@ class Power:
             problem, source=problem.source.map(lambda d: replace(d, y=self.forward(d.y)))
         )
 
-    def inverse(self, values: Floats) -> Floats:
+    def inverse(self, values: Column) -> Column:
         """Transform back. A value beyond the transformation's range gives 0 or infinity."""
-        with np.errstate(all="ignore"):
-            if not self.power:
-                return np.exp(values)
-            if self.box_cox:
-                return np.exp(np.log1p(np.maximum(self.power * values, -1)) / self.power)
-            return np.maximum(values, 0) ** (1 / self.power)
+        if not self.power:
+            return values.exp()
+        base = values * self.power + 1 if self.box_cox else values
+        logs = (base * base.positive()).log() * (1 / self.power)
+        if self.box_cox and abs(self.power) <= 1e-4:  # the series of log(1 + t) / t
+            t = values * self.power
+            logs = values * (t * (t * (t * (t * 0.2 - 0.25) + 1 / 3) - 0.5) + 1)
+        return logs.exp()
 
 
 class TransformedFit(LinearFit):
@@ -79,7 +81,7 @@ class TransformedFit(LinearFit):
 
     def __getstate__(self) -> dict[str, Any]:
         with contextlib.suppress(DataError):
-            _ = self._smearing
+            _ = self._smearing, self._log_smearing
         return super().__getstate__()
 
     @property
@@ -95,16 +97,39 @@ class TransformedFit(LinearFit):
             return f"log({y})"
         return f"({y}^{power} - 1) / {power}" if self._transform.box_cox else f"{y}^{power}"
 
+    def _residual_sample(self) -> tuple[Floats, Floats]:
+        """Give the residuals of a row of weight 1, and how much each counts."""
+        design = self._whole("smearing")
+        e, w = self._per_row(design, self._line.residual(design), design.weights or constant(1))
+        if len(e) > np.count_nonzero(w > 0):
+            e, w = e[w > 0], w[w > 0]
+        return (e * np.sqrt(w), np.ones(len(w))) if self.weight_kind == "precision" else (e, w)
+
     @lazy
     def _smearing(self) -> tuple[Floats, Floats]:
         """A few points and shares with the residuals' first 47 moments (Gauss's quadrature)."""
-        design = self._whole("smearing")
-        e, w = self._per_row(design, self._line.residual(design), design.weights or constant(1))
-        e, w = e[w > 0], w[w > 0]
-        if self.weight_kind == "precision":
-            e, w = e * np.sqrt(w), np.ones(len(w))
-        points, shares = Distribution.of(e, w, _SMEARING_NODES - 1).quadrature()
+        points, shares = Distribution.of(*self._residual_sample(), _SMEARING_NODES - 1).quadrature()
         return points, shares / shares.sum()
+
+    @lazy
+    def _log_smearing(self) -> float:
+        """On the log scale one point does, as long as all rows have the same spread."""
+        e, w = self._residual_sample()
+        return float(e.max() + np.log(np.einsum("i,i", np.exp(e - e.max()), w) / w.sum()))
+
+    def _original(self, values: Floats, design: Design, smeared: bool, weights: PerRow) -> Floats:
+        """Transform back; if `smeared`, averaged over the residuals."""
+        inverse, centre = self._transform.inverse, from_array(values)
+        if not smeared:
+            column = inverse(centre)
+        elif not self.power and weights is None and self.weight_kind != "precision":
+            column = inverse(centre + self._log_smearing)
+        else:
+            spread = from_array(self._weighting.precision_of(design, weights, None, None) ** -0.5)
+            points, shares = self._smearing
+            column = linear([inverse(linear([centre, spread], [1, p])) for p in points], shares)
+        unscreened = Design(design.table, [], column, constant(0))  # infinite values are answers
+        return np.ravel(evaluate(unscreened, [column])[0])
 
     @lists_keywords
     def predict(self, new: Data, kind: str = "mean", *, weights: PerRow = None) -> Floats:
@@ -125,19 +150,14 @@ class TransformedFit(LinearFit):
         """
         design = self._new_design(new)
         centre = self._predict(design)
-        if one_of("kind", kind, ("mean", "median", "transformed")) != "mean":
-            return self._transform.inverse(centre) if kind == "median" else centre
-        means = self._smeared(centre, design, weights)
-        if infinite := int(np.isinf(means).sum()):
-            warn(f"the mean does not exist in {infinite:,} rows, which get NaN; see kind='median'")
-        return np.where(np.isinf(means), np.nan, means)
-
-    def _smeared(self, centre: Floats, design: Design, weights: PerRow) -> Floats:
-        spread = self._weighting.precision_of(design, weights, None, None) ** -0.5
-        total = 0 * centre
-        for point, share in zip(*self._smearing, strict=True):
-            total += share * self._transform.inverse(centre + point * spread)
-        return total
+        if one_of("kind", kind, ("mean", "median", "transformed")) == "transformed":
+            return centre
+        values = self._original(centre, design, kind == "mean", weights)
+        if kind == "mean" and (infinite := np.isinf(values)).any():
+            count = infinite.sum()
+            warn(f"the mean does not exist in {count:,} rows, which get NaN; see kind='median'")
+            values[infinite] = np.nan
+        return values
 
     @lists_keywords
     def predict_interval(  # type: ignore[override]
@@ -157,12 +177,9 @@ class TransformedFit(LinearFit):
         ndarray of shape (n, 2)
         """
         ends = super().predict_interval(new, kind, level, weights=weights)
-        if kind == "prediction":
-            return np.sort(self._transform.inverse(ends), axis=1)
-        design = self._new_design(new)
-        return np.sort(
-            np.column_stack([self._smeared(end, design, weights) for end in ends.T]), axis=1
-        )
+        design, smeared = self._new_design(new), kind == "confidence"
+        low, high = (self._original(end, design, smeared, weights) for end in ends.T)
+        return np.column_stack([np.minimum(low, high), np.maximum(low, high)])
 
 
 class AbsorbedTransformedFit(TransformedFit, AbsorbedFit):

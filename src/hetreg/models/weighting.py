@@ -17,7 +17,7 @@ from hetreg._errors import DataError
 from hetreg._kernels.column import Column, constant
 from hetreg._kernels.solution import Solution
 from hetreg._passes.least_squares import LinearPredictor
-from hetreg._passes.per_row import evaluate, squared_norms
+from hetreg._passes.per_row import evaluate, projection, squared_norms
 from hetreg._passes.problem import precisions
 from hetreg._types import Floats, PerRow
 
@@ -82,8 +82,7 @@ class VarianceFunction:
 
     def leverage(self, design: Design) -> Floats:
         """Give each row's leverage in the variance regression."""
-        k = self.solution.k
-        return squared_norms(design, self.solution.shift[:k], self.solution.basis[:k, :k])[0]
+        return squared_norms(design, *projection(self.solution))[0]
 
     def degrees(self, table: Table, given: PerRow) -> Floats | float:
         """Match 2 / df to the variance of a fitted log variance, leverage times pi^2 / 2."""
@@ -103,7 +102,9 @@ class Weighting:
     ) -> Floats:
         """Give the precision weight of each new row; NaN for zero, which deletes a row."""
         given = self._column(design.table, weights, variances, by_model)
-        precision: Floats = evaluate(replace(design, weights=given), [given or constant(1)])[0][0]
+        if given is None:
+            return np.broadcast_to(1.0, design.table.n_rows)
+        precision = evaluate(replace(design, weights=given), [given])[0][0]
         return np.where(precision > 0, precision, np.nan)
 
     def _column(
