@@ -26,6 +26,7 @@ DESIGNS = {
     "a late jump": lambda X: X + 1e4 * late(1, 20_000)[:, None],
     "an outlier": lambda X: X + 1e4 * (np.arange(N) == 17_000)[:, None],
     "wide": lambda X: np.random.default_rng(0).normal(size=(N, 40)).cumsum(axis=1),
+    "many dummies": lambda X: np.eye(100)[np.random.default_rng(0).integers(100, size=N), 1:],
 }
 
 

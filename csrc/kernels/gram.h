@@ -9,30 +9,21 @@
 
 /* The least eigenvalue allowed in Q'Q, scaled to a unit diagonal. */
 #define LEAST_EIGENVALUE (1.0 / 16)
-/* A column is left as it is if the earlier ones explain less than this share of it. */
-#define HARMLESS_SHARE 0.2
+/* Leading columns are left as they are while the rows so far give them this one. */
+#define HARMLESS_EIGENVALUE (1.0 / 5)
 
-/* root'root = gram, with `margin` times its diagonal taken off. Returns 0 if there is no such root.
- * A column of zeros gets a row of zeros. */
+/* root'root = gram, with `margin` times its diagonal taken off. Returns how many leading columns
+ * have such a root. A column of zeros gets a row of zeros. */
 static int cholesky(const double *gram, ptrdiff_t m, double margin, double *root) {
     for (ptrdiff_t j = 0; j < m; j++) {
         const double *own = root + j * m, squares = gram[j * m + j];
         double pivot = squares * (1 - margin) - dot(own, own, j);
-        if (squares != 0 && !(pivot > NEGLIGIBLE_SQUARES && pivot < INFINITY)) return 0;
+        if (squares != 0 && !(pivot > NEGLIGIBLE_SQUARES && pivot < INFINITY)) return (int)j;
         double scale = squares != 0 ? 1 / (root[j * m + j] = sqrt(pivot)) : (root[j * m + j] = 0);
         for (ptrdiff_t c = j + 1; c < m; c++)
             root[c * m + j] = (gram[c * m + j] - dot(own, root + c * m, j)) * scale;
     }
-    return 1;
-}
-
-/* How many leading columns of a triangle are nearly orthogonal already. */
-static int harmless_columns(const double *r, ptrdiff_t stride, int m) {
-    int j = 0;
-    while (j < m && dot(r + j * stride, r + j * stride, j) <=
-                        HARMLESS_SHARE * dot(r + j * stride, r + j * stride, j + 1))
-        j++;
-    return j;
+    return (int)m;
 }
 
 /* Minus U, for the columns from `first` on: each one's coefficients on the earlier columns of Q. */
@@ -60,14 +51,16 @@ static int fold_by_gram(tile *t, int64_t end, int wary, const double *shift, dou
         centre[j] = j ? shift[j] + r[j * m] / r[0] : 0;
         slot(t, j)[0] += (shift[j] - centre[j]) * r[0];
     }
-    const int first = wary ? 0 : harmless_columns(t->slots, stride, m);
+    memset(gram, 0, sizeof(double) * m * m);
+    add_gram(&t->shape, t->slots, m, gram);
+    const int first = wary ? 0 : cholesky(gram, m, HARMLESS_EIGENVALUE, root);
     find_gains(t->slots, stride, m, first, gains);
     memset(gram, 0, sizeof(double) * m * m);
     do {
         substitute(&t->shape, t->slots, first, m, gains);
         add_gram(&t->shape, t->slots, m, gram);
     } while (t->row + t->n < end && next_tile(t, centre + 1));
-    if (!cholesky(gram, m, LEAST_EIGENVALUE, root) || !cholesky(gram, m, 0, root)) return 0;
+    if (cholesky(gram, m, LEAST_EIGENVALUE, root) < m || cholesky(gram, m, 0, root) < m) return 0;
     for (ptrdiff_t j = 0; j < m; j++) {
         double *column = memcpy(r + j * m, root + j * m, sizeof(double) * (j + 1));
         for (ptrdiff_t c = 0; j >= first && c < j; c++)

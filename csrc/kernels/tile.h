@@ -10,8 +10,8 @@
 enum { SPARE_COLUMNS = 3 };
 /* Vectors of rows that are screened together. */
 enum { SCREENED = 4 };
-/* Wider factors are left to reflections; see gram.h. */
-enum { MOST_GRAM_COLUMNS = 96 };
+/* A wider factor would not fit in one tile, and is left to reflections; see gram.h. */
+enum { MOST_GRAM_COLUMNS = 256 };
 
 typedef struct {
     const hr_rows *source;
@@ -34,7 +34,7 @@ typedef struct {
 /* Narrow tiles fit the L1 cache. Wide ones are long enough to repay each product's set-up. */
 static int tile_capacity(const hr_rows *source) {
     if (source->blas) return 1024;
-    if (source->n_slots > 32) return source->n_slots > 400 ? 128 : 256;
+    if (source->n_slots > 32) return 256;
     return MIN(512, 3300 / (source->n_slots + 1) / 32 * 32);
 }
 
