@@ -123,6 +123,10 @@ static inline size_t hr_gradient_size(size_t k) { return HR_TALLY_SIZE + 2 * k; 
 
 /* ---- Solutions ---- */
 
+/* Refine if errors are amplified this much, and may reach a coefficient's 14th digit. */
+#define HR_BENIGN_AMPLIFICATION 64.0
+#define HR_COEFFICIENT_TOLERANCE 5e-14
+
 typedef struct {
     double k, intercept; /* k counts an implicit intercept */
     double n, rank;

@@ -199,7 +199,8 @@ static mask finish_lanes(lanes *l, const hr_fits *out, ptrdiff_t first, int coun
     vec error;
     mask fine = invert_lanes(l, &error);
     const vec rss = l->squares[k], scale = rss / (l->n - (double)k);
-    const mask benign = (mask)(error * error <= BENIGN_AMPLIFICATION * BENIGN_AMPLIFICATION * rss);
+    const mask benign =
+        (mask)(error * error <= HR_BENIGN_AMPLIFICATION * HR_BENIGN_AMPLIFICATION * rss);
     for (int j = 1; l->intercept && j <= k; j++) /* U^-1 becomes the bread */
         for (int i = 1; i <= j; i++) l->u[0][j] = vfma(-l->shift[i], l->u[i][j], l->u[0][j]);
 
@@ -215,7 +216,7 @@ static mask finish_lanes(lanes *l, const hr_fits *out, ptrdiff_t first, int coun
             plain = vfma(classical, bread[j], plain);
             variance = vfma(product[j], bread[j], variance);
         }
-        vec bound = error * (DBL_EPSILON / COEFFICIENT_TOLERANCE);
+        vec bound = error * (DBL_EPSILON / HR_COEFFICIENT_TOLERANCE);
         fine &= (benign | (mask)(bound * bound * plain <= coef * coef)) &
                 (mask)(variance > 1e-6 * plain * scale);
         vec wanted = splat(out->cov == HR_NONE ? NAN : 1);

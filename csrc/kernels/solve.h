@@ -7,9 +7,6 @@
 /* Squares of norms outside this range would overflow, or lose digits to underflow. */
 #define SMALLEST_NORM 1e-125
 #define LARGEST_NORM 1e150
-/* Refine if errors are amplified this much, and may reach a coefficient's 14th digit. */
-#define BENIGN_AMPLIFICATION 64.0
-#define COEFFICIENT_TOLERANCE 5e-14
 
 /* The rounding error to expect in a column's norm: from storing its values, which scales with
  * the norm before shifting, and from factoring n rows. */
@@ -125,9 +122,9 @@ static void estimate_errors(hr_solution s, const double *norm, double residual, 
     s.summary->last_step = INFINITY;
     double error =
         weighted_norm(s.basis + k * (k + 1), norm, k + 1) + s.summary->condition * residual;
-    for (ptrdiff_t j = 0; j < k && error > BENIGN_AMPLIFICATION * residual; j++)
+    for (ptrdiff_t j = 0; j < k && error > HR_BENIGN_AMPLIFICATION * residual; j++)
         if (DBL_EPSILON * error * sqrt(sum_squares(s.bread + j * k, (int)k)) >
-            COEFFICIENT_TOLERANCE * fabs(s.coef[j]))
+            HR_COEFFICIENT_TOLERANCE * fabs(s.coef[j]))
             s.summary->inexact = 1;
 }
 

@@ -13,8 +13,9 @@ from hetreg.covariance.errors import Errors
 from hetreg.models.batch_fit import BatchFit
 from hetreg.models.batch_layouts import Batch, open_batch
 from hetreg.models.batch_loop import AbsorbedFits, LoopedFits
-from hetreg.models.location_scale_fit import LocationScaleFit, ScaleOptions
+from hetreg.models.location_scale_fit import LocationScaleFit
 from hetreg.models.quantile import QuantileOptions, fit_quantiles
+from hetreg.models.scale_options import ScaleOptions
 from hetreg.models.weighting import Weighting, optional_weighting
 from hetreg.models.wls import given_weighting
 

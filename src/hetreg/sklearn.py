@@ -16,8 +16,9 @@ from hetreg._passes.problem import Problem, Reading, open_problem
 from hetreg._types import Data, Floats
 from hetreg.covariance.errors import Errors
 from hetreg.models.linear_fit import LinearFit
-from hetreg.models.location_scale_fit import LocationScaleFit, ScaleOptions
+from hetreg.models.location_scale_fit import LocationScaleFit
 from hetreg.models.quantile import QuantileOptions, fit_quantiles
+from hetreg.models.scale_options import ScaleOptions
 from hetreg.models.weighting import Weighting
 
 require("sklearn", "sklearn")

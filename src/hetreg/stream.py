@@ -9,11 +9,13 @@ from hetreg._options import lists_keywords
 from hetreg._passes.problem import Reading
 from hetreg._passes.streams import open_stream
 from hetreg.covariance.errors import Errors
-from hetreg.models.accumulator import Accumulator, Sums
+from hetreg.models.accumulator import Accumulator
+from hetreg.models.accumulator_sums import Sums
 from hetreg.models.fgls import FeasibleFit, FeasibleOptions, fit_feasible
 from hetreg.models.gls import known_reading, known_variances
 from hetreg.models.linear_fit import LinearFit
-from hetreg.models.location_scale_fit import LocationScaleFit, ScaleOptions
+from hetreg.models.location_scale_fit import LocationScaleFit
+from hetreg.models.scale_options import ScaleOptions
 from hetreg.models.weighting import Weighting, column_name, optional_weighting
 from hetreg.models.wls import fit_problem
 

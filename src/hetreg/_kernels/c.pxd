@@ -4,6 +4,8 @@ from libc.stdint cimport int64_t, uint8_t
 
 
 cdef extern from "hetreg.h" nogil:
+    const double HR_BENIGN_AMPLIFICATION, HR_COEFFICIENT_TOLERANCE
+
     ctypedef enum hr_type:
         HR_FLOAT64, HR_FLOAT32, HR_INT64, HR_INT32, HR_INT16, HR_INT8
         HR_UINT64, HR_UINT32, HR_UINT16, HR_UINT8, HR_CODE

@@ -2,6 +2,8 @@ from hetreg._types import Floats
 
 COVARIANCE_CODES: dict[str, int]
 CUBIC_CODE: int
+BENIGN_AMPLIFICATION: float
+COEFFICIENT_TOLERANCE: float
 STATUS_NAMES: dict[int, str]
 
 class Solution:

@@ -71,13 +71,10 @@ class GroupSums:
         design.check(rows, state)
         sums = state[end:].reshape(slots, -1)[: len(labels.levels), :width]
         if kind == GRAMS:  # a row at the centre of every column would leave no other trace
-            present = (
-                group_scores(
-                    replace(design, x=[], y=requiring(design.y, design.x)), labels.codes, len(sums)
-                )[0][:, -1]
-                if not sums[:, 0].all()
-                else sums[:, 0]
-            )
+            present = sums[:, 0]
+            if not present.all():
+                counted = replace(design, x=[], y=requiring(design.y, design.x))
+                present = group_scores(counted, labels.codes, len(sums))[0][:, -1]
             sums = np.column_stack([sums, present])
         return cls(plain(labels.levels), sums, Meat(state[:end]))
 

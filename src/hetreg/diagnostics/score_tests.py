@@ -99,9 +99,8 @@ def _batch_view(fits: BatchFit, design: Design, grouping: Grouping) -> ResidualV
     )
 
     def centred(columns: Sequence[Column], scaled: bool) -> list[Column]:
-        sums = group_scores(replace(auxiliary, x=columns, y=auxiliary.y * 0 + 1), codes, len(fits))[
-            0
-        ]
+        ones = replace(auxiliary, x=columns, y=auxiliary.y * 0 + 1)
+        sums = group_scores(ones, codes, len(fits))[0]
         means = sums[:, 1:-2] / np.maximum(sums[:, :1], 1)
         moved = [x - group.lookup(mean) for x, mean in zip(columns, means.T, strict=True)]
         if not scaled:

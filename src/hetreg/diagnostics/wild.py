@@ -77,9 +77,8 @@ def _cluster_parts(fit: LinearFit, loadings: Floats) -> tuple[Floats, Floats]:
 
         return source.reduce(task).occupied("cluster").sums[:, 1 - first : -2] @ basis
 
-    return cluster_sums(source, solution, [cluster]).sums[:, :k], np.array(
-        [moved(basis @ c) for c in loadings]
-    )
+    scores = cluster_sums(source, solution, [cluster]).sums[:, :k]
+    return scores, np.array([moved(basis @ c) for c in loadings])
 
 
 def _row_parts(fit: LinearFit, loadings: Floats) -> tuple[Floats, Floats]:
@@ -96,11 +95,8 @@ def _weights(points: Floats, units: int, draws: int, every: bool, seed: Seed) ->
     for start in range(0, draws, size):
         count = min(size, draws - start)
         if every:
-            yield points[
-                np.arange(start, start + count)[:, None]
-                // len(points) ** np.arange(units)
-                % len(points)
-            ]
+            patterns = np.arange(start, start + count)[:, None]
+            yield points[patterns // len(points) ** np.arange(units) % len(points)]
         elif len(points) == 2:
             bits = np.unpackbits(
                 rng.integers(256, size=(count, -(-units // 8)), dtype=np.uint8), axis=1, count=units
@@ -205,11 +201,8 @@ def wild_bootstrap(
     with progress_bar(progress, count, "draws") as advance:
         for v in _weights(points, g, count, every, seed):
             if q > 1:
-                parts.append(
-                    _wald(*_redrawn(v, scores + np.tensordot(miss, moved, 1), moved, loadings))[
-                        None
-                    ]
-                )
+                imposed = scores + np.tensordot(miss, moved, 1)
+                parts.append(_wald(*_redrawn(v, imposed, moved, loadings))[None])
             else:
                 (n0, k0), (n1, k1) = (_redrawn(v, s, moved, loadings) for s in (scores, moved[0]))
                 products = (

@@ -85,7 +85,7 @@ def _compare_batch(fits: BatchFit, terms: Any, method: Method) -> GroupCompariso
     grouping = fits._members().members
     if not isinstance(grouping, Grouping):
         raise DataError("responses on the same rows are not independent groups")
-    if fits._weighting.kind == "probability" or vars(fits)["_errors"].is_grouped:
+    if fits._weighting.kind == "probability" or fits._errors.is_grouped:
         raise DataError(
             "this test assumes independent normal errors: no probability weights or clusters"
         )
@@ -95,9 +95,8 @@ def _compare_batch(fits: BatchFit, terms: Any, method: Method) -> GroupCompariso
     # cost no digits, and the last coefficients are equal just when the tested ones are.
     design, tested, present = grouping.design, _tested(fits, terms), fits.nobs > 0
     columns = [constant(1)] * design.intercept + [*design.x]
-    x = [column for j, column in enumerate(columns) if j not in tested] + [
-        columns[j] for j in tested
-    ]
+    free = [j for j in range(len(columns)) if j not in tested]
+    x = [columns[j] for j in free + tested]
     design = replace(design, x=x, intercept=False)
     pooled, k, p = least_squares(Memory(design), False)[1], len(x), len(tested)
     z = [linear(x[: j + 1], pooled.basis[: j + 1, j], 0, pooled.shift[: j + 1]) for j in range(k)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,20 +23,9 @@ from hetreg._types import Data, Floats, PerRow
 from hetreg.covariance.errors import Errors
 from hetreg.covariance.sandwich import Covariance
 from hetreg.models import accumulator_file
+from hetreg.models.accumulator_sums import Sums, gram_root, sums_of
 from hetreg.models.linear_fit import LinearFit
 from hetreg.models.weighting import Weighting
-
-
-class Sums(NamedTuple):
-    """Weighted sums. In `xtwx` and `xtwy`, X always starts with the column of ones."""
-
-    n: int
-    sum_weights: float
-    x_means: Floats
-    y_mean: float
-    xtwx: Floats
-    xtwy: Floats
-    ytwy: float
 
 
 class OnePassFit(LinearFit):
@@ -220,21 +209,9 @@ class Accumulator:
         Sums
             n, sum_weights, x_means, y_mean, xtwx, xtwy and ytwy.
         """
-        factor = self._factor
-        if not factor.sum_weights:
+        if not self._factor.sum_weights:
             raise DataError("the accumulator has no rows")
-        rows = factor.unshifted_rows()
-        gram, means = rows.T @ rows, factor.means
-        ytwy = float(gram[-1, -1]) if self._complete else math.nan
-        return Sums(
-            factor.n,
-            factor.sum_weights,
-            means[:-1],
-            float(means[-1]),
-            gram[:-1, :-1],
-            gram[:-1, -1],
-            ytwy,
-        )
+        return sums_of(self._factor, self._complete)
 
     @classmethod
     @lists_keywords
@@ -282,7 +259,9 @@ class Accumulator:
             [[matrix, vector[:, None]], [vector, np.array(ytwy if self._complete else 0.0)]]
         )
         count = positive_integer("n", n) if self._complete else 0
-        self._factor = Factor.from_triangle(_root(gram, self._complete), np.zeros(len(gram)), count)
+        self._factor = Factor.from_triangle(
+            gram_root(gram, self._complete), np.zeros(len(gram)), count
+        )
         self._weighted = (
             not math.isclose(matrix[0, 0], count, rel_tol=1e-12) or weight_kind != "precision"
         )
@@ -342,20 +321,3 @@ class Accumulator:
                     *(array(n, a.shape) for n, a in vars(self._moments).items())
                 )
         return self
-
-
-def _root(gram: Floats, has_last: bool) -> Floats:
-    """Take a Cholesky factor, with a zero row for a column that is collinear up to rounding."""
-    sizes = np.sqrt(np.abs(gram.diagonal()))
-    if not np.isfinite(gram).all() or gram[0, 0] <= 0:
-        raise DataError("the sums must be finite, and the sum of weights positive")
-    if (np.abs(gram - gram.T) > 1e-8 * np.outer(sizes, sizes)).any():
-        raise DataError("xtwx is not symmetric")
-    root = np.zeros_like(gram)
-    for j in range(len(gram) - (not has_last)):
-        row = gram[j, j:] - root[:j, j] @ root[:j, j:]
-        if row[0] < -1e-8 * sizes[j] ** 2:
-            raise DataError("these sums cannot come from any data: they imply a negative variance")
-        if row[0] > 1e-14 * len(gram) * sizes[j] ** 2:
-            root[j, j:] = row / math.sqrt(row[0])
-    return root

@@ -47,6 +47,7 @@ class BatchFit(StackedFits):
         In the shape and order of the response.
     """
 
+    _errors: Errors
     _stack: Stack
     _weighting: Weighting
 
@@ -89,7 +90,7 @@ class BatchFit(StackedFits):
     def __getitem__(self, key: Any) -> LinearFit:
         index, batch = self._index(key), self._members()
         problem = replace(batch.problem, source=Memory(batch.members.part(index)))
-        fit = fit_problem(problem, self._weighting, vars(self)["_errors"])
+        fit = fit_problem(problem, self._weighting, self._errors)
         self._verify(index, fit.nobs, fit._solution.rss, fit._solution.noise)
         return fit
 

@@ -1,4 +1,4 @@
-"""Batches of the iterative estimators: each member is an ordinary fit, with a status."""
+"""Batches in which each member is an ordinary fit, with a status."""
 
 from __future__ import annotations
 
@@ -42,6 +42,7 @@ class LoopedFits(StackedFits):
         For fits with an absorbed factor.
     """
 
+    q: Floats
     _fits: list[Any]
 
     def __init__(
@@ -55,22 +56,17 @@ class LoopedFits(StackedFits):
         with quietly():
             screen = BatchFit(batch, Weighting(), Errors("none"), False)
         members, status = batch.members, screen.status.astype(object)
-        # Small fits hold the GIL for most of their time, and gain nothing from threads.
-        shared = members.design.table.n_rows * (
-            len(members) if batch.form == "responses" else 1
-        ) > 4000 * len(members)
+        n_rows = members.design.table.n_rows * (len(members) if batch.form == "responses" else 1)
+        shared = n_rows > 4000 * len(members)  # smaller fits hold the GIL for most of their time
         inner = 1 if shared and len(members) > 8 else members.design.threads
 
         def work(i: int) -> Any:
             if status[i] in _FAILURES:
                 return None
+            source = Memory(replace(members.part(i), threads=inner))
             try:
                 with quietly():
-                    fit = fit_one(
-                        replace(
-                            batch.problem, source=Memory(replace(members.part(i), threads=inner))
-                        )
-                    )
+                    fit = fit_one(replace(batch.problem, source=source))
             except (ConvergenceError, DataError) as error:
                 status[i] = _STATUS_OF.get(type(error), "too_few_rows")
                 return None
@@ -118,7 +114,7 @@ class LoopedFits(StackedFits):
     def _tidy_keys(self) -> dict[str, Any]:
         keys = super()._tidy_keys()
         if self.coef.ndim == 3:
-            keys["q"] = np.tile(vars(self)["q"].repeat(len(self.names)), len(self))
+            keys["q"] = np.tile(self.q.repeat(len(self.names)), len(self))
         return keys
 
     @lists_keywords
@@ -138,7 +134,7 @@ class LoopedFits(StackedFits):
         values = super().predict(new, by=by)
         if self.coef.ndim == 2:
             return values
-        return np.sort(values, axis=-1)[..., np.argsort(np.argsort(vars(self)["q"]))]
+        return np.sort(values, axis=-1)[..., np.argsort(np.argsort(self.q))]
 
 
 class AbsorbedFits(LoopedFits):

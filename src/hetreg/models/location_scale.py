@@ -7,7 +7,8 @@ from typing import Any
 from hetreg._options import lists_keywords
 from hetreg._passes.problem import Reading, open_problem
 from hetreg._types import Data, PerRow
-from hetreg.models.location_scale_fit import LocationScaleFit, ScaleOptions
+from hetreg.models.location_scale_fit import LocationScaleFit
+from hetreg.models.scale_options import ScaleOptions
 from hetreg.models.weighting import optional_weighting
 
 

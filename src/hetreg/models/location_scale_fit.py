@@ -3,64 +3,29 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from hetreg._data.auxiliary import auxiliary_columns
-from hetreg._data.design import Design, requiring
+from hetreg._data.design import Design
 from hetreg._data.predictors import Predictors
 from hetreg._errors import DataError, TooFewRows, listed, warn
-from hetreg._kernels.column import constant, from_array, linear
+from hetreg._kernels.column import from_array
 from hetreg._options import generator, lists_keywords, one_of, positive_integer, probability
-from hetreg._passes.group_sums import GroupSums
-from hetreg._passes.least_squares import least_squares, solve_factor, witnessed
+from hetreg._passes.least_squares import least_squares
 from hetreg._passes.per_row import evaluate, squared_norms
-from hetreg._passes.problem import Problem, Reading, is_two_way, learn_auxiliary
-from hetreg._passes.states import Factor
+from hetreg._passes.problem import Problem
 from hetreg._results import TestResult, frozen
 from hetreg._types import Data, Floats, PerRow, Seed
-from hetreg.covariance.clusters import enough, lone_directions
 from hetreg.covariance.distributions import chi2_pvalue, t_quantiles
-from hetreg.covariance.sandwich import Covariance
 from hetreg.models.estimates import Estimates
 from hetreg.models.posterior import Posterior, sample_posterior
-from hetreg.models.regression import Regression, not_estimable, upper_root, warn_of_collinearity
+from hetreg.models.regression import Regression, not_estimable, upper_root
+from hetreg.models.scale_errors import ScaleErrors
 from hetreg.models.scale_model import Likelihood, Point, ScaleModel
+from hetreg.models.scale_options import ScaleOptions, scale_model
 from hetreg.models.weighting import Weighting
-
-
-@dataclass(frozen=True)
-class ScaleOptions:
-    """The checked arguments of `location_scale`."""
-
-    scale: Any
-    link: str
-    method: str
-    weighting: Weighting
-    cov: str
-    cluster: PerRow = None
-
-    def __post_init__(self) -> None:
-        one_of("link", self.link, ("log", "identity"))
-        one_of("method", self.method, ("ml", "reml"))
-        one_of("cov", self.cov, ("auto", "sandwich", "classical", "none"))
-        if self.weighting.kind == "probability" and (
-            self.cov == "classical" or self.method == "reml"
-        ):
-            raise DataError("probability weights allow neither cov='classical' nor method='reml'")
-        if is_two_way(self.cluster) or (self.cluster is not None and self.cov == "classical"):
-            raise DataError("clusters need the sandwich covariance, and one way of clustering")
-
-    def reading(self, reading: Reading) -> Reading:
-        """Add the scale's inputs, and the clusters, to the row mask."""
-        reading = reading.with_labels(cluster=self.cluster)
-        return reading if self.scale is None else replace(reading, auxiliary={"scale": self.scale})
-
-    def learn(self, problem: Problem) -> Predictors | None:
-        """Learn the scale's predictors."""
-        return None if self.scale is None else learn_auxiliary(problem.source, self.scale, "scale")
 
 
 class ScaleEstimates(Estimates):
@@ -97,9 +62,8 @@ class LocationScaleFit(Regression):
     _point: Point
     _n: int
     _weighting: Weighting
-    _options: ScaleOptions
     _likelihood: Likelihood
-    _PER_ROW = (*Regression._PER_ROW, "_likelihood", "_options")
+    _PER_ROW = (*Regression._PER_ROW, "_likelihood")
 
     def __init__(
         self, problem: Problem, predictors: Predictors | None, options: ScaleOptions
@@ -107,7 +71,7 @@ class LocationScaleFit(Regression):
         first, ols = least_squares(problem.source, problem.predictors.intercept)
         is_sample, reml = options.weighting.kind == "probability", options.method == "reml"
         total = (first.sum_weights if is_sample else ols.n) - reml * ols.rank
-        model, names = _scale_model(problem, predictors, options, math.sqrt(ols.rss / (total or 1)))
+        model, names = scale_model(problem, predictors, options, math.sqrt(ols.rss / (total or 1)))
         q = len(model.used) + 1
         if ols.rss == 0 or ols.n <= ols.rank + q:
             raise TooFewRows(
@@ -123,11 +87,8 @@ class LocationScaleFit(Regression):
         ) / 2
         ratio = math.nan if is_sample or q == 1 else max(2 * (point.objective - null.objective), 0)
         method = "Likelihood-ratio test against constant variance"
-        source = problem.source.map(
-            lambda d: replace(likelihood.rows(d, point.theta).design, witness=None)
-        )
         super().__init__(
-            replace(problem, source=source),
+            replace(problem, source=likelihood.weighted(point.theta)),
             point.factor,
             point.solution,
             n_dropped=first.n_missing,
@@ -139,98 +100,18 @@ class LocationScaleFit(Regression):
             _likelihood=likelihood,
             _model=model,
             _n=ols.n,
-            _options=options,
             _point=point,
             _weighting=options.weighting,
         )
-        joint, k = self._joint_covariance(observed, cross), ols.k
+        mean, own = ScaleErrors(likelihood, point, options).covariances(observed, cross, ols.n)
         bread, offset = model.to_coefficients()
         coef = frozen(bread @ point.theta + offset)
-        blind, scale_blind = self._blind() if joint.name.startswith("sandwich") else (None, None)
-        own = replace(joint, meat=joint.meat[k:, k:].copy(), blind=scale_blind)
-        vars(self).update(
-            _covariance=replace(joint, meat=joint.meat[:k, :k] * model.unit**2, blind=blind),
-            scale=ScaleEstimates(
-                names=names, coef=coef, _bread=bread, _covariance=own, _library=problem.library
-            ),
-        )
-
+        fields = {"_bread": bread, "_covariance": own, "_library": problem.library}
+        vars(self).update(_covariance=mean, scale=ScaleEstimates(names=names, coef=coef, **fields))
         errors, coef = np.append(self.se, self.scale_se), np.append(self.coef, coef)
         if options.cov != "none" and (unknown := np.isnan(errors) & ~np.isnan(coef)).any():
             which = listed(np.array([*self.names, *(f"scale {name}" for name in names)])[unknown])
             warn(f"standard errors are NaN where they rest on a single row or cluster: {which}")
-
-    def _blind(self) -> tuple[Floats | None, Floats | None]:
-        """Give the directions of the mean, and of θ, that only one row or cluster informs."""
-        model, options, likelihood = self._model, self._options, self._likelihood
-        mean = lone_directions(self._rows(), self._solution, options.cluster)
-        if options.cluster is None:
-            return mean if mean.any() else None, None
-        terms = likelihood.source.map(
-            lambda d: replace(
-                d, x=model.terms(d, options.scale), y=requiring(d.y, d.x), intercept=True
-            )
-        )
-        solution = least_squares(terms, True)[1]
-        bread = solution.bread / np.abs(solution.bread).max()
-        spread = bread @ lone_directions(terms, solution, options.cluster) @ bread.T
-        return mean if mean.any() else None, spread
-
-    def _joint_covariance(self, observed: Floats, cross: Floats) -> Covariance:
-        options, size = self._options, sum(cross.shape)
-        df = self.df_resid - len(observed)
-        inverse = np.linalg.inv(
-            np.block([[np.eye(len(cross)), cross], [cross.T, observed]])
-        ).astype(float)
-        if options.cov in ("classical", "none"):
-            return Covariance(
-                options.cov, inverse if options.cov == "classical" else inverse * np.nan, df
-            )
-        scores, name = self._scores(), "sandwich"
-        factor = self.nobs / df
-        if options.cluster is not None:
-            enough(len(scores))
-            name = "sandwich by cluster"
-            df = len(scores) - 1
-            factor = len(scores) / (len(scores) - 1)
-        influence = scores.reshape(-1, size) @ inverse
-        return Covariance(name, factor * influence.T @ influence, df)
-
-    def _scores(self) -> Floats:
-        """Give each cluster's score, or a few rows with the cross products of the rows' scores."""
-        likelihood, point, cluster = self._likelihood, self._point, self._options.cluster
-        solution, k, is_sample = point.solution, point.solution.k, self.weight_kind == "probability"
-        basis, first = solution.basis[:k, :k], int(solution.intercept)
-        sizes = np.where(basis.diagonal(), np.abs(basis.diagonal()), 1)
-
-        def scores(design: Design) -> Design:
-            rows = likelihood.rows(design, point.theta)
-            checked, e = witnessed(rows.design, solution)
-            u = e / rows.noise * (1 / likelihood.model.unit)
-            pull, excess = u / rows.noise, u * u - 1
-            x = [
-                linear([x], [s], 0, [c])
-                for x, s, c in zip(design.x, sizes[first:], solution.shift[first:], strict=False)
-            ]
-            columns = (
-                [pull * sizes[0]] * first
-                + [pull * c for c in x]
-                + [excess * g for g in rows.gradients]
-            )
-            counts = rows.counts or design.counts()
-            weights = counts * counts if counts and is_sample and cluster is None else counts
-            return replace(checked, x=columns, y=constant(1), weights=weights)
-
-        source = likelihood.source.map(scores)
-        if cluster is None:
-            factor = source.reduce(Factor.of)
-            self._verify(factor)
-            rows = factor.unshifted_rows()[:, 1:-1]
-        else:
-            sums = source.reduce(lambda d: GroupSums.of(d, d.table.labels(cluster, "cluster")))
-            self._verify(sums.overall)
-            rows = sums.occupied("cluster").sums[:, 1:-2]
-        return np.hstack([rows[:, :k] @ (basis / sizes[:, None]), rows[:, k:]])
 
     @property
     def nobs(self) -> int:
@@ -387,34 +268,3 @@ class LocationScaleFit(Regression):
             )
         count, likelihood = positive_integer("draws", draws), replace(self._likelihood, reml=True)
         return sample_posterior(self, likelihood, count, generator(seed))
-
-
-def _scale_model(
-    problem: Problem, predictors: Predictors | None, options: ScaleOptions, unit: float
-) -> tuple[ScaleModel, tuple[str, ...]]:
-    given = options.scale
-
-    def scale_terms(design: Design) -> Factor:
-        z = design.x if predictors is None else auxiliary_columns(predictors, design.table, given)
-        return Factor.of(
-            replace(design.unweighted(), x=z, witness=linear(design.x, np.zeros(len(design.x))))
-        )
-
-    factor = problem.source.reduce(scale_terms)
-    solution = solve_factor(factor, True, underdetermined=True)
-    names = ("Intercept", *(predictors or problem.predictors).names)
-    if predictors is not None:
-        warn_of_collinearity(names, solution)
-    used = np.flatnonzero(~np.isnan(solution.coef[1:])).tolist()
-    counted = options.weighting.kind in ("frequency", "probability")
-    return ScaleModel(
-        predictors,
-        used,
-        factor.means[:-1],
-        factor.deviations,
-        factor,
-        solution,
-        options.link,
-        unit,
-        counted,
-    ), names

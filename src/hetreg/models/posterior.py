@@ -33,12 +33,8 @@ _BLOCK = 2**16  # rows times draws, which stay in the cache
 def effective_size(draws: Floats) -> Floats:
     """Give each column's effective sample size, by Geyer's initial monotone sequence."""
     n = len(draws)
-    spectrum = (
-        np.abs(
-            np.fft.rfft((draws - draws.mean(axis=0)) / (draws.std(axis=0) + 1e-300), 2 * n, axis=0)
-        )
-        ** 2
-    )
+    standard = (draws - draws.mean(axis=0)) / (draws.std(axis=0) + 1e-300)
+    spectrum = np.abs(np.fft.rfft(standard, 2 * n, axis=0)) ** 2
     correlation = np.fft.irfft(spectrum, axis=0)[: n - n % 2] / n
     pairs = np.minimum.accumulate(np.maximum(correlation[::2] + correlation[1::2], 0), axis=0)
     sizes: Floats = np.where(
@@ -101,12 +97,10 @@ def sample_posterior(
         point = likelihood.maximise(likelihood.at(point.theta))[0]
     _, observed, _, cross = likelihood.derivatives(point)
     q = len(observed)
-    root = np.linalg.cholesky(np.linalg.inv(observed - cross.T @ cross)) * (
-        1.05 + (rank + q) / fit.nobs
-    )
-    steps = rng.standard_normal((count, q)) / np.sqrt(
-        rng.chisquare(PROPOSAL_DF, (count, 1)) / PROPOSAL_DF
-    )
+    widening = 1.05 + (rank + q) / fit.nobs
+    root = widening * np.linalg.cholesky(np.linalg.inv(observed - cross.T @ cross))
+    steps = rng.standard_normal((count, q))
+    steps /= np.sqrt(rng.chisquare(PROPOSAL_DF, (count, 1)) / PROPOSAL_DF)
     steps[0] = 0
     thetas = point.theta + steps @ root.T
 
@@ -238,9 +232,8 @@ class Posterior(Result):
         if kind == "prediction":
             terms = fit._scale_design(design, z)
             a = evaluate(terms, [constant(1), *terms.x])[0].T
-            unit = fit._model.unit / np.sqrt(fit._precision(design, weights)) + 0 * fit._sigma(
-                terms
-            )
+            unit = fit._model.unit / np.sqrt(fit._precision(design, weights))
+            unit[np.isnan(fit._sigma(terms))] = np.nan
         out = np.empty((len(centre), 2))
         for start in range(0, len(out), 64):
             rows = slice(start, start + 64)

@@ -217,6 +217,7 @@ class QuantileFits(CoefficientTable):
     nobs: int
     n_dropped: int
     _fits: list[QuantileFit]
+    _effects: Floats
     _errors: JointErrors | None
 
     def __init__(self, solved: Solved) -> None:
@@ -332,7 +333,7 @@ class QuantileFits(CoefficientTable):
         df = self.df if "cluster" in self.cov else count * self.nobs - len(loadings)
         meat, blind = self._errors.joint()
         covariance = Covariance(self.cov, meat, df, first._covariance.noise, blind)
-        test = wald_test(loadings, loadings @ vars(self)["_effects"].ravel(), covariance)
+        test = wald_test(loadings, loadings @ self._effects.ravel(), covariance)
         return replace(
             test, method=f"Test of equal slopes across quantiles ({self.cov} covariance)"
         )

@@ -11,7 +11,12 @@ from hetreg._data.design import Design
 from hetreg._kernels.batch import RESPONSE_BLOCK, response_sums
 from hetreg._kernels.column import from_array
 from hetreg._kernels.rows import TALLY_SIZE
-from hetreg._kernels.solution import COVARIANCE_CODES, Solution
+from hetreg._kernels.solution import (
+    BENIGN_AMPLIFICATION,
+    COEFFICIENT_TOLERANCE,
+    COVARIANCE_CODES,
+    Solution,
+)
 from hetreg._passes.blocks import run_blocks
 from hetreg._passes.least_squares import solve_factor
 from hetreg._passes.states import Factor, Meat, add_sums
@@ -115,7 +120,8 @@ class _SharedDesign:
         # The rule for refinement of csrc/kernels/solve.h, then margins from its other decisions.
         error = solution.condition * (np.sqrt(squares) + np.sqrt(rss))
         bound = np.outer(np.linalg.norm(solution.bread, axis=1), error * np.finfo(float).eps).T
-        exact = (error <= 64 * np.sqrt(rss)) | (bound <= 5e-14 * np.abs(coef)).all(axis=1)
+        exact = error <= BENIGN_AMPLIFICATION * np.sqrt(rss)
+        exact |= (bound <= COEFFICIENT_TOLERANCE * np.abs(coef)).all(axis=1)
         raw = squares + origin**2 * self.factor.sum_weights
         clear = (rss > 1e-20 * raw) & (rss > 1e-200) & (raw < 1e200)
         plausible = (se > 1e-3 * classical) & (se < np.inf) | np.isnan(self.plain_se)

@@ -151,6 +151,12 @@ class Likelihood:
         )
         return Rows(weighted, counts, gradients, sigma / precision.sqrt() if precision else sigma)
 
+    def weighted(self, theta: Floats) -> Source[Design]:
+        """Give the rows, weighted by their variances at θ."""
+        return self.source.map(
+            lambda design: replace(self.rows(design, theta).design, witness=None)
+        )
+
     def at(self, theta: Floats, floor: Floats | None = None) -> Point:
         """Fit the mean, and give the profile (or restricted) log likelihood."""
         factor, solution = least_squares(
