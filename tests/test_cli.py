@@ -1,9 +1,10 @@
 import json
+import os
 
 import numpy as np
 import pandas as pd
 import pytest
-from twins import close
+from twins import close, run_python
 
 import hetreg as hr
 from hetreg.cli import main
@@ -39,6 +40,7 @@ SAVED = {
     "padded title": lambda f: "Results,,,,,,\n,,,,,,\n" + f.to_csv(index=False),
     "blank lines": lambda f: f.to_csv(index=False).replace("\n", "\n\n"),
     "from R": lambda f: f.to_csv(na_rep="NA", quoting=2),
+    "spaces": lambda f: f.assign(g=f.g.where(f.index % 2 == 0, " " + f.g + " ")).to_csv(),
     "hash": lambda f: f.set_axis(["#1", *f.index[1:]]).to_csv(index_label="id"),
 }
 
@@ -156,4 +158,12 @@ def test_what_first_appears_late_in_a_file_is_read_as_if_it_were_early(run, earl
 def test_a_late_note_is_named(run):
     assert "'the end' in line 40002" in run(
         "y,x\n" + "1,2\n2,5\n" * 20_000 + "the end\n", formula="y ~ x"
+    )
+
+
+def test_a_terminal_that_knows_only_ascii(frame, tmp_path):
+    frame.to_csv(tmp_path / "rows.csv")
+    code = f"from hetreg.cli import main; main(['fit', 'rows.csv', {FORMULA!a}])"
+    assert r"a\xf1o 1" in run_python(
+        code, cwd=tmp_path, env=os.environ | {"PYTHONIOENCODING": "ascii"}
     )

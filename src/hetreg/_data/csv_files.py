@@ -123,14 +123,19 @@ class _CsvFile:
                 )
 
     def chunks(self, mentions: Sequence[str]) -> Iterator[Any]:
-        """Read the mentioned columns."""
+        """Read the mentioned columns, without the spaces round their text."""
         for own, _ in self._unsettled(mentioned(self.names, mentions)):
             if self._types[own] == "VARCHAR":
                 head = self._as_text().project(sql_name(own)).limit(_SAMPLE_LINES)
                 if not head.count(sql_name(own)).fetchall()[0][0]:
                     self._settle(own)
                 self._settled.add(own)
-        return RelationReader(self._read(self._types), self.names).chunks(mentions)
+        cells = (
+            f"nullif(trim({name}), '') AS {name}" if kind == "VARCHAR" else name
+            for name, kind in zip(map(sql_name, self._types), self._types.values(), strict=True)
+        )
+        trimmed = self._read(self._types).project(", ".join(cells))
+        return RelationReader(trimmed, self.names).chunks(mentions)
 
 
 def _refusing_totals(file: str, batches: Iterator[Any]) -> Iterator[Any]:
