@@ -167,3 +167,37 @@ def test_a_terminal_that_knows_only_ascii(frame, tmp_path):
     assert r"a\xf1o 1" in run_python(
         code, cwd=tmp_path, env=os.environ | {"PYTHONIOENCODING": "ascii"}
     )
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        (["01/02/2020", "03/02/2020"], ["01/02/2020", "02/13/2020"]),
+        (["01", "10"], ["10", "11"]),
+        ([None, None], ["p", "q"]),
+    ],
+    ids=str,
+)
+def test_several_files_agree_on_their_labels(data, tmp_path, labels):
+    parts = [data[i::2][:74].assign(k=some * 37) for i, some in enumerate(labels)]
+    for i, part in enumerate(parts):
+        part.to_csv(tmp_path / f"{i}.csv")
+    rows, files = pd.concat(parts), str(tmp_path / "*.csv")
+    formula = "y ~ a + k" if labels[0][0] is None else "y ~ a + C(k)"
+    close(hr.stream.ols(formula, files).se, hr.ols(formula, rows).se)
+    assert main(["fit", files, "y ~ a", "--by", "k", "-o", str(tmp_path / "fits.json")]) == 0
+    assert set(pd.read_json(tmp_path / "fits.json", dtype=False).k) == set(rows.k.dropna())
+
+
+def test_labels_that_merge_across_files_are_refused(data, tmp_path):
+    for i, label in enumerate(["1.1", "1.10"]):
+        data.assign(k=[label, "2"] * 75).to_csv(tmp_path / f"{i}.csv")
+    with pytest.raises(hr.DataError, match="equal as numbers"):
+        hr.stream.ols("y ~ a", str(tmp_path / "*.csv"), absorb="k")
+
+
+def test_parquet_files_with_and_without_dictionaries(data, tmp_path, capsys):
+    data[:70].astype({"g": "category"}).to_parquet(tmp_path / "0.parquet")
+    data[70:].to_parquet(tmp_path / "1.parquet")
+    assert main(["fit", str(tmp_path / "*.parquet"), "y ~ a + g"]) == 0
+    assert capsys.readouterr().out.rstrip() == hr.ols("y ~ a + g", data).summary()

@@ -129,3 +129,45 @@ def test_a_new_row_of_weight_zero_gets_no_interval(data):
 def test_calibration_leaves_out_rows_without_an_interval(data):
     fit, holed = hr.ols(FORMULA, data, absorb="g"), data.assign(g=data.g.where(data.index >= 70))
     close(hr.calibration(fit, holed, "a").coverage, hr.calibration(fit, data[70:], "a").coverage)
+
+
+def test_weighted_quantile_intervals_scale_to_weights_that_the_fit_never_saw(rng):
+    g = rng.integers(2, size=20_000)
+    rows = {"g": g, "w": 100.0**g, "y": rng.normal(size=len(g)) / 10.0**g}
+    fit, weights = hr.quantile("y ~ g", rows, weights="w"), np.array([0.01, 1, 1e4])
+    ends = fit.predict_interval({"g": [0, 0, 0]}, weights=weights)
+    close(np.diff(ends).ravel(), 3.92 / np.sqrt(weights), rtol=0.1)
+
+
+def test_calibration_does_not_depend_on_the_order_of_the_models(data):
+    data["k"] = 1 / data.w
+    survey = hr.wls(FORMULA, data, weights="k", weight_kind="probability")
+    fits = [survey, hr.wls(FORMULA, data, weights="w")]
+    close(*(hr.calibration(fits[::step], data, "a").coverage[::step] for step in (1, -1)))
+    with pytest.raises(hr.DataError, match="different things"):
+        hr.calibration(fits, data, weights="w")
+
+
+@pytest.mark.parametrize("name", ["wls", "quantile"])
+def test_a_batch_can_be_calibrated(data, name):
+    fits = getattr(hr.batch, name)(FORMULA, data, by="g", weights="w")
+    low, high = fits.predict_interval(data, level=0.8, weights="w").T
+    found = hr.calibration(fits, data, level=0.8).overall_coverage
+    close(found, np.mean((low <= data.y) & (data.y <= high)))
+
+
+def test_margins_do_not_depend_on_how_a_model_is_written(data):
+    level = data.g[0]
+    data["pair"] = list(zip(data.g, data.g, strict=True))
+    for variable, first, second in [
+        ("g", hr.ols("y ~ a + a:g", data, absorb="g"), hr.ols("y ~ a * g", data)),
+        ("a", hr.ols("y ~ a + C(pair)", data), hr.ols("y ~ a + g", data)),
+        ("a", *(hr.ols(f"y ~ {t}(g == '{level}'))", data) for t in ("I(a * ", "a:I("))),
+    ]:
+        close(hr.margins(first, variable).conf_low, hr.margins(second, variable).conf_low)
+
+
+def test_margins_take_a_samples_percentiles_from_its_population(data):
+    found = hr.margins(hr.wls(FORMULA, data, weights="w", weight_kind="probability"), "b")
+    below = [data.w[data.b <= value].sum() / data.w.sum() for value in found.values]
+    close(below, np.divide(found.percentiles, 100), rtol=0, atol=data.w.max() / data.w.sum())

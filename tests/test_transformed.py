@@ -44,3 +44,17 @@ def test_a_response_that_is_not_positive(data, fit):
 def test_box_cox_refuses_a_perfect_fit(data):
     with pytest.raises(hr.DataError, match="exactly"):
         hr.boxcox(FORMULA, data.assign(y=(1 + data.a) ** 2))
+
+
+def test_the_units_of_y_change_no_prediction(rng):
+    x = rng.normal(size=600)
+    y = (1 + 0.1 * x + 0.05 * rng.normal(size=600)) ** (-1 / 3)
+    fit, scaled = hr.boxcox(x, y), hr.boxcox(x, 1e6 * y)
+    close(scaled.predict(x), 1e6 * fit.predict(x), rtol=1e-6)
+    close(scaled.pvalue[1], fit.pvalue[1], rtol=1e-3)
+    assert "y / 1e+06" in scaled.response
+
+
+def test_a_power_that_is_zero_but_for_rounding(data):
+    fit = hr.transformed("y ~ a", data, power=-2.2e-16)
+    close(fit.predict(data), hr.transformed("y ~ a", data).predict(data))

@@ -82,9 +82,9 @@ INLINE vec residual_factor(const row_rule *rule, vec root, vec *h, mask *alone) 
         *h *= share * share;
         factor *= share;
     }
-    *alone = (mask)(1 - *h < rule->tolerance);
-    return keep(~*alone,
-                factor * row_multiplier(rule->cov, 1 - *h, *h * rule->per_mean, rule->cap));
+    factor *= row_multiplier(rule->cov, 1 - *h, *h * rule->per_mean, rule->cap);
+    *alone = (mask)(1 - *h < rule->tolerance); /* after the switch, or GCC 12 crashes for SSE2 */
+    return keep((mask)(1 - *h >= rule->tolerance), factor);
 }
 
 static void meat_pass(const hr_rows *source, int64_t start, int64_t stop, const double *solution,

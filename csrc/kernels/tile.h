@@ -188,7 +188,7 @@ static void screen_strip(tile *t, int strip, vec *n, vec *n_missing) {
             w = keep(~suspect, w);
         }
         store(t->root + row, keep((mask)(w > 0), load(t->root + row)));
-        *n += frequency ? w : keep((mask)(w > 0), splat(1));
+        *n += keep((mask)(w > 0), frequency ? w : splat(1));
     }
 }
 

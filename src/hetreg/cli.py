@@ -117,15 +117,16 @@ def _load(reader: Reader, mentions: Sequence[str]) -> Any:
     sample = reader.sample(mentions)
     for name in sample.names:
         sample.raw(name)  # refuses a name that repeats
-    tables = [
-        arrow.table(
-            {
-                name: arrow.nulls(len(b)) if b[name].null_count == len(b) else b[name]
-                for name in b.column_names
-            }
-        )
-        for b in reader.chunks(mentions)
-    ]
+    batches = list(reader.chunks(mentions))
+    alike = all(batch.schema == batches[0].schema for batch in batches)
+
+    def untyped(column: Any) -> Any:
+        """Drop what may differ between files: an empty column's type, and dictionaries."""
+        if column.null_count == len(column):
+            return arrow.nulls(len(column))
+        return column if alike or not hasattr(column, "dictionary") else column.dictionary_decode()
+
+    tables = [arrow.table(list(map(untyped, b.columns)), b.column_names) for b in batches]
     if len({frozenset(table.column_names) for table in tables}) > 1:
         raise hr.DataError("the files do not all have the columns that the model uses")
     try:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import glob
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,11 +38,7 @@ def _literal(value: Any) -> str:
 
 
 class _CsvFile:
-    """Takes the layout and the types from a sample, in such a way that no late value is coerced.
-
-    Whole numbers are read as doubles. Label columns, and those that the sample leaves empty, get
-    their types from every row.
-    """
+    """One file, with the layout and the types of a sample."""
 
     def __init__(self, connection: Any, path: str, given: dict[str, Any]) -> None:
         self._connection, self.path, self._given = connection, path, given
@@ -57,8 +54,9 @@ class _CsvFile:
         self._layout["quote"] = layout["Quote"] or '"'
         self._layout["escape"] = layout["Escape"] or self._layout["quote"]
         self._types = {column["name"]: column["type"] for column in layout["Columns"]}
+        # DuckDB would round a late fraction to a whole number.
         self._types |= {name: "DOUBLE" for name, kind in self._types.items() if kind == "BIGINT"}
-        self.names, self._settled = tuple(self._names()), set[str]()
+        self.names = tuple(self._names())
 
     def _call(self, function: str, **options: Any) -> Any:
         options = {"header": True, "comment": "", "auto_type_candidates": _TYPES} | options
@@ -88,48 +86,32 @@ class _CsvFile:
             for name, text in zip(self._types, header, strict=True)
         ]
 
-    def _unsettled(self, names: Collection[str]) -> list[tuple[str, str]]:
-        """Give DuckDB's name, and the header's, of the columns whose types rest on the sample."""
-        pairs = zip(self._types, self.names, strict=True)
-        return [(own, name) for own, name in pairs if name in names and own not in self._settled]
+    def type_of(self, name: str) -> str:
+        """Give a column's type. Dates in a format that had to be guessed count as text."""
+        kind: str = self._types[self._own(name)]
+        formats = (self._layout["dateformat"], self._layout["timestampformat"])
+        guessed = any(text and not text.startswith("%Y-%m-%d") for text in formats)
+        return "VARCHAR" if guessed and kind in ("DATE", "TIMESTAMP") else kind
 
-    def _settle(self, own: str) -> list[str] | None:
-        """Type a column by all its values. Returns some that differ only as text, if any do."""
-        point = _literal(self._given.get("decimal_separator", "."))
-        spacer = _literal(self._given.get("thousands", ""))
-        query = f"""
-            WITH spelt AS (SELECT DISTINCT trim({sql_name(own)}) AS label FROM cells),
-            plain AS (SELECT label, replace(replace(label, {spacer}, ''), {point}, '.') AS digits
-                      FROM spelt WHERE label IS NOT NULL),
-            read AS (SELECT *, try_cast(digits AS DOUBLE) AS number FROM plain)
-            SELECT bool_and(number IS NOT NULL AND NOT regexp_matches(label, '^[-+]?0[0-9]')),
-                   bool_and(try_cast(label AS BIGINT)::VARCHAR IS NOT DISTINCT FROM label),
-                   (SELECT list(label ORDER BY label) FROM read GROUP BY number
-                    HAVING count(*) > 1 ORDER BY 1 LIMIT 1)
-            FROM read"""
-        ((numbers, whole, clash),) = self._as_text().query("cells", query).fetchall()
-        self._types[own] = "BIGINT" if whole else "DOUBLE" if numbers else "VARCHAR"
-        self._settled.add(own)
-        return clash if self._types[own] == "DOUBLE" else None
+    def set_type(self, name: str, kind: str) -> None:
+        """Overrule the sample."""
+        self._types[self._own(name)] = kind
 
-    def check_labels(self, names: Collection[str]) -> None:
-        """Refuse labels such as 1.1 and 1.10, which may be one number or two codes."""
-        for own, name in self._unsettled(names):
-            if self._types[own] == "DOUBLE" and (clash := self._settle(own)):
-                self._settled.remove(own)
-                raise DataError(
-                    f"column {name!r} of {self.path} has the labels {listed(clash, 3)}, "
-                    "which are equal as numbers; spell them alike, or start each with a letter"
-                )
+    def _own(self, name: str) -> str:
+        return list(self._types)[self.names.index(name)]
+
+    def spelt(self, name: str) -> Any:
+        """Give a column's text, as a relation with the column `label`."""
+        return self._as_text().project(f"nullif(trim({sql_name(self._own(name))}), '') AS label")
+
+    def starts_empty(self, name: str) -> bool:
+        """Tell whether the sample said nothing of a column's type."""
+        if self._types[self._own(name)] != "VARCHAR":
+            return False
+        return not self.spelt(name).limit(_SAMPLE_LINES).count("label").fetchall()[0][0]
 
     def chunks(self, mentions: Sequence[str]) -> Iterator[Any]:
         """Read the mentioned columns, without the spaces round their text."""
-        for own, _ in self._unsettled(mentioned(self.names, mentions)):
-            if self._types[own] == "VARCHAR":
-                head = self._as_text().project(sql_name(own)).limit(_SAMPLE_LINES)
-                if not head.count(sql_name(own)).fetchall()[0][0]:
-                    self._settle(own)
-                self._settled.add(own)
         cells = (
             f"nullif(trim({name}), '') AS {name}" if kind == "VARCHAR" else name
             for name, kind in zip(map(sql_name, self._types), self._types.values(), strict=True)
@@ -162,32 +144,78 @@ def _refusing_totals(file: str, batches: Iterator[Any]) -> Iterator[Any]:
 
 
 class CsvReader(Reader):
-    """CSV files, read by DuckDB."""
+    """CSV files. Labels, and columns on which their samples disagree, are typed by every row."""
 
     def __init__(self, files: Sequence[str], **options: Any) -> None:
         duckdb = require("duckdb", "files")
         connection = duckdb.connect(config={"autoinstall_known_extensions": False})
         connection.execute("SET enable_progress_bar = false")
         given = {name: value for name, value in options.items() if value is not None}
-        self._files = []
+        self._files, self._given, self._checked, self._typed = [], given, set[str](), set[str]()
         for file in files:
             with naming(file):
                 self._files.append(_CsvFile(connection, file, given))
         self.names = self._files[0].names
 
+    def _holding(self, name: str) -> list[_CsvFile]:
+        return [file for file in self._files if name in file.names]
+
+    def _sampled_type(self, name: str) -> str | None:
+        """Give the type that every file's sample shows, if there is one."""
+        with naming(self._title):
+            kinds = {None if f.starts_empty(name) else f.type_of(name) for f in self._holding(name)}
+        return kinds.pop() if len(kinds) == 1 else None
+
+    def _settle(self, name: str) -> list[str] | None:
+        """Type a column by all its values. Returns some that differ only as text, if any do."""
+        files = self._holding(name)
+        point = _literal(self._given.get("decimal_separator", "."))
+        spacer = _literal(self._given.get("thousands", ""))
+        query = f"""
+            WITH spelt AS (SELECT DISTINCT label FROM cells WHERE label IS NOT NULL),
+            read AS (SELECT label, try_cast(replace(replace(label, {spacer}, ''), {point}, '.')
+                                            AS DOUBLE) AS number FROM spelt)
+            SELECT bool_and(number IS NOT NULL AND NOT regexp_matches(label, '^[-+]?0[0-9]')),
+                   bool_and(try_cast(label AS BIGINT)::VARCHAR IS NOT DISTINCT FROM label),
+                   (SELECT list(label ORDER BY label) FROM read GROUP BY number
+                    HAVING count(*) > 1 ORDER BY 1 LIMIT 1)
+            FROM read"""
+        with naming(self._title):
+            cells = functools.reduce(lambda a, b: a.union(b), (file.spelt(name) for file in files))
+            ((numbers, whole, clash),) = cells.query("cells", query).fetchall()
+        for file in files:
+            file.set_type(name, "BIGINT" if whole else "DOUBLE" if numbers else "VARCHAR")
+        return clash if numbers and not whole else None
+
+    @property
+    def _title(self) -> str:
+        return self._files[0].path + " and the other files" * (len(self._files) > 1)
+
+    def check_labels(self, formula: str | None, specs: Iterable[Any]) -> None:
+        """Refuse labels such as 1.1 and 1.10, which may be one number or two codes."""
+        named = (label_columns(spec, self.names) for spec in specs if isinstance(spec, str))
+        columns = made_categorical(self.names, formula or "") + [n for some in named for n in some]
+        for name in sorted(set(columns).intersection(self.names) - self._checked):
+            kind = self._sampled_type(name)
+            if kind == "VARCHAR":
+                for file in self._holding(name):
+                    file.set_type(name, "VARCHAR")
+            elif kind in (None, "DOUBLE") and (clash := self._settle(name)):
+                raise DataError(
+                    f"column {name!r} of {self._title} has the labels {listed(clash, 3)}, "
+                    "which are equal as numbers; spell them alike, or start each with a letter"
+                )
+            self._checked.add(name)
+
     def chunks(self, mentions: Sequence[str]) -> Iterator[Any]:
         """Read each file in turn."""
+        for name in set(mentioned(self.names, mentions)) - self._typed - self._checked:
+            if self._sampled_type(name) is None:
+                self._settle(name)
+            self._typed.add(name)
         for file in self._files:
             with naming(file.path):
                 yield from _refusing_totals(file.path, file.chunks(mentions))
-
-    def check_labels(self, formula: str | None, specs: Iterable[Any]) -> None:
-        """Check each file."""
-        named = (label_columns(spec, self.names) for spec in specs if isinstance(spec, str))
-        columns = made_categorical(self.names, formula or "") + [n for some in named for n in some]
-        for file in self._files:
-            with naming(file.path):
-                file.check_labels(columns)
 
 
 def csv(

@@ -77,12 +77,19 @@ class Reader(ABC):
         """Refuse label columns in which reading would merge distinct labels."""
 
     def sample(self, mentions: Sequence[str]) -> Table:
-        """Give the first chunk that has rows."""
+        """Give the first chunk that has rows, and a value in each column, which shows its type."""
+        first = None
         with self.opened(mentions) as chunks:
             for chunk in chunks:
-                if (table := chunk_table(chunk, self.names)).n_rows:
+                if not (table := chunk_table(chunk, self.names)).n_rows:
+                    continue
+                columns = chunk.columns if table.library == "pyarrow" and self.names else ()
+                if all(column.null_count < table.n_rows for column in columns):
                     return table
-        raise DataError("the source has no rows")
+                first = first or table
+        if first is None:
+            raise DataError("the source has no rows")
+        return first
 
 
 class CallableReader(Reader):

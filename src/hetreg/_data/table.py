@@ -251,6 +251,11 @@ class TableRows(Table):
         return self._labels[key][0]
 
 
+def as_table(data: Data) -> Table:
+    """Wrap data, unless they are a table already."""
+    return data if isinstance(data, Table) else Table(data)
+
+
 def some_rows(column: Column, rows: Positions | slice) -> Column:
     """Pick rows of a stored column, without copying them."""
     return column.window(rows.start, rows.stop) if isinstance(rows, slice) else column.take(rows)

@@ -10,7 +10,7 @@ from hetreg._data.auxiliary import auxiliary_inputs, auxiliary_predictors
 from hetreg._data.design import Design, check_width, requiring
 from hetreg._data.mentions import label_columns
 from hetreg._data.predictors import MatrixPredictors, Predictors
-from hetreg._data.table import Table, describe
+from hetreg._data.table import Table, as_table, describe
 from hetreg._errors import DataError
 from hetreg._kernels.column import Column, constant, from_codes
 from hetreg._options import one_of, positive_integer
@@ -107,9 +107,7 @@ class Problem:
 def open_problem(formula: str | Data, data: Data, reading: Reading) -> Problem:
     """Read (formula, data) or (X, y) from memory."""
     if isinstance(formula, str):
-        return formula_problem(
-            formula, Memory(data if isinstance(data, Table) else Table(data)), reading
-        )
+        return formula_problem(formula, Memory(as_table(data)), reading)
     if isinstance(data, str):
         raise DataError("the formula comes first: pass (formula, data), or (X, y)")
     return matrix_problem(Memory(Table(formula)), data, reading)

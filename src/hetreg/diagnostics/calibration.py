@@ -112,15 +112,18 @@ def intervals(model: Any, table: Table, level: float, weights: PerRow) -> Floats
 def _row_weights(models: Mapping[str, Any], table: Table, weights: PerRow) -> tuple[Floats, bool]:
     """Give the held-out rows' weights, and whether they count rows rather than give precisions."""
     weightings = [getattr(model, "_weighting", None) for model in models.values()]
-    first = next((w for w in weightings if w and w.kind in WEIGHT_KINDS), None)
-    if weights is None and first and first.origin in table.names:
-        weights = first.origin
+    kinds = {(w.kind != "precision", w.origin) for w in weightings if w and w.kind in WEIGHT_KINDS}
+    counting = {origin for counts, origin in kinds if counts}
+    if len(counting if weights is None else {counts for counts, _ in kinds}) > 1:
+        raise DataError("the models' weights mean different things here; calibrate them apart")
+    if weights is None:
+        weights = next((origin for origin in counting if origin in table.names), None)
     if weights is None:
         return np.ones(table.n_rows), False
     values = stored_values(table.numbers(weights, "weights"))
     if (values < 0).any():
         raise DataError(f"weights is negative in {table.locate(int(np.argmax(values < 0)))}")
-    return values, bool(first and first.kind != "precision")
+    return values, bool(counting)
 
 
 @lists_keywords
@@ -158,6 +161,14 @@ def calibration(
     kept = np.isfinite(y) & (w > 0)
     for model in named.values():
         kept &= Design(table, model._predictors.columns(table), constant(0)).kept_counts() > 0
+        weighting = getattr(model, "_weighting", None)
+        if (
+            weights is None
+            and weighting
+            and weighting.origin in table.names
+            and not weighting.model
+        ):
+            kept &= stored_values(table.numbers(weighting.origin)) != 0
     x = np.zeros(len(y)) if by is None else stored_values(table.numbers(by, "by"))
     if not len(rows := np.flatnonzero(kept & np.isfinite(x))):
         raise DataError("no held-out row is complete")

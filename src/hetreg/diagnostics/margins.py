@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from hetreg._data.numbers import stored_values
 from hetreg._data.predictors import MatrixPredictors
 from hetreg._data.table import Table
 from hetreg._errors import DataError, listed
-from hetreg._kernels.column import Column, constant
+from hetreg._kernels.column import Column, constant, from_array
 from hetreg._options import lists_keywords, probability
 from hetreg._passes.per_row import evaluate
 from hetreg._passes.quantiles import quantiles
@@ -78,10 +78,10 @@ def typical_rows(table: Table, variable: str, values: Floats) -> Table:
             if name == variable:
                 return values
             if column := table.numbers_if_any(name):
-                typical = np.nanquantile(stored_values(column), 0.5, method="lower")
+                typical = np.nanquantile(stored_values(column), [0.5], method="lower")
             else:
-                typical = table.labels(name).levels[table.labels(name).counts().argmax()]
-            return np.full(len(values), typical)
+                typical = table.labels(name).levels[[table.labels(name).counts().argmax()]]
+            return typical.repeat(len(values))
 
     held = Held({variable: values})
     held.names = table.names
@@ -102,6 +102,7 @@ class Typical:
             raise DataError(f"{variable!r} is not a predictor; they are {listed(self._variables)}")
         design = fit._whole("a predictor's percentiles").given()
         self._design = fit._counted(design)
+        self._is_sample = getattr(fit, "weight_kind", None) == "probability"
         self.variable, self.table, self.counts = variable, design.table, self._design.kept_counts()
         fit._verify(evaluate(design, [])[1])
 
@@ -124,20 +125,38 @@ class Typical:
         return values if self.counts.all() else values[self.counts > 0]
 
     def levels(self, name: str) -> tuple[NDArray[Any], Any]:
-        """Give a variable's levels, and the commonest."""
+        """Give a variable's levels, and the commonest in an array of its own."""
         labels = self.table.labels(name)
         sizes = labels.counts(self.counts)
-        return labels.levels[sizes > 0], labels.levels[sizes.argmax()]
+        return labels.levels[sizes > 0], labels.levels[[sizes.argmax()]]
 
     def rows(self, values: NDArray[Any]) -> Table:
         """Give rows with the other variables at their means, or commonest levels."""
         numeric = [name for name in self._variables if not self.is_categorical(name)]
-        typical = dict(
-            zip(numeric, self._means(list(map(self.table.numbers, numeric))), strict=True)
-        )
+        means = np.array(self._means(list(map(self.table.numbers, numeric))))
+        typical = dict(zip(numeric, means[:, None], strict=True))
         typical |= {name: self.levels(name)[1] for name in self._variables if name not in typical}
-        columns = {name: np.full(len(values), typical[name]) for name in self._variables}
+        columns = {name: typical[name].repeat(len(values)) for name in self._variables}
         return Table(columns | {self.variable: values})
+
+    def _set_to(self, values: NDArray[Any]) -> Iterator[Table]:
+        """Give all rows, with the variable at each of the values in turn."""
+        table, columns = self.table, {}
+        for name in self._variables:
+            numbers = table.numbers_if_any(name)
+            columns[name] = stored_values(numbers) if numbers else table.labels(name).values()
+        for i in range(len(values)):
+            yield Table(columns | {self.variable: values[[i]].repeat(table.n_rows)})
+
+    def percentiles(self, shares: Floats) -> Floats:
+        """Give the variable's quantiles among the observations, or in the sampled population."""
+        if self._design.weights and self._is_sample:
+            weights = evaluate(self._design, [self._design.weights])[0][0][self.counts > 0]
+            return np.asarray(
+                np.quantile(self.observed(), shares, weights=weights, method="inverted_cdf")
+            )
+        repeats = self.counts[self.counts > 0] if self.counts.max() > 1 else None
+        return quantiles(self.observed(), repeats, shares)
 
     def design(self, values: NDArray[Any]) -> Design:
         """Build X on `rows`, but with other categorical factors at their shares."""
@@ -155,6 +174,10 @@ class Typical:
                 )
                 if averaged and self.variable not in factor.variables:
                     built[key] = list(map(constant, self._means(columns)))
+                elif averaged and len(factor.variables) > 1:
+                    moved = (predictors.factor_columns(t, False) for t in self._set_to(values))
+                    means = np.array([self._means(each[key]) for each in moved])
+                    built[key] = list(map(from_array, means.T))
             x = predictors.multiply_out(built)
         return Design(table, x, constant(0), intercept=predictors.intercept)
 
@@ -195,12 +218,11 @@ def margins(
     elif typical.is_categorical(variable):
         values = typical.levels(variable)[0]
     else:
-        shown, counts = tuple(np.ravel(percentiles).tolist()), typical.counts
+        shown = tuple(np.ravel(percentiles).tolist())
         if not all(0 <= p <= 100 for p in shown):
             raise DataError(f"percentiles must lie between 0 and 100, not {percentiles!r}")
-        repeats = counts[counts > 0] if counts.max() > 1 else None
-        values = quantiles(typical.observed(), repeats, np.divide(shown, 100))
-    design = fit._at_average(typical.design(values))
+        values = typical.percentiles(np.divide(shown, 100))
+    design = fit._at_average(typical.design(values), variable)
     estimate, se = fit._predict(design), np.sqrt(fit._prediction_variance(design))
     half = critical_value(probability("level", level), fit._prediction_degrees(design)) * se
     values, estimate, se, low, high = map(

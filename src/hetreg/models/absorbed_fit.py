@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetreg._data.design import Design
+from hetreg._data.mentions import label_columns
 from hetreg._errors import DataError
 from hetreg._kernels.column import Column, constant, linear
 from hetreg._kernels.rows import MEAN_ERRORS
@@ -114,8 +115,13 @@ class AbsorbedFit(LinearFit):
         shares: Floats = sizes / sizes.sum()
         return shares
 
-    def _at_average(self, design: Design) -> Design:
+    def _at_average(self, design: Design, moved: str) -> Design:
         """Use one more level, after the others, which mixes them in their shares."""
+        column = self._absorbed.column
+        if moved == column:
+            return self._new_design(design.table)
+        if column and moved in label_columns(column, design.table.names):
+            raise DataError(f"{moved!r} cannot move alone: it is part of the absorbed {column!r}")
         means = self._absorbed.centre + self._absorbed.means @ self._shares
         x = [column - mean for column, mean in zip(design.x, means, strict=False)]
         return replace(design, x=x, y=constant(len(self._absorbed.levels)))

@@ -101,6 +101,7 @@ class LoopedFits(StackedFits):
             nobs=screen.nobs,
             n_dropped=screen.n_dropped,
             _fits=fits,
+            _weighting=next((fit._weighting for fit in fits if fit), Weighting()),
             **fields,
         )
         self._warn_of_failures()

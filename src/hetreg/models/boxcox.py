@@ -82,6 +82,11 @@ class _Profile:
             )
         return best
 
+    def unit(self, power: float) -> float:
+        """Give a power of ten to divide y by, if y^power would vanish beside the 1 taken off it."""
+        vanishes = self._has_constant and power * self._centre < math.log(1e-5)
+        return 10.0 ** round(self._centre / math.log(10)) if vanishes else 1.0
+
     def interval(self, best: float, level: float) -> tuple[float, float]:
         """Find the powers that a likelihood-ratio test does not reject."""
         from scipy.optimize import brentq
@@ -103,6 +108,8 @@ class _Profile:
 
 class BoxCoxFit(TransformedFit):
     """A `TransformedFit` of (y^λ - 1) / λ, at the best λ. Its errors take λ as given.
+
+    If y^λ is tiny, y is first divided by a power of ten, which `response` shows.
 
     Attributes
     ----------
@@ -194,7 +201,7 @@ def boxcox(
         "log_test": test(0),
         "linear_test": test(1),
         "_curve": curve,
-        "_transform": (transform := Power(best, True)),
+        "_transform": (transform := Power(best, True, curve.unit(best))),
     }
     problem = transform.applied(problem)
     return fit_as(BoxCoxFit, AbsorbedBoxCoxFit, problem, weighting, errors, absorb, **fields)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,11 +11,9 @@ import numpy as np
 
 from hetreg._data.design import Design
 from hetreg._errors import DataError, listed, quietly, warn
-from hetreg._kernels.column import Column, constant, from_array
 from hetreg._kernels.solution import Solution
 from hetreg._options import lists_keywords, one_of, probability
-from hetreg._passes.dense import Dense
-from hetreg._passes.least_squares import LinearPredictor, solve_factor
+from hetreg._passes.least_squares import LinearPredictor
 from hetreg._passes.per_row import evaluate
 from hetreg._passes.problem import Problem
 from hetreg._passes.states import Factor
@@ -26,6 +23,7 @@ from hetreg.covariance.quantile_errors import JointErrors
 from hetreg.covariance.sandwich import Covariance
 from hetreg.covariance.wald import slope_loadings, wald_test
 from hetreg.models.estimates import CoefficientTable, lazy
+from hetreg.models.quantile_tails import Spread, quantile_lines
 from hetreg.models.regression import Regression, warn_of_collinearity
 from hetreg.models.weighting import Weighting
 
@@ -116,46 +114,41 @@ class QuantileFit(Regression):
         null = float((w * (y - level) * (self.q - (y < level))).sum())
         return 1 - self.loss / null if null else math.nan
 
-    def _lines(self, quantiles: Sequence[float]) -> list[LinearPredictor]:
-        """Give the lines that bound an interval, solving for those that are not known yet."""
-        if new := [q for q in quantiles if q not in self._tails]:
-            if self._source is None:
-                raise DataError(
-                    f"this fit holds no rows, and lacks the quantiles {np.round(new, 9)}"
-                )
-            design = self._whole("quantile regression")
-            if design.weights and self.weight_kind == "precision":
-                design = replace(design, x=[*design.x, *_spread_terms(design.weights)])
-            self._verify(factor := Factor.of(design))
-            solution = solve_factor(factor, design.intercept, underdetermined=True)
-            dense = Dense.of(replace(design, witness=None), solution, factor.sum_weights)
-            found = dense.solve_all(new)[0] * (dense.unit * math.sqrt(factor.sum_weights))
-            for q, effects in zip(new, found @ _embedding(solution).T, strict=True):
-                self._tails[q] = LinearPredictor.in_basis(solution, effects, dense.origin)
-        return [self._tails[q] for q in quantiles]
-
     def _sorted_predictions(
-        self, design: Design, x: Sequence[Column], lines: dict[float, LinearPredictor]
+        self, design: Design, lines: dict[float, LinearPredictor]
     ) -> dict[float, Floats]:
         """Rearrange each row's predictions into the order of their quantiles."""
-        values = evaluate(design, [line.fitted(x) for line in lines.values()])[0]
+        values = evaluate(design, [line.fitted(design.x) for line in lines.values()])[0]
         return dict(zip(sorted(lines), np.sort(self._blanked(design, values), axis=0), strict=True))
+
+    def _checked_rows(self) -> Design:
+        if self._source is None:
+            raise DataError("this fit holds no rows, and lacks the quantiles of this interval")
+        design = self._whole("quantile regression")
+        self._verify(evaluate(design, [])[1])
+        return replace(design, witness=None)
+
+    @lazy
+    def _spread(self) -> Spread:
+        return Spread.of(self._checked_rows())
 
     def _between_quantiles(
         self, new: Data, level: float, weights: PerRow, lines: dict[float, LinearPredictor]
     ) -> Floats:
         design, tail = self._new_design(new), (1 - probability("level", level)) / 2
-        x = design.x
-        if self.weight_kind == "precision":
-            precision = self._weighting.precision_of(design, weights, None, None)
-            x, lines = [*x, *_spread_terms(from_array(precision))], {}
+        if by_weight := self.weight_kind == "precision":
+            precision, lines = self._weighting.precision_of(design, weights, None, None), {}
         elif weights is not None:
             raise DataError("only a fit with precision weights takes weights for new rows")
         ends = [next((q for q in lines if abs(q - end) < 1e-9), end) for end in (tail, 1 - tail)]
-        absent = [end for end in ends if end not in lines]
-        lines = lines | dict(zip(absent, self._lines(absent), strict=True))
-        values = self._sorted_predictions(design, x, lines)
-        return np.column_stack([values[end] for end in ends])
+        if absent := [end for end in ends if end not in lines | self._tails]:
+            rows = self._checked_rows()
+            found = quantile_lines(self._spread.standardised(rows) if by_weight else rows, absent)
+            self._tails.update(zip(absent, found, strict=True))
+        lines = {end: self._tails[end] for end in ends if end not in lines} | lines
+        values = self._sorted_predictions(design, lines)
+        bounds = np.column_stack([values[end] for end in ends])
+        return self._spread.restored(bounds, design, precision) if by_weight else bounds
 
     @lists_keywords
     def predict_interval(
@@ -171,8 +164,8 @@ class QuantileFit(Regression):
             when they are first needed.
         level : float
         weights : str or array_like, optional
-            The new rows' weights, if the fit has precision weights. The two quantiles then have
-            1 / w and its square root as further predictors.
+            The new rows' weights, if the fit has precision weights. The interval then scales with
+            the power of the weights that the residuals' sizes follow.
 
         Returns
         -------
@@ -181,12 +174,6 @@ class QuantileFit(Regression):
         if one_of("kind", kind, ("prediction", "confidence")) == "prediction":
             return self._between_quantiles(new, level, weights, {self.q: self._line})
         return self._confidence_interval(self._new_design(new), level)
-
-
-def _spread_terms(weights: Column) -> list[Column]:
-    """Give σ up to scale, both if the weights are 1 / σ and if they are 1 / σ²."""
-    inverse = constant(1) / weights
-    return [inverse, inverse.sqrt()]
 
 
 def _warn_of_unknown_errors(fit: QuantileFit | QuantileFits) -> None:
@@ -286,7 +273,7 @@ class QuantileFits(CoefficientTable):
         ndarray of shape (n, m)
         """
         design, lines = self._fits[0]._new_design(new), {fit.q: fit._line for fit in self._fits}
-        values = self._fits[0]._sorted_predictions(design, design.x, lines)
+        values = self._fits[0]._sorted_predictions(design, lines)
         return np.column_stack([values[q] for q in self.q])
 
     @lists_keywords

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from hetreg._data.design import Design
 from hetreg._data.mentions import response_text
 from hetreg._data.predictors import Predictors
-from hetreg._data.table import Table
+from hetreg._data.table import as_table
 from hetreg._errors import DataError, listed, warn
 from hetreg._kernels.column import Column, constant, from_array
 from hetreg._kernels.solution import Solution
@@ -175,7 +175,7 @@ class Regression(Estimates):
         return np.ravel(self._per_row(design, self._line.residual(design)))
 
     def _new_design(self, new: Data) -> Design:
-        table = new if isinstance(new, Table) else Table(new)
+        table = as_table(new)
         x = self._predictors.columns(table, strict=True)
         return Design(table, x, constant(0), intercept=self._predictors.intercept)
 
@@ -199,8 +199,8 @@ class Regression(Estimates):
         sampled = getattr(self, "weight_kind", None) == "probability"
         return design if sampled else design.unweighted()
 
-    def _at_average(self, design: Design) -> Design:
-        """Complete new rows that name no level of an absorbed factor."""
+    def _at_average(self, design: Design, moved: str) -> Design:
+        """Complete new rows, in which one variable moves, with any absorbed factor."""
         return design
 
     def _fitted_column(self, design: Design) -> Column:

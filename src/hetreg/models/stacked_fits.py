@@ -14,7 +14,7 @@ from hetreg._data.keys import Keys
 from hetreg._data.labels import object_array, plain
 from hetreg._data.numbers import stored_values
 from hetreg._data.predictors import Predictors
-from hetreg._data.table import Table, TableRows
+from hetreg._data.table import Table, TableRows, as_table
 from hetreg._errors import DataError, listed, quietly, warn
 from hetreg._kernels.batch import sort_rows
 from hetreg._kernels.column import Column, constant, from_codes, linear
@@ -155,7 +155,7 @@ class StackedFits(CoefficientTable):
         if form == "stacked" and by is None:
             new, by, sizes = self._unstacked(new)
             return self.predict(new, by=by).reshape(*sizes, *self.coef.shape[1:-1])
-        table = Table(new)
+        table = as_table(new)
         x = predictors.columns(table, strict=True)
         design = Design(
             table, x, constant(0), intercept=predictors.intercept, threads=self._threads
@@ -215,7 +215,7 @@ class StackedFits(CoefficientTable):
             weights = None if weights is None else np.broadcast_to(weights, sizes).ravel()
             return self._by_member(new, by, weights, compute, shape).reshape(*sizes, *shape)
         new, *levels = new if isinstance(new, tuple) else [new]
-        table = Table(new)
+        table = as_table(new)
         for spec in levels:
             table.labels(spec, "absorb")  # so that each group's rows find their own
         w = None if weights is None else stored_values(table.numbers(weights, "weights"))

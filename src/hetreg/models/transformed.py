@@ -25,6 +25,7 @@ from hetreg.models.weighting import optional_weighting
 from hetreg.models.wls import fit_as
 
 MAX_POWER = 10.0
+_LEAST_POWER = 1e-6  # y to a smaller one is 1 in too many digits
 _SMEARING_NODES = 24
 
 
@@ -42,11 +43,12 @@ class Power:
 
     power: float
     box_cox: bool
+    unit: float = 1.0  # y is divided by it first
 
     def forward(self, y: Column) -> Column:
         """Transform a column."""
         if self.box_cox or not self.power:
-            return box_cox_of(y.log(), self.power)
+            return box_cox_of((y * (1 / self.unit)).log(), self.power)
         return y.sqrt() if self.power == 0.5 else (y.log() * self.power).exp()
 
     def applied(self, problem: Problem) -> Problem:
@@ -64,7 +66,7 @@ class Power:
         if self.box_cox and abs(self.power) <= 1e-4:  # the series of log(1 + t) / t
             t = values * self.power
             logs = values * (t * (t * (t * (t * 0.2 - 0.25) + 1 / 3) - 0.5) + 1)
-        return logs.exp()
+        return logs.exp() * self.unit
 
 
 class TransformedFit(LinearFit):
@@ -92,7 +94,8 @@ class TransformedFit(LinearFit):
     @property
     def response(self) -> str:
         """The name of what the coefficients predict."""
-        y, power = super().response, f"{self.power:.4g}"
+        y, power, unit = super().response, f"{self.power:.4g}", self._transform.unit
+        y = y if unit == 1 else f"({y} / {unit:g})"
         if not self.power:
             return f"log({y})"
         return f"({y}^{power} - 1) / {power}" if self._transform.box_cox else f"{y}^{power}"
@@ -129,7 +132,11 @@ class TransformedFit(LinearFit):
             points, shares = self._smearing
             column = linear([inverse(linear([centre, spread], [1, p])) for p in points], shares)
         unscreened = Design(design.table, [], column, constant(0))  # infinite values are answers
-        return np.ravel(evaluate(unscreened, [column])[0])
+        values = np.ravel(evaluate(unscreened, [column])[0])
+        if smeared and (count := np.count_nonzero(infinite := np.isinf(values))):
+            warn(f"the mean does not exist in {count:,} rows, which get NaN; see kind='median'")
+            values[infinite] = np.nan
+        return values
 
     @lists_keywords
     def predict(self, new: Data, kind: str = "mean", *, weights: PerRow = None) -> Floats:
@@ -152,12 +159,7 @@ class TransformedFit(LinearFit):
         centre = self._predict(design)
         if one_of("kind", kind, ("mean", "median", "transformed")) == "transformed":
             return centre
-        values = self._original(centre, design, kind == "mean", weights)
-        if kind == "mean" and (infinite := np.isinf(values)).any():
-            count = infinite.sum()
-            warn(f"the mean does not exist in {count:,} rows, which get NaN; see kind='median'")
-            values[infinite] = np.nan
-        return values
+        return self._original(centre, design, kind == "mean", weights)
 
     @lists_keywords
     def predict_interval(  # type: ignore[override]
@@ -226,7 +228,7 @@ def transformed(
     formula, data
         ``(formula, data)`` or ``(X, y)``, as for `ols`. The response must be positive.
     power : float
-        0 is the log, and 0.5 the square root.
+        0, or anything within 1e-6 of it, is the log, and 0.5 the square root.
     weights, weight_kind, cov, cluster, strata, absorb, df, intercept, missing, threads
         As for `wls`.
 
@@ -236,7 +238,8 @@ def transformed(
     """
     if not isinstance(power, Real) or not abs(float(power)) <= MAX_POWER:
         raise DataError(f"power must be a number from -10 to 10, with 0 for the log; not {power!r}")
-    weighting, transform = optional_weighting(weights, weight_kind), Power(float(power), False)
+    exponent = float(power) if abs(float(power)) >= _LEAST_POWER else 0.0
+    weighting, transform = optional_weighting(weights, weight_kind), Power(exponent, False)
     errors = Errors.of(cov, weighting.kind, cluster, strata, df)
     reading = errors.reading(Reading(intercept, missing, threads, weights, weight_kind), absorb)
     problem = transform.applied(positive_problem(formula, data, reading))
