@@ -9,7 +9,9 @@ from twins import close, simulate, with_constant
 
 import hetreg as hr
 
-pytestmark = pytest.mark.filterwarnings("ignore::hetreg.HetregWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::hetreg.HetregWarning", "ignore:invalid value:RuntimeWarning:pandas.core.dtypes.cast"
+)
 
 
 @pytest.fixture(params=INTERFACES)
