@@ -22,11 +22,16 @@ def peak_bytes(call):
 
 def beside(seconds, peers, budget):
     """Give the cell's text, and the fastest peer's name."""
-    try:
-        theirs, name = min((best_seconds(call, budget), name) for name, call in peers.items())
-    except tuple(FAILURES) as error:
-        return f"{milliseconds(seconds)} ({FAILURES[type(error)]})", next(iter(peers))
-    ratio = f"{theirs / seconds:,.{int(theirs < 10 * seconds)}f}x"
+    times, failure = [], ""
+    for name, call in peers.items():
+        try:
+            times.append((best_seconds(call, budget), name))
+        except tuple(FAILURES) as error:
+            failure = FAILURES[type(error)]
+    if not times:
+        return f"{milliseconds(seconds)} ({failure})", name
+    theirs, name = min(times)
+    ratio = f"{theirs / seconds:,.0f}x" if theirs > 9.9 * seconds else f"{theirs / seconds:#.2g}x"
     return f"{milliseconds(seconds)} ({ratio if theirs > seconds else f'**{ratio}**'})", name
 
 
