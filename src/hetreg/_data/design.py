@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
 
 import numpy as np
 
@@ -53,6 +55,13 @@ class Design:
             self._rows = self.rows_of([*self.x, self.y])
         return self._rows
 
+    def changed(self, **changes: Any) -> Design:
+        """Do what `dataclasses.replace` does, faster, for loops over small fits."""
+        design = Design(*_arguments(self))
+        for name, value in changes.items():
+            setattr(design, name, value)
+        return design
+
     def rows_of(self, columns: Sequence[Column], groups: Column | None = None) -> Rows:
         """Compile other columns, under the same weights."""
         return Rows(
@@ -96,20 +105,20 @@ class Design:
     def take(self, rows: Positions | slice) -> Design:
         """Give the same expressions on some of the rows, without copying any."""
         known = {column: some_rows(column, rows) for column in self.rows.stored_columns}
+        stored = list(known.values())
 
         def rebuilt(column: Column) -> Column:
             if column not in known:
                 known[column] = column.with_operands(tuple(map(rebuilt, column.operands)))
             return known[column]
 
-        return replace(
-            self,
+        return self.changed(
             table=TableRows(self.table, rows),
             x=list(map(rebuilt, self.x)),
             y=rebuilt(self.y),
             weights=self.weights and rebuilt(self.weights),
             witness=self.witness and rebuilt(self.witness),
-            inputs=[known[column] for column in self.rows.stored_columns] if self.inputs else (),
+            inputs=stored if self.inputs else (),
         )
 
     def check(self, rows: Rows, tally: Floats) -> None:
@@ -138,6 +147,9 @@ class Design:
             if math.isinf(self._value(column, row)):
                 return f"{column.label} is infinite or undefined in {where}"
         return f"a value computed from {where} is too large or undefined; rescale the data"
+
+
+_arguments = operator.attrgetter(*(each.name for each in fields(Design) if each.init))
 
 
 def _labelled(column: Column) -> Column:

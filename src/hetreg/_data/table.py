@@ -209,7 +209,7 @@ class TableRows(Table):
     """Some rows of a table, in any order. A column is gathered when it is asked for."""
 
     def __init__(self, parent: Table, rows: Positions | slice) -> None:
-        super().__init__({})
+        self._numbers, self._labels, self.computed = {}, {}, {}
         self.names = parent.names
         self.library = parent.library
         self._parent = parent

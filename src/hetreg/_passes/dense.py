@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -48,12 +48,12 @@ class Dense:
         store = np.empty((k + 1, size + 8))  # the extra line keeps rows out of one cache set
         store[:, n:] = 0
         weights = design.weights
-        kept = replace(design, weights=weights and weights.positive(), witness=design.y)
+        kept = design.changed(weights=weights and weights.positive(), witness=design.y)
         shift, basis = projection(solution)
         squared_norms(kept, shift, basis * math.sqrt(sum_weights), store)
         y, w = padded(evaluate(design, [design.y, weights or constant(1)])[0])
         norms, step = store[0, :size], n // 64 + 1
-        left_out = np.flatnonzero(~(w + 0 * norms > 0))
+        left_out = np.isnan(norms) | ~(w > 0)
         w[left_out] = norms[left_out] = 0
         np.sqrt(norms, out=norms)
         sample = sorted(y[::step][w[::step] > 0].tolist())

@@ -63,7 +63,7 @@ class LoopedFits(StackedFits):
         def work(i: int) -> Any:
             if status[i] in _FAILURES:
                 return None
-            source = Memory(replace(members.part(i), threads=inner))
+            source = Memory(members.part(i).changed(threads=inner))
             try:
                 with quietly():
                     fit = fit_one(replace(batch.problem, source=source))

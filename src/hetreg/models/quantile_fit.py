@@ -64,6 +64,7 @@ class QuantileFit(Regression):
     q: float
     loss: float
     weight_kind: str | None
+    _position: tuple[Floats, float]  # the effects in the solution's basis, and their origin
     _weighting: Weighting
     _tails: dict[float, LinearPredictor]
 
@@ -89,7 +90,7 @@ class QuantileFit(Regression):
             weight_kind=solved.weighting.kind,
             _weighting=solved.weighting,
             _covariance=covariance,
-            _line=LinearPredictor.in_basis(solution, effects, solved.origin),
+            _position=(effects, solved.origin),
             _tails={},
         )
         if errors:
@@ -99,6 +100,10 @@ class QuantileFit(Regression):
         with contextlib.suppress(DataError):
             _ = self.pseudo_r2
         return super().__getstate__()
+
+    @lazy
+    def _line(self) -> LinearPredictor:
+        return LinearPredictor.in_basis(self._solution, *self._position)
 
     @lazy
     def pseudo_r2(self) -> float:

@@ -138,8 +138,7 @@ class Likelihood:
             weights = weights.reweighed(model.relative(terms, theta - floor).positive())
         counts, precision = (w, None) if model.weights_count else (None, w)
         log_sigma = (sigma * sigma).log() * 0.5
-        weighted = replace(
-            design,
+        weighted = design.changed(
             weights=weights,
             frequency=False,
             witness=log_sigma * counts if counts else log_sigma,
@@ -184,14 +183,14 @@ class Likelihood:
                 *(e * g for g in rows.gradients),
                 *(rows.noise * g for g in rows.gradients),
             ]
-            return Factor.of(replace(rows.design, x=x, y=y, witness=None))
+            return Factor.of(rows.design.changed(x=x, y=y, witness=None))
 
         factor = self.source.reduce(task)
         plain = factor.unshifted_rows()
         by_residual, by_one = plain[:, -2 * q : -q], plain[:, -q:]
         squares, counts = by_residual.T @ by_residual, by_one.T @ by_one
         is_log = self.model.link == "log"
-        gradient = (squares - counts) @ (np.eye(q)[0] if is_log else point.theta)
+        gradient = squares[0] - counts[0] if is_log else (squares - counts) @ point.theta
         if self.reml:
             gradient += self._leverage_sums(point)
         observed = 2 * squares if is_log else 3 * squares - counts
@@ -202,11 +201,11 @@ class Likelihood:
 
         def task(design: Design) -> Factor:
             rows = self.rows(design, point.theta)
-            kept = replace(rows.design, witness=design.y)  # a row without y has no leverage
+            kept = rows.design.changed(witness=design.y)  # a row without y has no leverage
             leverage = squared_norms(kept, *projection(solution))[0]
             *x, y = rows.gradients
             return Factor.of(
-                replace(rows.design, x=x, y=y, weights=from_array(leverage), witness=None)
+                rows.design.changed(x=x, y=y, weights=from_array(leverage), witness=None)
             )
 
         factor = self.source.reduce(task)
