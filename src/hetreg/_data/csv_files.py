@@ -98,7 +98,7 @@ class _CsvFile:
         self._types[self._own(name)] = kind
 
     def _own(self, name: str) -> str:
-        return list(self._types)[self.names.index(name)]
+        return str(list(self._types)[self.names.index(name)])
 
     def spelt(self, name: str) -> Any:
         """Give a column's text, as a relation with the column `label`."""
