@@ -40,9 +40,7 @@ class Table:
     _index: Any = None
 
     def __init__(self, data: Data) -> None:
-        self._numbers: dict[str, Column | None] = {}
-        self._labels: dict[str | int, tuple[Labels, PerRow]] = {}
-        self.computed: dict[object, Any] = {}  # values of formula expressions
+        self._start_caches()
         if type(data) is np.ndarray and data.dtype.names is None:
             self._open_matrix(data)
         elif library := library_of(data):
@@ -58,6 +56,11 @@ class Table:
                 f"cannot read a {type(data).__name__}: pass a pandas, Polars or Arrow table, "
                 "a dict of columns or a dense array"
             )
+
+    def _start_caches(self) -> None:
+        self._numbers: dict[str, Column | None] = {}
+        self._labels: dict[str | int, tuple[Labels, PerRow]] = {}
+        self.computed: dict[object, Any] = {}  # values of formula expressions
 
     def _open_matrix(self, data: Data) -> None:
         array = real_array(data, "X")
@@ -209,7 +212,7 @@ class TableRows(Table):
     """Some rows of a table, in any order. A column is gathered when it is asked for."""
 
     def __init__(self, parent: Table, rows: Positions | slice) -> None:
-        self._numbers, self._labels, self.computed = {}, {}, {}
+        self._start_caches()
         self.names = parent.names
         self.library = parent.library
         self._parent = parent

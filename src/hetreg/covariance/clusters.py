@@ -144,10 +144,9 @@ def adjusted(
     whole, embed = solution, np.eye(solution.k)
     if absorbed and not is_nested(source, absorbed, cluster):
         source, whole = _with_dummies(source, solution, absorbed, cluster)
-        signs = (
-            np.sign(solution.basis.diagonal()) * np.sign(whole.basis.diagonal())[: len(embed) + 1]
-        )
-        embed = np.eye(solution.k, whole.k) * signs[:-1, None]
+        k = solution.k
+        signs = np.sign(solution.basis.diagonal()[:k]) * np.sign(whole.basis.diagonal()[:k])
+        embed = np.eye(k, whole.k) * signs[:, None]
     found = cluster_sums(source, whole, [cluster], GRAMS)
     (grams, totals), g = _unpacked(found.sums, whole.k), enough(len(found.labels))
     adjustment, seen = _functions_of(grams, 0.5 if name == "CR2" else 1)

@@ -224,7 +224,7 @@ def margins(
         values = typical.percentiles(np.divide(shown, 100))
     design = fit._at_average(typical.design(values), variable)
     estimate, se = fit._predict(design), np.sqrt(fit._prediction_variance(design))
-    half = critical_value(probability("level", level), fit._prediction_degrees(design)) * se
+    half = critical_value(probability("level", level), fit._prediction_degrees()) * se
     values, estimate, se, low, high = map(
         frozen, (values, estimate, se, estimate - half, estimate + half)
     )

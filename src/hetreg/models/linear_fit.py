@@ -250,7 +250,7 @@ class LinearFit(Regression):
         by_model, model = groups if z is None else z, self._weighting.model
         scale = self.sigma**2 if variances is None or self.weight_kind == "omega" else 1
         noise = scale / self._weighting.precision_of(design, weights, variances, by_model)
-        df = self._prediction_degrees(design)
+        df = self._prediction_degrees()
         if model and weights is None and variances is None:
             df = np.maximum(np.minimum(df, model.degrees(design.table, by_model)), 1)
         variance = self._checked_variance(design)

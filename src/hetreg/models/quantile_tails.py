@@ -20,10 +20,8 @@ def quantile_lines(design: Design, quantiles: Sequence[float]) -> list[LinearPre
     """Fit quantiles, for their predictions alone."""
     factor = Factor.of(design)
     solution = solve_factor(factor, design.intercept, underdetermined=True)
-    dense, effects = (
-        Dense.of(design, solution, factor.sum_weights),
-        np.zeros((len(quantiles), solution.k)),
-    )
+    dense = Dense.of(design, solution, factor.sum_weights)
+    effects = np.zeros((len(quantiles), solution.k))
     effects[:, ~np.isnan(solution.coef)] = dense.solve_all(quantiles)[0]
     effects *= dense.unit * math.sqrt(factor.sum_weights)
     return [LinearPredictor.in_basis(solution, each, dense.origin) for each in effects]

@@ -219,7 +219,7 @@ class Regression(Estimates):
     def _not_estimable(self, design: Design) -> NDArray[np.bool_]:
         return not_estimable(self._factor, self._solution, design)
 
-    def _prediction_degrees(self, design: Design) -> Any:
+    def _prediction_degrees(self) -> Any:
         if self._covariance.correction and np.isfinite(self.df).any():
             return np.nanmin(self.df)
         return self._covariance.df
@@ -235,7 +235,7 @@ class Regression(Estimates):
 
     def _confidence_interval(self, design: Design, level: float) -> Floats:
         variance = self._checked_variance(design)
-        return self._interval(design, level, variance, self._prediction_degrees(design))
+        return self._interval(design, level, variance, self._prediction_degrees())
 
     def _checked_variance(self, design: Design) -> Floats:
         """Give `_prediction_variance`, with a warning if it is unknown in complete rows."""

@@ -64,11 +64,8 @@ class ScaleErrors:
     def _scores(self) -> Floats:
         """Give each cluster's score, or a few rows with the cross products of the rows' scores."""
         likelihood, point, cluster = self.likelihood, self.point, self.options.cluster
-        solution, k, is_sample = (
-            point.solution,
-            point.solution.k,
-            self.options.weighting.kind == "probability",
-        )
+        solution, k = point.solution, point.solution.k
+        is_sample = self.options.weighting.kind == "probability"
         basis, first = solution.basis[:k, :k], int(solution.intercept)
         sizes = np.where(basis.diagonal(), np.abs(basis.diagonal()), 1)
 

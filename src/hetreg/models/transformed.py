@@ -61,11 +61,12 @@ class Power:
         """Transform back. A value beyond the transformation's range gives 0 or infinity."""
         if not self.power:
             return values.exp()
-        base = values * self.power + 1 if self.box_cox else values
-        logs = (base * base.positive()).log() * (1 / self.power)
         if self.box_cox and abs(self.power) <= 1e-4:  # the series of log(1 + t) / t
             t = values * self.power
             logs = values * (t * (t * (t * (t * 0.2 - 0.25) + 1 / 3) - 0.5) + 1)
+        else:
+            base = values * self.power + 1 if self.box_cox else values
+            logs = (base * base.positive()).log() * (1 / self.power)
         return logs.exp() * self.unit
 
 
