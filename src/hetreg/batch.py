@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from hetreg._options import lists_keywords
-from hetreg._passes.problem import Reading
-from hetreg._types import Data, PerRow, Seed
-from hetreg.covariance.errors import Errors
-from hetreg.models.batch_fit import BatchFit
-from hetreg.models.batch_layouts import Batch, open_batch
-from hetreg.models.batch_loop import AbsorbedFits, LoopedFits
-from hetreg.models.location_scale_fit import LocationScaleFit
-from hetreg.models.quantile import QuantileOptions, fit_quantiles
-from hetreg.models.scale_options import ScaleOptions
-from hetreg.models.weighting import Weighting, optional_weighting
-from hetreg.models.wls import given_weighting
+from hetreg._base.options import lists_keywords
+from hetreg._base.types import Data, PerRow, Seed
+from hetreg._batch.layouts import Batch, open_batch
+from hetreg._batch.loop import AbsorbedFits, LoopedFits
+from hetreg._batch.result import BatchFit
+from hetreg._engine.problem import Reading
+from hetreg._fit.weighting import Weighting, optional_weighting
+from hetreg._inference.errors import Errors
+from hetreg._models.linear.estimate import given_weighting
+from hetreg._models.location_scale.options import ScaleOptions
+from hetreg._models.location_scale.result import LocationScaleFit
+from hetreg._models.quantile.estimate import QuantileOptions, fit_quantiles
 
 __all__ = ["location_scale", "ols", "quantile", "wls"]
 

@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import hetreg as hr
-from hetreg._data.files import open_files
-from hetreg._data.paths import expand
-from hetreg._data.readers import Reader
+from hetreg._base.atomic_file import replacing
+from hetreg._base.extras import require
 from hetreg._data.table import Table
-from hetreg._extras import require
-from hetreg._files import replacing
-from hetreg.report.export import FORMATS, write_table
+from hetreg._io.export import FORMATS, write_table
+from hetreg._io.files import open_files
+from hetreg._io.paths import expand
+from hetreg._io.reader import Reader
 
 _STREAM_ABOVE = 500e6  # bytes of files
 _KEYWORDS = (

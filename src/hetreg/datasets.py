@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hetreg._options import lists_keywords, positive_integer
+from hetreg._base.options import lists_keywords, positive_integer
 
 
 @lists_keywords

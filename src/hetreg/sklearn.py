@@ -7,19 +7,19 @@ from typing import Any, Self
 
 import numpy as np
 
+from hetreg._base.errors import ConvergenceError, DataError, TooFewRows, warn
+from hetreg._base.extras import require
+from hetreg._base.options import probability
+from hetreg._base.types import Data, Floats
 from hetreg._data.predictors import MatrixPredictors
-from hetreg._errors import ConvergenceError, DataError, TooFewRows, warn
-from hetreg._extras import require
-from hetreg._options import probability
-from hetreg._passes.least_squares import least_squares
-from hetreg._passes.problem import Problem, Reading, open_problem
-from hetreg._types import Data, Floats
-from hetreg.covariance.errors import Errors
-from hetreg.models.linear_fit import LinearFit
-from hetreg.models.location_scale_fit import LocationScaleFit
-from hetreg.models.quantile import QuantileOptions, fit_quantiles
-from hetreg.models.scale_options import ScaleOptions
-from hetreg.models.weighting import Weighting
+from hetreg._engine.problem import Problem, Reading, open_problem
+from hetreg._fit.weighting import Weighting
+from hetreg._inference.errors import Errors
+from hetreg._models.linear.result import LinearFit
+from hetreg._models.location_scale.options import ScaleOptions
+from hetreg._models.location_scale.result import LocationScaleFit
+from hetreg._models.quantile.estimate import QuantileOptions, fit_quantiles
+from hetreg._solve.least_squares import least_squares
 
 require("sklearn", "sklearn")
 
@@ -215,7 +215,7 @@ class LocationScaleRegressor(_Regressor):
         return X[:, picked]
 
     def _fit(self, problem: Problem, kind: str | None) -> Any:
-        z = self._z(problem.source.first().table._data)
+        z = self._z(problem.source.sample().table._data)
         options = ScaleOptions(z, self.link, self.method, Weighting(kind), self.cov)
         try:
             return LocationScaleFit(problem, options.learn(problem), options)

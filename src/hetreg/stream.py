@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
-from hetreg._data.csv_files import csv
-from hetreg._options import lists_keywords
-from hetreg._passes.problem import Reading
-from hetreg._passes.streams import open_stream
-from hetreg.covariance.errors import Errors
-from hetreg.models.accumulator import Accumulator
-from hetreg.models.accumulator_sums import Sums
-from hetreg.models.fgls import FeasibleFit, FeasibleOptions, fit_feasible
-from hetreg.models.gls import known_reading, known_variances
-from hetreg.models.linear_fit import LinearFit
-from hetreg.models.location_scale_fit import LocationScaleFit
-from hetreg.models.scale_options import ScaleOptions
-from hetreg.models.weighting import Weighting, column_name, optional_weighting
-from hetreg.models.wls import fit_problem
+from hetreg._base.options import lists_keywords
+from hetreg._engine.problem import Reading
+from hetreg._engine.streams import open_stream
+from hetreg._fit.weighting import Weighting, column_name, optional_weighting
+from hetreg._inference.errors import Errors
+from hetreg._io.csv_files import csv
+from hetreg._models.accumulator.accumulator import Accumulator
+from hetreg._models.accumulator.sums import Sums
+from hetreg._models.feasible.estimate import FeasibleFit, FeasibleOptions, fit_feasible
+from hetreg._models.linear.estimate import fit_problem
+from hetreg._models.linear.known_variances import known_reading, known_variances
+from hetreg._models.linear.result import LinearFit
+from hetreg._models.location_scale.options import ScaleOptions
+from hetreg._models.location_scale.result import LocationScaleFit
 
 __all__ = ["Accumulator", "Sums", "csv", "fgls", "gls", "location_scale", "ols", "wls"]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 import hetreg as hr
-from hetreg.models.accumulator_file import VERSION
+from hetreg._models.accumulator.saved_file import VERSION
 
 here = Path(__file__).parent
 data = pd.DataFrame(json.loads((here / "r.json").read_text())["data"])

@@ -1,1 +1,1 @@
-"""Arrays, frames and formulas, turned into columns that the kernels read."""
+"""Arrays and frames as tables, columns, labels and designs."""

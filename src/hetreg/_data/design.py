@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from hetreg._base.errors import DataError
+from hetreg._base.types import Codes, Floats, Positions
 from hetreg._data.table import Table, TableRows, some_rows
-from hetreg._errors import DataError
 from hetreg._kernels.column import Column, constant, from_codes, linear
 from hetreg._kernels.rows import Rows
-from hetreg._types import Codes, Floats, Positions
 
 MAX_COEFFICIENTS = 5000
 

@@ -9,8 +9,8 @@ from typing import Self
 
 import numpy as np
 
-from hetreg._errors import DataError
-from hetreg._types import Floats
+from hetreg._base.errors import DataError
+from hetreg._base.types import Floats
 
 _BLOCK = 2**16  # values that stay in the cache
 

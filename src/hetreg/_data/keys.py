@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hetreg._base.errors import DataError
+from hetreg._base.types import Codes, PerRow
 from hetreg._data.labels import Labels, as_tuples, crossed, object_array, sort_order
 from hetreg._data.table import Table
-from hetreg._errors import DataError
-from hetreg._types import Codes, PerRow
 
 
 def key_specs(by: Any, n_rows: int, names: Sequence[str]) -> list[PerRow]:

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hetreg._base.errors import DataError
+from hetreg._base.types import Codes, Positions
 from hetreg._data.libraries import library_of
-from hetreg._errors import DataError
 from hetreg._kernels.codes import code_objects, code_range, code_words
 from hetreg._kernels.text_codes import code_text
-from hetreg._types import Codes, Positions
 
 
 @dataclass(frozen=True)

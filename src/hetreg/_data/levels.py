@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from hetreg._base.errors import DataError, listed
+from hetreg._base.types import Floats
 from hetreg._data.labels import Labels, object_array, plain, sort_order
-from hetreg._errors import DataError, listed
 from hetreg._kernels.column import Column, from_codes
-from hetreg._types import Floats
 
 
 @dataclass

@@ -8,7 +8,7 @@ from datetime import date
 from numbers import Number
 from typing import Any
 
-from hetreg._options import one_of
+from hetreg._base.options import one_of
 
 _CLASSES = {
     "pandas": ("Series", "DataFrame", "Index", "api.extensions.ExtensionArray"),

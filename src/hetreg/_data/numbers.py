@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hetreg._base.errors import DataError
+from hetreg._base.types import Floats
 from hetreg._data.labels import is_missing
 from hetreg._data.libraries import library_of
-from hetreg._errors import DataError
 from hetreg._kernels.column import Column, from_array, from_arrow
 from hetreg._kernels.rows import Rows
-from hetreg._types import Floats
 
 _NUMBER_AS_TEXT = re.compile(
     r"\s*[-+−(<>]?[$€£]?\s*[-+−]?(\d[\d\s.,'’]*|[.,]\d+)([eE][-+]?\d+)?\s*[%$€£)]?\s*"

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from hetreg._base.errors import DataError
 from hetreg._data.table import Table
-from hetreg._errors import DataError
 from hetreg._kernels.column import Column
 
 

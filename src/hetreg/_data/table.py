@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import difflib
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from hetreg._base.errors import DataError, listed
+from hetreg._base.types import Data, PerRow, Positions
 from hetreg._data.labels import Labels, as_tuples, crossed, factorize, object_array
 from hetreg._data.libraries import library_of
-from hetreg._data.mentions import label_columns
 from hetreg._data.numbers import (
     numeric_column,
     odd_for_a_number,
     real_array,
 )
-from hetreg._errors import DataError, listed
 from hetreg._kernels.column import Column, from_codes, from_matrix
-from hetreg._types import Data, PerRow, Positions
 
 
 @functools.lru_cache(maxsize=64)
@@ -269,3 +268,8 @@ def describe(spec: PerRow, argument: str | None) -> str:
     if not isinstance(spec, str):
         return argument or "the array"
     return f"{argument} (column {spec!r})" if argument else f"column {spec!r}"
+
+
+def label_columns(spec: str, names: Sequence[str]) -> list[str]:
+    """Split "a:b", the combinations of columns, unless it is itself a column's name."""
+    return [spec] if spec in names else [part.strip() for part in spec.split(":")]

@@ -1,9 +1,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from hetreg._base.types import Codes, Floats, Positions
 from hetreg._kernels.rows import Rows
 from hetreg._kernels.solution import Solution
-from hetreg._types import Codes, Floats, Positions
 
 RESPONSE_BLOCK: int
 STATISTICS: tuple[str, ...]

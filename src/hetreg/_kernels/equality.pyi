@@ -1,6 +1,6 @@
 import numpy as np
 
-from hetreg._types import Floats
+from hetreg._base.types import Floats
 
 def count_exceedances(
     bit_generator: np.random.BitGenerator,

@@ -1,4 +1,4 @@
-from hetreg._types import Floats
+from hetreg._base.types import Floats
 
 ROW_STEP: int
 

@@ -1,8 +1,8 @@
 from collections.abc import Iterable
 
+from hetreg._base.types import Floats
 from hetreg._kernels.column import Column
 from hetreg._kernels.solution import Solution
-from hetreg._types import Floats
 
 TALLY_SIZE: int
 SCORES: int

@@ -1,4 +1,4 @@
-from hetreg._types import Floats
+from hetreg._base.types import Floats
 
 COVARIANCE_CODES: dict[str, int]
 CUBIC_CODE: int

@@ -1,3 +1,3 @@
-from hetreg._types import Codes
+from hetreg._base.types import Codes
 
 def code_text(series: object) -> tuple[Codes, list[str]] | None: ...

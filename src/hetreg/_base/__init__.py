@@ -1,0 +1,1 @@
+"""What every layer uses: errors, checks on options, types, and reports."""

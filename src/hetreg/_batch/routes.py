@@ -1,0 +1,97 @@
+"""Fills stacked arrays with many least-squares fits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from hetreg._base.memory import check_memory
+from hetreg._base.types import Floats
+from hetreg._data.design import Design
+from hetreg._engine.grouping import Grouping
+from hetreg._engine.source import Memory
+from hetreg._engine.states import Factor
+from hetreg._engine.threads import run_in_order
+from hetreg._inference.estimators import estimate
+from hetreg._kernels.batch import STATISTICS, fit_groups
+from hetreg._kernels.solution import (
+    COVARIANCE_CODES,
+    STATUS_NAMES,
+    Solution,
+    solve,
+)
+from hetreg._solve.least_squares import refined
+
+STATUS_CODES = {name: code for code, name in STATUS_NAMES.items()}
+Advance = Callable[[int], object]
+
+
+class Stack:
+    """The results of `count` fits of k coefficients."""
+
+    def __init__(self, count: int, k: int, with_vcov: bool = False) -> None:
+        check_memory(count * (k * (2 + k * with_vcov) + 8), f"the results of {count:,} fits")
+        self.coef, self.se = np.empty((count, k)), np.empty((count, k))
+        self.vcov = np.empty((count, k, k)) if with_vcov else None
+        self.statistics = np.empty((len(STATISTICS), count))
+        self.status = np.empty(count, dtype=np.uint8)
+
+    def __getitem__(self, name: str) -> Floats:
+        values: Floats = self.statistics[STATISTICS.index(name)]
+        return values
+
+    def fit_alone(self, index: int, design: Design, cov: str) -> None:
+        """Fit one design on all threads, with a status in place of an exception."""
+        design = replace(design, refuse_missing=False)
+        factor = Factor.unchecked(design)
+        solution = solve(factor.values, factor.n_columns, design.intercept)
+        status, failed = solution.status, np.nan
+        covariance = estimate("none", solution, lambda: Memory(design))
+        if status < STATUS_CODES["too_few_rows"]:
+            solution, failed = refined(Memory(design), solution), 0.0
+            covariance = estimate(cov, solution, lambda: Memory(design))
+        self.coef[index], self.se[index] = solution.coef + failed, covariance.errors(solution.bread)
+        if self.vcov is not None:
+            self.vcov[index] = covariance.matrix(solution.bread)
+        if not status and cov != "none" and np.isnan(self.se[index]).any():
+            status = STATUS_CODES["leverage_one"]
+        self.record(index, factor, solution, solution.rss + failed, solution.tss + failed, status)
+
+    def record(
+        self,
+        index: int | slice,
+        factor: Factor,
+        solution: Solution,
+        rss: float | Floats,
+        tss: float | Floats,
+        status: int,
+    ) -> None:
+        """Set the statistics and the status."""
+        counts = (factor.n, factor.n_missing, solution.rank)
+        for row, value in enumerate((*counts, rss, tss, solution.has_constant, factor.sum_weights)):
+            self.statistics[row, index] = value
+        self.status[index] = status
+
+
+def fit_each_group(
+    grouping: Grouping, cov: str, advance: Advance = lambda _: None, with_vcov: bool = False
+) -> Stack:
+    """Fit small groups in compiled loops, a range to a thread, and large ones on all threads."""
+    design = grouping.design
+    rows, code = design.rows, COVARIANCE_CODES[cov]
+    out = Stack(len(grouping), len(design.x) + design.intercept, with_vcov)
+    shares, large = grouping.plan(rows.cost)
+
+    def work(i: int) -> int:
+        first, last = shares[i]
+        results = (out.coef, out.se, out.vcov, out.statistics, out.status)
+        fit_groups(rows, grouping.offsets, first, last, design.intercept, code, *results)
+        return last - first
+
+    run_in_order(len(shares), work, advance, 1 if rows.uses_blas else design.threads)
+    for group in large:
+        out.fit_alone(group, grouping.part(group), cov)
+        advance(1)
+    return out

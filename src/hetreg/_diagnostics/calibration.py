@@ -1,0 +1,211 @@
+"""How well models' prediction intervals cover held-out rows, along a predictor."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hetreg._base.errors import DataError, listed
+from hetreg._base.options import lists_keywords, positive_integer
+from hetreg._base.results import Result, frozen
+from hetreg._base.types import Data, Floats, PerRow
+from hetreg._data.design import Design
+from hetreg._data.libraries import make_frame
+from hetreg._data.numbers import stored_values
+from hetreg._data.table import Table, TableRows
+from hetreg._diagnostics.smoothing import equal_count_edges
+from hetreg._engine.per_row import evaluate
+from hetreg._engine.problem import WEIGHT_KINDS
+from hetreg._fit.estimates import named_fits
+from hetreg._formula.mentions import response_text
+from hetreg._kernels.column import constant
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Calibration(Result):
+    """Coverage, width and loss; `coverage` and `width` have a row for each model.
+
+    Attributes
+    ----------
+    models : tuple of str
+    edges, centres, counts : ndarray
+        Of the bins. A centre is the median of its bin.
+    coverage, width : ndarray of shape (models, bins)
+    overall_coverage, pinball : ndarray of shape (models,)
+        `pinball` is the mean quantile loss of the two ends; lower is better.
+    """
+
+    models: tuple[str, ...]
+    by: str
+    level: float
+    edges: Floats
+    centres: Floats
+    counts: Floats
+    coverage: Floats
+    width: Floats
+    overall_coverage: Floats
+    pinball: Floats
+    _library: str | None
+
+    @lists_keywords
+    def tidy(self, *, library: str | None = None) -> Any:
+        """Give a row for each model and bin.
+
+        Parameters
+        ----------
+        library : {"pandas", "polars", "pyarrow"}, optional
+
+        Returns
+        -------
+        frame
+        """
+        bins = {"low": self.edges[:-1], "high": self.edges[1:], "rows": self.counts}
+        columns: dict[str, Any] = {"model": np.repeat(self.models, len(self.counts)).tolist()}
+        columns |= {name: np.tile(values, len(self.models)) for name, values in bins.items()}
+        columns |= {"coverage": self.coverage.flatten(), "width": self.width.flatten()}
+        return make_frame(
+            columns | {"pinball": self.pinball.repeat(len(self.counts))}, library or self._library
+        )
+
+
+def interval_models(models: Any) -> dict[str, Any]:
+    """Name the models, and require prediction intervals of each."""
+    named = named_fits(models)
+    if lacking := [name for name, model in named.items() if not hasattr(model, "predict_interval")]:
+        raise DataError(f"{listed(lacking)} gives no prediction intervals")
+    return named
+
+
+def held_out(models: Mapping[str, Any], data: Data) -> tuple[Table, Floats]:
+    """Read a frame that holds the models' response, or a pair (X, y)."""
+    if isinstance(data, tuple) and len(data) == 2:
+        table = Table(data[0])
+        return table, stored_values(table.numbers(data[1], "y"))
+    responses = {response_text(model.formula) for model in models.values()}
+    if "" in responses:
+        raise DataError("for fits to arrays, pass the rows as a pair (X, y)")
+    if len(responses) > 1:
+        raise DataError(
+            f"the responses differ: {listed(sorted(responses))}; "
+            "`transformed` fits a log or power and predicts y itself"
+        )
+    table = Table(data)
+    y = next(iter(models.values()))._predictors.response(table)
+    return table, evaluate(Design(table, [], y), [y])[0][0]
+
+
+def intervals(model: Any, table: Table, level: float, weights: PerRow) -> Floats:
+    """Give prediction intervals, with the weights if the model needs them."""
+    weighting = getattr(getattr(model, "_fit", model), "_weighting", None)
+    extra = {}
+    if weighting and weighting.kind == "precision":
+        extra["weights"] = weighting.origin if weights is None else weights
+    elif weighting and weighting.kind == "known" and not weighting.model:
+        extra["variances"] = weighting.origin
+    ends: Floats = model.predict_interval(table, level=level, **extra)
+    return ends
+
+
+def _row_weights(models: Mapping[str, Any], table: Table, weights: PerRow) -> tuple[Floats, bool]:
+    """Give the held-out rows' weights, and whether they count rows rather than give precisions."""
+    weightings = [getattr(model, "_weighting", None) for model in models.values()]
+    kinds = {(w.kind != "precision", w.origin) for w in weightings if w and w.kind in WEIGHT_KINDS}
+    counting = {origin for counts, origin in kinds if counts}
+    if len(counting if weights is None else {counts for counts, _ in kinds}) > 1:
+        raise DataError("the models' weights mean different things here; calibrate them apart")
+    if weights is None:
+        weights = next((origin for origin in counting if origin in table.names), None)
+    if weights is None:
+        return np.ones(table.n_rows), False
+    values = stored_values(table.numbers(weights, "weights"))
+    if (values < 0).any():
+        raise DataError(f"weights is negative in {table.locate(int(np.argmax(values < 0)))}")
+    return values, bool(counting)
+
+
+@lists_keywords
+def calibration(
+    models: Any,
+    data: Data,
+    by: PerRow = None,
+    *,
+    level: float = 0.95,
+    bins: int = 10,
+    weights: PerRow = None,
+) -> Calibration:
+    """Check prediction intervals on held-out rows, bin by bin.
+
+    Parameters
+    ----------
+    models : dict or list of fits
+    data : frame, dict, or (X, y)
+        A row that lacks its response, or any model's interval, is left out for all models.
+    by : str or array_like, optional
+        What to bin by, into equal counts. By default the first model's prediction.
+    level : float
+    bins : int
+    weights : str or array_like, optional
+        The rows' weights, of the models' kind; by default the column that they were fitted with.
+        Frequency and probability weights weight the averages, but not the bins' edges.
+
+    Returns
+    -------
+    Calibration
+    """
+    named = interval_models(models)
+    table, y = held_out(named, data)
+    w, counted = _row_weights(named, table, weights)
+    kept = np.isfinite(y) & (w > 0)
+    for model in named.values():
+        kept &= Design(table, model._predictors.columns(table), constant(0)).kept_counts() > 0
+        weighting = getattr(model, "_weighting", None)
+        if (
+            weights is None
+            and weighting
+            and weighting.origin in table.names
+            and not weighting.model
+        ):
+            kept &= stored_values(table.numbers(weighting.origin)) != 0
+    x = np.zeros(len(y)) if by is None else stored_values(table.numbers(by, "by"))
+    if not len(rows := np.flatnonzero(kept & np.isfinite(x))):
+        raise DataError("no held-out row is complete")
+    own = weights if weights is None or isinstance(weights, str) else w[rows]
+    ends = [intervals(model, TableRows(table, rows), level, own).T for model in named.values()]
+    if not (bounded := ~np.isnan(ends).any(axis=(0, 1))).any():
+        raise DataError("no held-out row has an interval from every model")
+    (low, high), rows = np.swapaxes(ends, 0, 1)[..., bounded], rows[bounded]
+    y, w = y[rows], w[rows] ** counted
+    x = np.nan_to_num(low[0] + high[0]) / 2 if by is None else x[rows]
+    inner = equal_count_edges(x, positive_integer("bins", bins))
+    inner = inner[np.bincount(inner.searchsorted(x), minlength=len(inner) + 1)[:-1] > 0]
+    inner = inner[inner < x.max()]
+    members = [np.flatnonzero(inner.searchsorted(x) == i) for i in range(len(inner) + 1)]
+    covered, tail = (low <= y) & (y <= high), (1 - level) / 2
+    loss = ((y - low) * (tail - (y < low)) + (y - high) * (1 - tail - (y < high))) / 2
+    numbers = (
+        np.concatenate([[x.min()], inner, [x.max()]]),
+        np.array([np.median(x[rows]) for rows in members]),
+        np.array([len(rows) for rows in members]),
+        np.array([np.average(covered[:, rows], 1, w[rows]) for rows in members]).T,
+        np.array([np.average((high - low)[:, rows], 1, w[rows]) for rows in members]).T,
+        np.average(covered, 1, w),
+        np.average(loss, 1, w),
+    )
+    edges, centres, counts, coverage, width, overall, pinball = map(frozen, numbers)
+    name = by if isinstance(by, str) else "prediction" if by is None else "x"
+    return Calibration(
+        tuple(named),
+        name,
+        level,
+        edges,
+        centres,
+        counts,
+        coverage,
+        width,
+        overall,
+        pinball,
+        table.library,
+    )

@@ -1,0 +1,224 @@
+"""Tests that compare the residuals' spread: between two ends, among groups, or by level."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+
+import numpy as np
+
+from hetreg._base.errors import DataError, listed, warn
+from hetreg._base.options import lists_keywords, one_of
+from hetreg._base.results import TestResult
+from hetreg._base.types import Floats, PerRow
+from hetreg._data.design import Design
+from hetreg._data.labels import Labels
+from hetreg._data.numbers import numeric_column, stored_values
+from hetreg._data.table import Table, describe
+from hetreg._diagnostics.residuals import checked_fit, residuals_and_counts, studentized
+from hetreg._engine.group_sums import group_scores
+from hetreg._engine.order_statistics import group_quantiles, lowest
+from hetreg._engine.per_row import evaluate
+from hetreg._engine.source import Memory
+from hetreg._engine.states import Factor
+from hetreg._inference.distributions import f_pvalue, two_sided_pvalue
+from hetreg._inference.estimators import estimate
+from hetreg._kernels.column import from_array, from_codes
+from hetreg._models.linear.result import LinearFit
+from hetreg._solve.absorb import solve_within
+from hetreg._solve.least_squares import least_squares
+
+
+def _require_present(missing: Floats, table: Table, spec: PerRow, argument: str) -> None:
+    if missing.any():
+        where = table.locate(int(missing.argmax()))
+        raise DataError(f"{describe(spec, argument)} is missing in {where}, which the fit uses")
+
+
+def _sort_keys(table: Table, order_by: PerRow) -> Floats:
+    if isinstance(order_by, str):
+        column = table.numbers_if_any(order_by)
+    else:
+        column = numeric_column(table.aligned(order_by, "order_by"), "order_by")
+    # Past 2^53, distinct integers would tie as floats.
+    if column and not (np.abs(values := stored_values(column)) > 2**53).any():
+        return values
+    codes = table.labels(order_by, "order_by").codes
+    return np.where(codes < 0, np.nan, codes)
+
+
+def _split(n: int, drop: float) -> tuple[int, int]:
+    """Count the low part, and the rows before the high part, as lmtest::gqtest does."""
+    if isinstance(drop, Integral) and 0 <= drop < n:
+        return (n - int(drop)) // 2, (n + int(drop)) // 2
+    if not (isinstance(drop, Real) and 0 <= drop < 1):
+        raise DataError(f"drop must be a share below 1 or a count below {n}, not {drop!r}")
+    return math.floor((0.5 - drop / 2) * n), math.ceil((0.5 + drop / 2) * n + 0.01) - 1
+
+
+@lists_keywords
+def goldfeld_quandt(
+    fit: LinearFit, order_by: PerRow, drop: float = 0.2, alternative: str = "greater"
+) -> TestResult:
+    """Compare the error variances of separate fits to the low and the high end of an ordering.
+
+    Parameters
+    ----------
+    fit : LinearFit
+    order_by : str or array_like
+        What to sort by. Ties keep their order.
+    drop : float or int
+        The share, or the number, of middle rows to leave out.
+    alternative : {"greater", "less", "two-sided"}
+        "greater" means that the variance is larger at the high end.
+
+    Returns
+    -------
+    TestResult
+        F = high variance / low variance, with df = (high, low). It assumes normal errors.
+    """
+    one_of("alternative", alternative, ("greater", "less", "two-sided"))
+    design = checked_fit(fit, "the Goldfeld-Quandt test")._rows().whole("sorting for this test")
+    _, counts, tally = residuals_and_counts(fit, design)
+    fit._verify(tally)
+    keys = _sort_keys(design.table, order_by)
+    _require_present(np.isnan(keys) * counts, design.table, order_by, "order_by")
+    n_low, before_high = _split(fit.nobs, drop)
+    if min(n_low, fit.nobs - before_high) <= fit.rank:
+        raise DataError(f"each end has about {n_low} rows, too few for {fit.rank} coefficients")
+
+    variances, df, absorb = [], [], fit._absorbed and fit._absorbed.spec
+    for name, share in (
+        ("high", counts - lowest(keys, counts, before_high)),
+        ("low", lowest(keys, counts, n_low)),
+    ):
+        weights = from_array(share)
+        if design.weights and not design.frequency:
+            weights = weights * design.weights
+        part = solve_within(
+            Memory(replace(design.given(), weights=weights)), design.intercept, absorb
+        ).solution
+        if part.rss == 0:
+            raise DataError(f"the model fits the {name} end exactly, so it has no variance")
+        df.append(part.n - part.rank)
+        variances.append(part.rss / df[-1])
+    ratio = variances[0] / variances[1]
+    greater, less = float(f_pvalue(ratio, *df)), float(f_pvalue(1 / ratio, *df[::-1]))
+    pvalue = {"greater": greater, "less": less}.get(alternative, 2 * min(greater, less))
+    by = order_by if isinstance(order_by, str) else "the given order"
+    return TestResult(ratio, pvalue, tuple(df), f"Goldfeld-Quandt test ({alternative}, by {by})")
+
+
+def residuals_by_group(fit: LinearFit, groups: PerRow) -> tuple[Floats, Floats, Labels]:
+    """Give the kept rows' whitened residuals, counts and labels, without unused levels."""
+    design = fit._rows().whole("sorting for group medians")
+    residuals, counts, tally = residuals_and_counts(fit, design)
+    fit._verify(tally)
+    labels = design.table.labels(groups, "groups")
+    if labels.codes.min(initial=0) < 0:
+        _require_present((labels.codes < 0) * counts, design.table, groups, "groups")
+    if not counts.all():
+        kept = np.flatnonzero(counts)
+        residuals, counts, labels = residuals[kept], counts[kept], labels.take(kept)
+    used = labels.counts() > 0
+    return residuals, counts, Labels(labels.recode(used.cumsum() - 1), labels.levels[used])
+
+
+@lists_keywords
+def equal_variances(fit: LinearFit, groups: PerRow) -> TestResult:
+    """Test whether groups have the same error variance, by Brown and Forsythe's method.
+
+    Parameters
+    ----------
+    fit : LinearFit
+    groups : str or array_like
+
+    Returns
+    -------
+    TestResult
+        The one-way F of the residuals' distances from their group's median.
+    """
+    residuals, counts, labels = residuals_by_group(checked_fit(fit, "this test"), groups)
+    codes, sizes, g = labels.codes, labels.counts(counts), len(labels.levels)
+    if g < 2 or sizes.max() < 3:
+        raise DataError(
+            f"comparing variances needs two groups, with 3 rows or more: {listed(labels.levels)}"
+        )
+    medians = group_quantiles(residuals, counts, codes, g, [0.5])[:, 0]
+    group, unit = from_codes(codes), math.sqrt(fit._solution.rss)
+    offset = (from_array(residuals) - group.lookup(medians)) * (1 / unit)
+    rows = Design(Table(residuals), [], (offset * offset).sqrt(), from_array(counts), True)
+    rows.threads = fit._rows().sample().threads
+    means = group_scores(rows, codes, g)[0][:, 0] / sizes
+    between = (sizes * (means - np.average(means, weights=sizes)) ** 2).sum()
+    within = (Factor.of(replace(rows, y=rows.y - group.lookup(means))).r[1, 1]) ** 2
+    df = (g - 1, fit.nobs - g)
+    statistic = float(between / df[0] / (within / df[1])) if within > 1e-20 else math.nan
+    method = "Brown-Forsythe test (Levene's, about the medians)"
+    return TestResult(statistic, float(f_pvalue(statistic, *df)), df, method)
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class SpreadLevel(TestResult):
+    """A `TestResult` for a slope of zero.
+
+    Attributes
+    ----------
+    slope, intercept : float
+        The line of log |studentized residual| on log fitted value.
+    power : float
+        1 - slope: the power of y that would even out the spread; 0 stands for the log.
+    """
+
+    slope: float
+    intercept: float
+    power: float
+
+
+def spread_and_level(fit: LinearFit, design: Design) -> tuple[Floats, Floats, Floats]:
+    """Give each row's |studentized residual|, fitted value, and count; 0 if it has no logs."""
+    residuals, counts, _ = residuals_and_counts(fit, design)
+    spread = np.abs(studentized(fit, residuals, fit._leverage_of(design)))
+    level = evaluate(design, [fit._fitted_column(design)])[0][0]
+    usable = (
+        (level > 0) & (spread < np.inf) & (np.abs(residuals) > fit._solution.noise / fit.nobs**0.5)
+    )
+    return spread, level, counts * usable
+
+
+@lists_keywords
+def spread_level(fit: LinearFit) -> SpreadLevel:
+    """Estimate how the spread grows with the level, and the power of y that would stop it.
+
+    Parameters
+    ----------
+    fit : LinearFit
+        Rows with a fitted value that is not positive have no log, and are left out with a warning.
+
+    Returns
+    -------
+    SpreadLevel
+    """
+    parts = checked_fit(fit, "the spread-level fit").without_rows()
+
+    def logs(design: Design) -> Design:
+        spread, level, counts = map(from_array, spread_and_level(parts, design))
+        return Design(design.table, [level.log()], spread.log(), counts, True, True, design.threads)
+
+    fit._verify(fit._rows().reduce(lambda design: residuals_and_counts(parts, design)[2]))
+    source = fit._rows().map(logs)
+    try:
+        line = least_squares(source, True)[1]
+    except DataError:
+        line = None
+    if line is None or line.rank < 2 or line.n < 3:
+        raise DataError("the spread-level fit needs fitted values that are positive, and that vary")
+    if line.n < fit.nobs:
+        warn(f"left out {fit.nobs - line.n:,} rows whose fitted value or residual has no log")
+    covariance, (intercept, slope) = estimate("HC3", line, lambda: source), line.coef.tolist()
+    t = slope / float(covariance.errors(line.bread)[1])
+    pvalue, method = float(two_sided_pvalue(t, covariance.df)), "Spread-level fit (t of its slope)"
+    return SpreadLevel(
+        t, pvalue, covariance.df, method, slope=slope, intercept=intercept, power=1 - slope
+    )

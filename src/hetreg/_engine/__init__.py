@@ -1,0 +1,1 @@
+"""Passes over rows, and the sources that run them."""

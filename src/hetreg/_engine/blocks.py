@@ -1,0 +1,48 @@
+"""Cuts rows into blocks by the problem's shape alone, so no result depends on the threads."""
+
+from collections.abc import Callable
+from typing import Any
+
+from hetreg._base.types import Floats
+from hetreg._engine.threads import run_in_order
+from hetreg._kernels.rows import Rows
+
+# In units of Rows.cost, of which a core does about 50 a nanosecond.
+LEAST_WORK = 2**24  # repays starting a thread
+MOST_WORK = 2**32  # keeps Ctrl-C prompt
+_USUAL_BLOCKS = 32
+_ROW_STEP = 32  # a whole number of vector strips
+
+
+def block_rows(rows: Rows, cost: float, state_size: int) -> int:
+    """Choose the rows in a block. `state_size` doubles have to be merged for each."""
+    size = min(max(rows.n_rows / _USUAL_BLOCKS, LEAST_WORK / cost), MOST_WORK / cost)
+    size = max(size, 1024 * state_size / cost)
+    count = max(1, int(rows.n_rows / size))
+    count -= count % 2 if count > 1 else 0
+    return max(1, -(-rows.n_rows // (count * _ROW_STEP))) * _ROW_STEP
+
+
+def run_blocks(
+    rows: Rows,
+    threads: int | None,
+    kernel: Callable[..., Any],
+    arguments: tuple[Any, ...],
+    merge: Callable[[Floats, Floats], object],
+    state_size: int = 0,
+    cost: float | None = None,
+) -> Floats:
+    """Run kernel(start, stop, *arguments) on every block, and merge the states in row order."""
+    n, cost = rows.n_rows, cost or rows.cost
+    if n * cost < 2 * LEAST_WORK:
+        state: Floats = kernel(0, n, *arguments)
+        return state
+    size = block_rows(rows, cost, state_size)
+    total: list[Floats] = []
+    run_in_order(
+        -(-n // size),
+        lambda i: kernel(i * size, min(n, (i + 1) * size), *arguments),
+        lambda part: merge(total[0], part) if total else total.append(part),
+        1 if rows.uses_blas else threads,
+    )
+    return total[0]

@@ -1,0 +1,134 @@
+"""Passes over a stream of chunks, with the next one read while the last is computed."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, cast
+
+from hetreg._base.errors import DataError
+from hetreg._base.extras import progress_bar
+from hetreg._base.types import State
+from hetreg._data.table import Table
+from hetreg._engine.source import Item, Other, Source
+from hetreg._engine.threads import run_in_order
+from hetreg._io.frames import shares_memory
+from hetreg._io.reader import Reader, chunk_table
+
+_WORTH_OVERLAPPING = 1e-3  # seconds to read a chunk
+
+
+@dataclass(frozen=True)
+class Lazy(Source[Item], Generic[Item]):
+    """A reader, the columns wanted of it, and the steps from a table to a part."""
+
+    reader: Reader
+    mentions: tuple[str, ...]  # formulas and names; only columns that they mention are read
+    progress: bool = False
+    threads: int | None = None
+    steps: tuple[Callable[[Any], Any], ...] = ()
+    _samples: dict[tuple[str, ...], Table] = field(default_factory=dict)
+
+    def map(self, function: Callable[[Item], Other]) -> Source[Other]:
+        """Add a step."""
+        return cast("Source[Other]", replace(self, steps=(*self.steps, function)))
+
+    def including(self, *specs: Any) -> Source[Item]:
+        """Read the columns that these formulas or names mention, too."""
+        if not all(isinstance(spec, str) for spec in specs):
+            raise DataError(
+                "in a stream, each row's values are a column: pass its name, not an array"
+            )
+        self.reader.check_labels(" ".join(specs), specs if self.mentions else ())
+        return replace(self, mentions=(*self.mentions, *specs))
+
+    def sample(self) -> Item:
+        """Give the first chunk, which is read only once."""
+        if self.mentions not in self._samples:
+            self._samples[self.mentions] = self.reader.sample(self.mentions)
+        part: Item = through(self.steps, self._samples[self.mentions])
+        return part
+
+
+def through(steps: Iterable[Callable[[Any], Any]], value: Any) -> Any:
+    """Apply steps in order."""
+    for step in steps:
+        value = step(value)
+    return value
+
+
+class _Total:
+    """The merged state of consecutive chunks."""
+
+    def __init__(
+        self, steps: Sequence[Callable[[Any], Any]], names: tuple[str, ...], row: int
+    ) -> None:
+        self._steps, self._names, self._start = steps, names, row
+        self.n_rows = 0
+        self.state: Any = None
+
+    def add(self, state: Any, n_rows: int) -> int:
+        if state is not None:
+            self.state = state if self.state is None else self.state.merge(state)
+        self.n_rows += n_rows
+        return n_rows
+
+    def absorb(self, chunk: Any) -> int:
+        table = chunk_table(chunk, self._names)
+        table.first_row = self._start + self.n_rows
+        return self.add(through(self._steps, table), table.n_rows) if table.n_rows else 0
+
+
+class Chunks(Lazy[Item]):
+    """Holds at most a chunk or two for each thread."""
+
+    def reduce(self, task: Callable[[Item], State]) -> State:
+        """Run a task on each chunk."""
+        steps, names = (*self.steps, task), self.reader.names
+        pieces, total = self.reader.pieces(self.mentions), _Total(steps, names, 0)
+
+        def read_piece(i: int) -> _Total:
+            part = _Total(steps, names, pieces[i][0])
+            for chunk in pieces[i][1]:
+                part.absorb(chunk)
+            return part
+
+        with progress_bar(self.progress, self.reader.n_rows, "rows") as advance:
+            if pieces:
+                run_in_order(
+                    len(pieces),
+                    read_piece,
+                    lambda part: advance(total.add(part.state, part.n_rows)),
+                    self.threads,
+                )
+            else:
+                with self.reader.opened(self.mentions) as chunks:
+                    _overlap(chunks, lambda chunk: advance(total.absorb(chunk)))
+        if total.state is None:
+            raise DataError("the source gave no rows this time; each call must start afresh")
+        return cast(State, total.state)
+
+
+def _overlap(chunks: Iterator[Any], absorb: Callable[[Any], object]) -> None:
+    """Absorb chunks in order: on a helper thread, once reading is seen to be slow and safe.
+
+    The caller's thread reads, since a source such as a database cursor may insist on it.
+    """
+    previous, since = None, time.perf_counter()
+    for chunk in chunks:
+        slow = time.perf_counter() - since > _WORTH_OVERLAPPING
+        if slow and previous is not None and not shares_memory(previous, chunk):
+            break
+        absorb(chunk)
+        previous, since = chunk, time.perf_counter()
+    else:
+        return
+    del previous
+    with ThreadPoolExecutor(1, "hetreg") as helper:
+        pending: Future[object] = helper.submit(absorb, chunk)
+        for chunk in chunks:
+            pending.result()
+            pending = helper.submit(absorb, chunk)
+        pending.result()

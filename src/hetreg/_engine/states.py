@@ -1,0 +1,220 @@
+"""The states of the passes. csrc/hetreg.h gives their layout."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from hetreg._base.types import Floats
+from hetreg._data.design import Design
+from hetreg._engine.blocks import run_blocks
+from hetreg._kernels.rows import TALLY_SIZE
+from hetreg._kernels.solution import (
+    Solution,
+    merge_factors,
+    merge_gradients,
+    merge_tallies,
+)
+
+
+@dataclass(slots=True)
+class Tally:
+    """What every pass counts."""
+
+    values: Floats
+
+    @staticmethod
+    def empty() -> Tally:
+        """Count no rows."""
+        return Tally(np.array([0, 0, -1, -1, 0, 0], dtype=np.float64))
+
+    @property
+    def n(self) -> int:
+        """Count the observations kept."""
+        return int(self.values[0])
+
+    @property
+    def n_missing(self) -> int:
+        """Count the observations dropped for a missing value."""
+        return int(self.values[1])
+
+    @property
+    def sum_log_weight(self) -> float:
+        """Give the sum of log weights, which only a factor keeps."""
+        return float(self.values[4])
+
+    @property
+    def witness(self) -> float:
+        """Give the sum of the design's witness column."""
+        return float(self.values[5])
+
+    def merge(self, other: Self) -> Self:
+        """Add later rows."""
+        merge_tallies(self.values, other.values)
+        return self
+
+
+def _merge_size(m: int) -> int:
+    """Count a merge of factors as m rows, so that a block of 16 m rows or more repays it."""
+    return m**3 // 64 if m < 512 else 8 * m * m
+
+
+@dataclass(slots=True)
+class Factor(Tally):
+    """The R factor of the weighted, shifted [1, X, y]."""
+
+    n_columns: int
+
+    @classmethod
+    def of(cls, design: Design) -> Self:
+        """Run the pass."""
+        factor = cls.unchecked(design)
+        design.check(design.rows, factor.values)
+        return factor
+
+    @classmethod
+    def from_triangle(
+        cls, r: Floats, shift: Floats, n: float, n_missing: float = 0, sum_log_weight: float = 0
+    ) -> Self:
+        """Wrap a triangle that no pass made."""
+        tally = [n, n_missing, -1, -1, sum_log_weight, 0]
+        return cls(np.concatenate([tally, shift, r.T.ravel()]), len(r) - 1)
+
+    @classmethod
+    def unchecked(cls, design: Design) -> Self:
+        """Run the pass, and leave a bad row for the solver to report."""
+        rows = design.rows
+        m = rows.n_columns
+        values = run_blocks(
+            rows,
+            design.threads,
+            rows.factor,
+            (),
+            lambda a, b: merge_factors(a, b, m),
+            _merge_size(m),
+        )
+        return cls(values, m)
+
+    @property
+    def shift(self) -> Floats:
+        """Give what was subtracted from each column."""
+        return self.values[TALLY_SIZE : TALLY_SIZE + self.n_columns + 1]
+
+    @property
+    def r(self) -> Floats:
+        """Give the upper triangle."""
+        m = self.n_columns + 1
+        return self.values[TALLY_SIZE + m :].reshape(m, m).T
+
+    @property
+    def sum_weights(self) -> float:
+        """Give the sum of the weights."""
+        return float(self.values[TALLY_SIZE + self.n_columns + 1]) ** 2
+
+    @property
+    def means(self) -> Floats:
+        """Give the weighted means of [X, y]."""
+        means: Floats = self.shift[1:] + self.r[0, 1:] / self.r[0, 0]
+        return means
+
+    @property
+    def deviations(self) -> Floats:
+        """Give the weighted standard deviations of [X, y]."""
+        deviations: Floats = np.linalg.norm(self.r[1:, 1:], axis=0) / abs(self.r[0, 0])
+        return deviations
+
+    def select(self, columns: Sequence[int]) -> Factor:
+        """Give the factor of some of [X, y], without a pass."""
+        picked = np.array([-1, *columns]) + 1
+        r = np.linalg.qr(self.r[:, picked])[1]
+        parts = (self.values[:TALLY_SIZE], self.shift[picked], r.T.ravel())
+        return Factor(np.concatenate(parts), len(columns))
+
+    def unshifted_rows(self) -> Floats:
+        """Give a few rows with the same weighted cross products as [1, X, y]."""
+        rows: Floats = (r := self.r) + r[:, :1] * self.shift
+        return rows
+
+    def rows_in_basis(self, solution: Solution) -> Floats:
+        """Give a few rows with the same cross products as the data, in a solution's basis."""
+        k, first = solution.k, int(not solution.intercept)
+        moved = self.shift[first : first + k] - solution.shift[:k]
+        rows: Floats = (r := self.r)[:, first : first + k] + r[:, :1] * moved
+        return rows @ solution.basis[:k, :k]
+
+    def merge(self, other: Self) -> Self:
+        """Add later rows."""
+        merge_factors(self.values, other.values, self.n_columns)
+        return self
+
+
+def add_sums(into: Floats, other: Floats) -> None:
+    """Merge states that hold only sums."""
+    merge_tallies(into, other)
+    into[TALLY_SIZE:] += other[TALLY_SIZE:]
+
+
+def merge_meats(into: Floats, other: Floats) -> None:
+    """Merge the states of a meat pass."""
+    merge_tallies(into, other)
+    into[TALLY_SIZE] = max(into[TALLY_SIZE], other[TALLY_SIZE])
+    into[TALLY_SIZE + 1 :] += other[TALLY_SIZE + 1 :]
+
+
+@dataclass(slots=True)
+class Meat(Tally):
+    """The sandwich's filling, in the solution's orthonormal basis."""
+
+    @classmethod
+    def of(
+        cls,
+        design: Design,
+        solution: Solution,
+        cov: int,
+        top_leverage: float = 0,
+        inverse_powers: int = 0,
+    ) -> Self:
+        """Run the pass."""
+        rows, arguments = design.rows, (solution, cov, top_leverage, inverse_powers)
+        values = run_blocks(rows, design.threads, rows.meat, arguments, merge_meats, solution.k**2)
+        design.check(rows, values)
+        return cls(values)
+
+    @property
+    def top_leverage(self) -> float:
+        """Give the largest leverage."""
+        return float(self.values[TALLY_SIZE])
+
+    def matrices(self, k: int) -> Floats:
+        """Give the meat, the sum of zz' over rows of leverage one, then any further meats."""
+        return self.values[TALLY_SIZE + 1 :].reshape(-1, k, k)
+
+    def merge(self, other: Self) -> Self:
+        """Add later rows."""
+        merge_meats(self.values, other.values)
+        return self
+
+
+@dataclass(slots=True)
+class Gradient(Tally):
+    """X'We in extended precision."""
+
+    k: int
+
+    @classmethod
+    def of(cls, design: Design, solution: Solution) -> Self:
+        """Run the pass."""
+        rows, k = design.rows, solution.k
+        values = run_blocks(
+            rows, design.threads, rows.gradient, (solution,), lambda a, b: merge_gradients(a, b, k)
+        )
+        design.check(rows, values)
+        return cls(values, k)
+
+    def merge(self, other: Self) -> Self:
+        """Add later rows."""
+        merge_gradients(self.values, other.values, self.k)
+        return self

@@ -1,0 +1,1 @@
+"""The parts that every result is made of."""

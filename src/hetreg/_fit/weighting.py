@@ -1,0 +1,140 @@
+"""What a fit's weights mean, and what they imply for new rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from hetreg._base.errors import DataError
+from hetreg._base.types import Floats, PerRow
+from hetreg._data.design import Design
+from hetreg._data.levels import code_column
+from hetreg._data.predictors import Predictors
+from hetreg._data.table import Table, describe
+from hetreg._engine.per_row import evaluate, projection, squared_norms
+from hetreg._engine.problem import precisions
+from hetreg._formula.auxiliary import auxiliary_columns
+from hetreg._kernels.column import Column, constant
+from hetreg._kernels.solution import Solution
+from hetreg._solve.least_squares import LinearPredictor
+
+HARVEY = float(np.euler_gamma + np.log(2))  # -E log χ²(1): how far log e² lies below log σ²
+
+
+class VarianceModel(Protocol):
+    """Gives rows their weights, up to the fit's scale.
+
+    `given` stands in for the model's own columns, if it is not None.
+    """
+
+    def weights(self, table: Table, given: PerRow, strict: bool) -> Column:
+        """Build the weights."""
+
+    def degrees(self, table: Table, given: PerRow) -> Floats | float:
+        """Give the degrees of freedom with which each row's variance is known."""
+
+
+@dataclass(frozen=True)
+class GroupVariances:
+    """A variance for each label."""
+
+    variances: Mapping[Any, float]
+    column: str | None  # where new rows keep their labels
+    df: Floats | None = None  # of each variance, if it was estimated
+
+    def _codes(self, table: Table, given: PerRow, strict: bool) -> Column:
+        spec = self.column if given is None else given
+        if spec is None:
+            raise DataError("the variances are by group: pass groups= for the new rows")
+        labels = table.labels(spec, "groups")
+        return code_column(labels, list(self.variances), describe(spec, "groups"), strict)
+
+    def weights(self, table: Table, given: PerRow, strict: bool) -> Column:
+        """Look up each row's group."""
+        return self._codes(table, given, strict).lookup(1 / np.array(list(self.variances.values())))
+
+    def degrees(self, table: Table, given: PerRow) -> Floats | float:
+        """Look up each row's group."""
+        if self.df is None:
+            return np.inf
+        column = self._codes(table, given, True).lookup(self.df)
+        return np.ravel(evaluate(Design(table, [], column), [column])[0])
+
+
+@dataclass(frozen=True)
+class VarianceFunction:
+    """A log variance that is linear in z, fitted to log squared residuals."""
+
+    predictors: Predictors
+    solution: Solution
+
+    def design(self, table: Table, given: PerRow, strict: bool) -> Design:
+        """Build z."""
+        return Design(table, auxiliary_columns(self.predictors, table, given, strict), constant(0))
+
+    def weights(self, table: Table, given: PerRow, strict: bool) -> Column:
+        """Build the inverse of the fitted variance."""
+        z = self.design(table, given, strict).x
+        return ((LinearPredictor.of(self.solution).fitted(z) + HARVEY) * -1).exp()
+
+    def leverage(self, design: Design) -> Floats:
+        """Give each row's leverage in the variance regression."""
+        return squared_norms(design, *projection(self.solution))[0]
+
+    def degrees(self, table: Table, given: PerRow) -> Floats | float:
+        """Match 2 / df to the variance of a fitted log variance, leverage times pi^2 / 2."""
+        return 4 / np.pi**2 / self.leverage(self.design(table, given, True))
+
+
+@dataclass(slots=True)
+class Weighting:
+    """The kind of weights, where they came from, and the model of them if there is one."""
+
+    kind: str | None = None  # a weight_kind, "known", "omega" or "estimated"
+    origin: str | None = None
+    model: VarianceModel | None = None
+
+    def precision_of(
+        self, design: Design, weights: PerRow, variances: PerRow, by_model: PerRow
+    ) -> Floats:
+        """Give the precision weight of each new row; NaN for zero, which deletes a row."""
+        given = self._column(design.table, weights, variances, by_model)
+        if given is None:
+            return np.broadcast_to(1.0, design.table.n_rows)
+        precision = evaluate(replace(design, weights=given), [given])[0][0]
+        return np.where(precision > 0, precision, np.nan)
+
+    def _column(
+        self, table: Table, weights: PerRow, variances: PerRow, by_model: PerRow
+    ) -> Column | None:
+        """Give the weights of new rows; None if all rows have the same variance."""
+        given = [spec for spec in (weights, variances, by_model) if spec is not None]
+        if len(given) > 1:
+            raise DataError("give the new rows' variance in one way only")
+        if given and self.kind in ("frequency", "probability"):
+            raise DataError(f"{self.kind} weights say nothing of a new row's variance; omit them")
+        if weights is not None:
+            return table.numbers(weights, "weights")
+        if variances is not None:
+            return precisions(table.numbers(variances, "variances"))
+        if self.model is not None:
+            return self.model.weights(table, by_model, strict=True)
+        if given:
+            raise DataError("this fit has no model of the variance; pass weights= instead")
+        if self.kind in ("precision", "known", "omega"):
+            argument = "weights" if self.kind == "precision" else "variances"
+            raise DataError(f"this prediction depends on each new row's variance: pass {argument}=")
+        return None
+
+
+def column_name(spec: PerRow) -> str | None:
+    """Keep a column's name, but never an array of rows."""
+    return spec if isinstance(spec, str) else None
+
+
+def optional_weighting(weights: PerRow, weight_kind: str) -> Weighting:
+    """Describe weights that may be absent."""
+    return Weighting(None if weights is None else weight_kind, column_name(weights))

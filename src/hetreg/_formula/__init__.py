@@ -1,0 +1,1 @@
+"""Formula text, and the columns that it stands for."""

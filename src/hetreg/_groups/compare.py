@@ -1,0 +1,277 @@
+"""Tests that groups share a regression, or a mean, although their variances differ."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hetreg._base.errors import DataError, listed, quietly
+from hetreg._base.options import lists_keywords
+from hetreg._base.results import frozen
+from hetreg._base.types import Data, Floats, PerRow, Seed
+from hetreg._batch.layouts import open_batch
+from hetreg._batch.result import BatchFit
+from hetreg._batch.routes import fit_each_group
+from hetreg._engine.grouping import Grouping
+from hetreg._engine.problem import Reading
+from hetreg._engine.source import Memory
+from hetreg._engine.states import Factor
+from hetreg._fit.weighting import optional_weighting
+from hetreg._groups.result import GroupComparison
+from hetreg._groups.statistic import METHODS, GroupEstimates, Method
+from hetreg._inference.errors import Errors
+from hetreg._kernels.column import constant, linear
+from hetreg._solve.least_squares import LinearPredictor, least_squares
+
+DRAWS = 10_000
+
+
+def _compare(
+    estimates: GroupEstimates, method: Method, origin: Floats, bread: Floats, **fields: Any
+) -> GroupComparison:
+    """Test estimates whose raw coefficients are origin + bread @ coef."""
+    if len(estimates.dof) < 2:
+        raise DataError("a comparison needs at least two groups with rows")
+    pooled, parts, roots = estimates.pool()
+    statistic, pvalue, df, error = method.test(float(parts.sum()), roots, estimates.dof)
+    sizes = np.abs(bread).max(axis=1)
+    unit = bread / sizes[:, None]
+    return GroupComparison(
+        statistic,
+        pvalue,
+        df,
+        f"Test of equal {'means' if method.one_way else 'regressions'} ({METHODS[method.name]})",
+        error,
+        coef=frozen(origin + estimates.coef @ bread.T),
+        se=frozen(sizes * np.sqrt(np.einsum("ij,gjk,ik->gi", unit, estimates.vcov, unit))),
+        pooled=frozen(origin + bread @ pooled),
+        shares=frozen(parts / (parts.sum() or 1)),
+        _estimates=estimates,
+        **fields,
+    )
+
+
+def _tested(fits: BatchFit, terms: str | Sequence[str] | None) -> list[int]:
+    predictors = fits._members().problem.predictors
+    known = {term: [j + predictors.intercept for j in js] for term, js in predictors.groups.items()}
+    known |= {name: [j] for j, name in enumerate(fits.names)}
+    wanted = fits.names if terms is None else [terms] if isinstance(terms, str) else terms
+    if not wanted or (unknown := [term for term in wanted if term not in known]):
+        raise DataError(
+            f"terms must name some of {listed(known, 20)}; not {listed(unknown if wanted else [])}"
+        )
+    return sorted({j for term in wanted for j in known[term]})
+
+
+def _refuse_bad_groups(fits: BatchFit) -> None:
+    if (fits.status == "bad_value").any():
+        Factor.of(fits._members().problem.source.sample())
+    k, present = len(fits.names), fits.nobs > 0
+    faults = {
+        f"has too few rows for {k} coefficients and a variance": fits.nobs <= k,
+        "has values too large or small to square": fits.status == "out_of_range",
+        "has collinear predictors": fits.rank < k,
+        "is fitted exactly, and so has no variance": fits.sigma == 0,
+    }
+    for fault, found in faults.items():
+        if (found := found & present).any():
+            raise DataError(f"cannot compare a group that {fault}: {listed(fits.keys[found])}")
+
+
+def _compare_batch(fits: BatchFit, terms: Any, method: Method) -> GroupComparison:
+    grouping = fits._members().members
+    if not isinstance(grouping, Grouping):
+        raise DataError("responses on the same rows are not independent groups")
+    if fits._weighting.kind == "probability" or fits._errors.is_grouped:
+        raise DataError(
+            "this test assumes independent normal errors: no probability weights or clusters"
+        )
+    _refuse_bad_groups(fits)
+    fits._refit("none", False)
+    # Refit in the pooled orthonormal basis, with the tested terms last. Units and offsets then
+    # cost no digits, and the last coefficients are equal just when the tested ones are.
+    design, tested, present = grouping.design, _tested(fits, terms), fits.nobs > 0
+    columns = [constant(1)] * design.intercept + [*design.x]
+    free = [j for j in range(len(columns)) if j not in tested]
+    x = [columns[j] for j in free + tested]
+    design = replace(design, x=x, intercept=False)
+    pooled, k, p = least_squares(Memory(design), False)[1], len(x), len(tested)
+    z = [linear(x[: j + 1], pooled.basis[: j + 1, j], 0, pooled.shift[: j + 1]) for j in range(k)]
+    unit = pooled.rss**0.5
+    rescaled = replace(design, x=z, y=LinearPredictor.of(pooled).residual(design) * (1 / unit))
+    stack = fit_each_group(replace(grouping, design=rescaled), "classical", with_vcov=True)
+    assert stack.vcov is not None
+    if (faulty := present & (stack.status != 0)).any():
+        raise DataError(f"the predictors are too nearly collinear in {listed(fits.keys[faulty])}")
+    estimates = GroupEstimates(
+        stack.coef[present, -p:],
+        stack.vcov[present, -p:, -p:],
+        fits.df_resid[present].astype(float),
+    )
+    fields = {name: frozen(getattr(fits, name)[present]) for name in ("keys", "nobs", "sigma")}
+    names = tuple(fits.names[j] for j in tested)
+    return _compare(
+        estimates,
+        method,
+        pooled.coef[-p:],
+        pooled.bread[-p:, -p:] * unit,
+        names=names,
+        fits=fits,
+        **fields,
+    )
+
+
+def _fit_groups(formula: Any, data: Data, groups: PerRow, reading: Reading) -> BatchFit:
+    if groups is None and len(getattr(formula, "shape", ())) != 3:
+        raise DataError("pass groups=, the label of each row; or a batch of least-squares fits")
+    weighting = optional_weighting(reading.weights, reading.weight_kind)
+    with quietly():
+        return BatchFit(
+            open_batch(formula, data, groups, reading), weighting, Errors("classical"), False
+        )
+
+
+@lists_keywords
+def compare_regressions(
+    formula: str | Data | BatchFit,
+    data: Data = None,
+    *,
+    groups: PerRow = None,
+    terms: str | Sequence[str] | None = None,
+    weights: PerRow = None,
+    weight_kind: str = "precision",
+    method: str = "bootstrap",
+    draws: int = DRAWS,
+    seed: Seed = None,
+    intercept: bool = True,
+    missing: str = "drop",
+    threads: int | None = None,
+    progress: bool = False,
+) -> GroupComparison:
+    """Test that every group has the same regression, when each has its own error variance.
+
+    Parameters
+    ----------
+    formula, data
+        ``(formula, data)`` or ``(X, y)``, as for `ols`; or, alone, a `BatchFit`.
+    groups : str, array_like or list of them
+    terms : str or list of str, optional
+        Test only these, and leave the rest free: the slopes, say.
+    weights, weight_kind
+        Precision or frequency weights, as for `wls`.
+    method : {"bootstrap", "fiducial", "generalized", "chi2"}
+        The fiducial and generalized p-values are equal. Chi-square needs large groups.
+    draws, seed
+        For the simulated methods. A seed gives the same p-value on any number of threads.
+    intercept, missing, threads, progress
+        As for `hetreg.batch.ols`.
+
+    Returns
+    -------
+    GroupComparison
+    """
+    how = Method(method, draws, seed, threads, progress, one_way=False)
+    if not isinstance(formula, BatchFit):
+        formula = _fit_groups(
+            formula, data, groups, Reading(intercept, missing, threads, weights, weight_kind)
+        )
+    elif any(given is not None for given in (data, groups, weights)):
+        raise DataError("a batch brings its own data, groups and weights")
+    return _compare_batch(formula, terms, how)
+
+
+@lists_keywords
+def compare_means(
+    y: PerRow,
+    groups: PerRow,
+    *,
+    data: Data = None,
+    weights: PerRow = None,
+    weight_kind: str = "precision",
+    method: str = "bootstrap",
+    draws: int = DRAWS,
+    seed: Seed = None,
+    missing: str = "drop",
+    threads: int | None = None,
+    progress: bool = False,
+) -> GroupComparison:
+    """Test that every group has the same mean, when each has its own variance.
+
+    Parameters
+    ----------
+    y, groups : array_like, or names of columns of `data`
+    data : frame or dict, optional
+    method : {"bootstrap", "fiducial", "generalized", "chi2", "welch"}
+    weights, weight_kind, draws, seed, missing, threads, progress
+        As for `compare_regressions`.
+
+    Returns
+    -------
+    GroupComparison
+    """
+    how = Method(method, draws, seed, threads, progress, one_way=True)
+    if isinstance(y, str) != (data is not None):
+        raise DataError("pass y as values, or as a column's name together with data=")
+    formula, rows = (np.empty((len(y), 0)), y) if data is None else (f"`{y}` ~ 1", data)
+    return _compare_batch(
+        _fit_groups(formula, rows, groups, Reading(True, missing, threads, weights, weight_kind)),
+        None,
+        how,
+    )
+
+
+@lists_keywords
+def compare_means_from_stats(
+    means: Any,
+    variances: Any,
+    sizes: Any,
+    *,
+    labels: Any = None,
+    method: str = "bootstrap",
+    draws: int = DRAWS,
+    seed: Seed = None,
+    threads: int | None = None,
+    progress: bool = False,
+) -> GroupComparison:
+    """Compare means, given only each group's summary.
+
+    Parameters
+    ----------
+    means, variances, sizes : array_like of shape (groups,)
+        The variances are of single observations, with the divisor n - 1.
+    labels : array_like, optional
+    method, draws, seed, threads, progress
+        As for `compare_means`.
+
+    Returns
+    -------
+    GroupComparison
+    """
+    how = Method(method, draws, seed, threads, progress, one_way=True)
+    try:
+        means, variances, sizes = np.array([means, variances, sizes], dtype=float)
+        keys = np.array(range(len(means)) if labels is None else labels).reshape(means.shape)
+    except (TypeError, ValueError):
+        raise DataError(
+            "means, variances, sizes and labels need one number for each group"
+        ) from None
+    rules = {
+        "a finite mean": np.isfinite(means),
+        "a positive, finite variance": (variances > 0) & np.isfinite(variances),
+        "a whole size of 2 or more": (sizes >= 2) & (sizes == np.round(sizes)) & np.isfinite(sizes),
+    }
+    for rule, kept in rules.items():
+        if not kept.all():
+            raise DataError(f"each group needs {rule}, unlike {listed(keys[~kept])}")
+    estimates = GroupEstimates(
+        (means - means[:1])[:, None], (variances / sizes)[:, None, None], sizes - 1
+    )
+    fields = {
+        "keys": frozen(keys),
+        "nobs": frozen(sizes.astype(int)),
+        "sigma": frozen(np.sqrt(variances)),
+    }
+    return _compare(estimates, how, means[:1], np.eye(1), names=("Intercept",), fits=None, **fields)

@@ -1,0 +1,174 @@
+"""The result of comparing groups, and the comparison of each pair."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hetreg._base.memory import check_memory
+from hetreg._base.options import lists_keywords, probability
+from hetreg._base.results import Result, TestResult, frozen
+from hetreg._base.types import Floats
+from hetreg._batch.result import BatchFit
+from hetreg._data.labels import object_array
+from hetreg._data.libraries import make_frame
+from hetreg._groups.statistic import GroupEstimates
+from hetreg._inference.distributions import f_pvalue
+
+
+def _frame_keys(keys: NDArray[Any]) -> NDArray[Any]:
+    return object_array(list(map(str, keys))) if isinstance(keys[0], tuple) else keys
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Pairwise(Result):
+    """Tests of every pair of groups, most different first.
+
+    Attributes
+    ----------
+    first, second, statistic, df, pvalue : ndarray
+        Each is an F test on (terms, df) degrees of freedom; Welch's t, squared, for means.
+    adjusted : ndarray
+        Holm's p-values, which control the chance of any false rejection.
+    differ : ndarray of bool
+        Where `adjusted` is at most `alpha`.
+    """
+
+    first: NDArray[Any]
+    second: NDArray[Any]
+    statistic: Floats
+    df: Floats
+    pvalue: Floats
+    adjusted: Floats
+    alpha: float
+    _library: str | None
+
+    @property
+    def differ(self) -> NDArray[np.bool_]:
+        """Which pairs differ."""
+        return self.adjusted <= self.alpha
+
+    @lists_keywords
+    def tidy(self, *, library: str | None = None) -> Any:
+        """Give a row for each pair.
+
+        Parameters
+        ----------
+        library : {"pandas", "polars", "pyarrow"}, optional
+
+        Returns
+        -------
+        frame
+        """
+        columns = {"first": _frame_keys(self.first), "second": _frame_keys(self.second)}
+        columns |= {"statistic": self.statistic, "df": self.df, "p_value": self.pvalue}
+        return make_frame(
+            columns | {"p_adjusted": self.adjusted, "differ": self.differ}, library or self._library
+        )
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class GroupComparison(TestResult):
+    """A `TestResult` for the hypothesis that all groups have the same coefficients.
+
+    Attributes
+    ----------
+    keys, nobs, sigma, shares : ndarray of shape (groups,)
+        `shares` is each group's share of the statistic Q.
+    names : tuple of str
+        The coefficients tested.
+    coef, se : ndarray of shape (groups, len(names))
+        Each group's own fit, with classical errors.
+    pooled : ndarray
+        The common coefficients under the hypothesis.
+    fits : BatchFit or None
+        The groups' whole fits.
+    """
+
+    keys: NDArray[Any]
+    names: tuple[str, ...]
+    coef: Floats
+    se: Floats
+    nobs: NDArray[Any]
+    sigma: Floats
+    pooled: Floats
+    shares: Floats
+    fits: BatchFit | None
+    _estimates: GroupEstimates
+
+    @lists_keywords
+    def tidy(self, *, library: str | None = None) -> Any:
+        """Give a row for each group and term, with the overall test repeated in each.
+
+        Parameters
+        ----------
+        library : {"pandas", "polars", "pyarrow"}, optional
+
+        Returns
+        -------
+        frame
+        """
+        g, p = self.coef.shape
+        columns: dict[str, Any] = {
+            "group": _frame_keys(self.keys).repeat(p),
+            "term": list(self.names) * g,
+        }
+        columns |= {"estimate": self.coef.flatten(), "std_error": self.se.flatten()}
+        columns |= {
+            "pooled": np.tile(self.pooled, g),
+            "rows": self.nobs.repeat(p),
+            "share": self.shares.repeat(p),
+        }
+        columns |= {
+            "statistic": np.full(g * p, self.statistic),
+            "p_value": np.full(g * p, self.pvalue),
+        }
+        return make_frame(columns, library or (self.fits._library if self.fits else None))
+
+    @lists_keywords
+    def pairwise(self, alpha: float = 0.05) -> Pairwise:
+        """Find which groups differ, with control of the family-wise error rate.
+
+        Parameters
+        ----------
+        alpha : float
+
+        Returns
+        -------
+        Pairwise
+        """
+        found, (g, p) = self._estimates, self.coef.shape
+        check_memory(6 * g * g, f"comparing every pair of {g:,} groups")
+        rows = []
+        for i in range(g - 1):
+            inverse = np.linalg.inv(found.vcov[i] + found.vcov[i + 1 :])
+            gap = found.coef[i + 1 :] - found.coef[i]
+            own, other = inverse @ found.vcov[i], inverse @ found.vcov[i + 1 :]
+            # Satterthwaite's degrees of freedom, from each side's share of the variance.
+            spread = (
+                np.einsum("gij,gji->g", own, own) / found.dof[i]
+                + np.einsum("gij,gji->g", other, other) / found.dof[i + 1 :]
+            )
+            rows.append([np.einsum("gi,gij,gj->g", gap, inverse, gap) / p, p / spread])
+        statistic, df = np.hstack(rows)
+        pvalue = f_pvalue(statistic, p, df)
+        order = np.argsort(pvalue, kind="stable")
+        adjusted = np.minimum(
+            np.maximum.accumulate(pvalue[order] * np.arange(len(order), 0, -1)), 1
+        )
+        first, second = (frozen(self.keys[side[order]]) for side in np.triu_indices(g, 1))
+        statistic, df, pvalue = (frozen(values[order]) for values in (statistic, df, pvalue))
+        library = self.fits._library if self.fits else None
+        return Pairwise(
+            first,
+            second,
+            statistic,
+            df,
+            pvalue,
+            frozen(adjusted),
+            probability("alpha", alpha),
+            library,
+        )

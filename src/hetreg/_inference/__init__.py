@@ -1,0 +1,1 @@
+"""Covariances over a model's scores, and the tests that use them."""

@@ -1,0 +1,63 @@
+"""A covariance as a value: meat in an orthonormal basis, to be joined with any bread.
+
+A linear function of the coefficients has `loadings` L @ bread on that basis, and the variance
+loadings @ meat @ loadings'. Units and collinearity stay in the bread, out of the meat.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from hetreg._base.types import Floats
+from hetreg._kernels.solution import sandwich
+
+
+class SmallSample(Protocol):
+    """Degrees of freedom that depend on what is tested."""
+
+    def degrees(self, loadings: Floats) -> Floats:
+        """Give Satterthwaite's for each function."""
+
+    def hotelling(self, loadings: Floats) -> float:
+        """Give those of the Wishart that matches the covariance of several functions."""
+
+
+@dataclass(slots=True)
+class Covariance:
+    """The meat, and the distribution that goes with it."""
+
+    name: str
+    meat: Floats
+    df: float
+    noise: float = 0.0  # the rounding error in one residual
+    blind: Floats | None = None  # directions that only one row, or one cluster, informs
+    rank: float = math.inf  # no joint test can have more restrictions
+    correction: SmallSample | None = None
+    for_predictions: Covariance | None = None  # if they need more than this one knows
+
+    def add_blind(self, directions: Floats) -> None:
+        """Add a sum of vv' to the uninformed directions, unless it is rounding error."""
+        if directions.trace() > 1e-13:
+            self.blind = directions if self.blind is None else self.blind + directions
+
+    def errors(self, loadings: Floats) -> Floats:
+        """Give standard errors; NaN where the data say nothing."""
+        return sandwich(loadings, self.meat, self.blind, self.noise, False)
+
+    def matrix(self, loadings: Floats) -> Floats:
+        """Give the covariance matrix."""
+        return sandwich(loadings, self.meat, self.blind, self.noise, True)
+
+    def degrees(self, loadings: Floats) -> Any:
+        """Give the degrees of freedom of each function's t statistic."""
+        return self.correction.degrees(loadings) if self.correction else self.df
+
+    def joint_reference(self, loadings: Floats) -> tuple[float, float]:
+        """Give the factor on a joint F statistic, and its denominator degrees of freedom."""
+        q = len(loadings)
+        if q > self.rank or not self.correction:
+            return 1.0 if q <= self.rank else math.nan, self.df
+        eta = self.correction.hotelling(loadings)
+        return ((eta - q + 1) / eta, eta - q + 1) if eta > q - 1 else (math.nan, math.nan)

@@ -1,0 +1,75 @@
+"""Sources that give their rows a chunk at a time, as often as they are asked."""
+
+from __future__ import annotations
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from typing import Any
+
+from hetreg._base.errors import DataError
+from hetreg._data.table import Table
+
+CHUNK_ROWS = 131_072
+
+
+class ArrayChunk(Table):
+    """(X, y) or (X, y, weights), as a table whose names are those of X alone."""
+
+    def __init__(self, chunk: tuple[Any, ...]) -> None:
+        if len(chunk) not in (2, 3):
+            raise DataError(
+                f"a chunk must be a frame, (X, y) or (X, y, weights); not {len(chunk)} items"
+            )
+        super().__init__(chunk[0])
+        self.parts = chunk[1:]
+
+
+def chunk_table(chunk: Any, all_names: tuple[str, ...]) -> Table:
+    """Wrap a chunk. `all_names` includes columns that were not read, for messages."""
+    table = ArrayChunk(chunk) if isinstance(chunk, tuple) else Table(chunk)
+    table.unread_names = all_names
+    return table
+
+
+class Reader(ABC):
+    """Reads the columns that some formulas and names mention."""
+
+    names: tuple[str, ...] = ()
+    n_rows: int | None = None
+
+    @abstractmethod
+    def chunks(self, mentions: Sequence[str]) -> Iterator[Any]:
+        """Start from the beginning."""
+
+    @contextlib.contextmanager
+    def opened(self, mentions: Sequence[str]) -> Iterator[Iterator[Any]]:
+        """Give `chunks`, and release what they hold open, even after an error."""
+        chunks = self.chunks(mentions)
+        try:
+            yield chunks
+        finally:
+            if isinstance(chunks, Generator):
+                chunks.close()
+
+    def pieces(self, mentions: Sequence[str]) -> list[tuple[int, Iterator[Any]]]:
+        """Give stretches that threads can read at once, each with its first row; or none."""
+        return []
+
+    def check_labels(self, formula: str | None, specs: Iterable[Any]) -> None:  # noqa: B027
+        """Refuse label columns in which reading would merge distinct labels."""
+
+    def sample(self, mentions: Sequence[str]) -> Table:
+        """Give the first chunk that has rows, and a value in each column, which shows its type."""
+        first = None
+        with self.opened(mentions) as chunks:
+            for chunk in chunks:
+                if not (table := chunk_table(chunk, self.names)).n_rows:
+                    continue
+                columns = chunk.columns if table.library == "pyarrow" and self.names else ()
+                if all(column.null_count < table.n_rows for column in columns):
+                    return table
+                first = first or table
+        if first is None:
+            raise DataError("the source has no rows")
+        return first

@@ -1,0 +1,1 @@
+"""Least squares with given weights or variances."""

@@ -1,0 +1,1 @@
+"""A model of the mean and one of the spread, fitted together."""

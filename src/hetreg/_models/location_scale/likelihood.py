@@ -1,0 +1,251 @@
+"""The likelihood of y ~ N(x'b, σ² / w), with σ or log σ linear in z, and its maximisation.
+
+For given scale parameters, b is a weighted least-squares fit. So the search is over those alone,
+by Newton steps on the profile likelihood. Every quantity is a pass, and works on streams.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from hetreg._base.errors import ConvergenceError, DataError
+from hetreg._base.types import Floats
+from hetreg._data.design import Design
+from hetreg._data.predictors import Predictors
+from hetreg._engine.per_row import projection, squared_norms
+from hetreg._engine.source import Memory, Source
+from hetreg._engine.states import Factor
+from hetreg._formula.auxiliary import auxiliary_columns
+from hetreg._kernels.column import Column, constant, from_array, linear
+from hetreg._kernels.solution import Solution
+from hetreg._solve.least_squares import LinearPredictor, least_squares
+
+MAX_STEPS, MAX_HALVINGS = 200, 40
+
+
+def _is_positive_definite(matrix: Floats) -> bool:
+    try:
+        return bool(np.isfinite(np.linalg.cholesky(matrix)[-1, -1]))
+    except np.linalg.LinAlgError:
+        return False
+
+
+@dataclass(frozen=True)
+class ScaleModel:
+    """σ = unit * (a'θ or exp(a'θ)), where a is 1 and then the standardised independent z."""
+
+    predictors: Predictors | None  # None for those of the mean
+    used: list[int]
+    means: Floats
+    deviations: Floats
+    factor: Factor  # of z, with the solution that made its rank decision
+    solution: Solution
+    link: str
+    unit: float
+    weights_count: bool  # the weights multiply the log likelihood, rather than the precision
+
+    def columns(self, design: Design, given: Any, strict: bool = False) -> Sequence[Column]:
+        """Build z."""
+        if self.predictors is None:
+            return design.x
+        return auxiliary_columns(self.predictors, design.table, given, strict)
+
+    def terms(self, design: Design, given: Any, strict: bool = False) -> list[Column]:
+        """Build a, without its leading 1."""
+        z = self.columns(design, given, strict)
+        return [linear([z[j]], [1 / self.deviations[j]], 0, [self.means[j]]) for j in self.used]
+
+    def relative(self, terms: Sequence[Column], theta: Floats) -> Column:
+        """Build σ / unit."""
+        index = linear(terms, theta[1:], theta[0])
+        return index.exp() if self.link == "log" else index
+
+    def to_coefficients(self) -> tuple[Floats, Floats]:
+        """Give the matrix and the offset that take θ to the coefficients of [1, z]."""
+        matrix = np.zeros((len(self.means) + 1, len(self.used) + 1))
+        matrix[0, 0] = 1
+        for i, j in enumerate(self.used):
+            matrix[[0, j + 1], i + 1] = np.array([-self.means[j], 1]) / self.deviations[j]
+        offset = np.where(matrix.any(axis=1), 0.0, np.nan)
+        offset[0] = math.log(self.unit) * (self.link == "log")
+        return matrix * (1 if self.link == "log" else self.unit), offset
+
+
+@dataclass(frozen=True)
+class Point:
+    """Scale parameters, and the weighted fit that goes with them."""
+
+    theta: Floats
+    factor: Factor
+    solution: Solution
+    objective: float  # up to a constant
+
+
+def _same_rows(trial: Point, point: Point) -> bool:
+    """Tell whether a step has kept every row, every coefficient and some residual."""
+    new, old = trial.solution, point.solution
+    return new.n == old.n and new.rank == old.rank and new.rss > 0
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One part's columns at given scale parameters."""
+
+    design: Design  # weighted by count * precision / (σ / unit)²
+    counts: Column | None
+    gradients: list[Column]  # of log σ in θ
+    noise: Column  # σ / unit / sqrt(precision)
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """The model bound to its rows."""
+
+    source: Source[Design]
+    model: ScaleModel
+    given: Any
+    intercept: bool
+    reml: bool
+    _built: dict[Design, list[Column]] = field(default_factory=dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {
+            "source": None,
+            "_built": {},
+        }  # tasks that travel to workers need no rows
+
+    def _terms(self, design: Design) -> list[Column]:
+        """Build the scale's terms once for rows that stay in memory."""
+        if not isinstance(self.source, Memory):
+            return self.model.terms(design, self.given)
+        if design not in self._built:
+            self._built[design] = self.model.terms(design, self.given)
+        return self._built[design]
+
+    def rows(self, design: Design, theta: Floats, floor: Floats | None = None) -> Rows:
+        """Build the columns. Rows whose σ is not above a'floor get no weight."""
+        model, w = self.model, design.weights
+        terms = self._terms(design)
+        sigma = model.relative(terms, theta)
+        inverse = constant(1) / sigma
+        weights = w.reweighed(inverse * inverse) if w else inverse * inverse
+        if floor is not None:
+            weights = weights.reweighed(model.relative(terms, theta - floor).positive())
+        counts, precision = (w, None) if model.weights_count else (None, w)
+        log_sigma = (sigma * sigma).log() * 0.5
+        weighted = design.changed(
+            weights=weights,
+            frequency=False,
+            witness=log_sigma * counts if counts else log_sigma,
+        )
+        gradients = (
+            [constant(1), *terms]
+            if model.link == "log"
+            else [inverse, *(a * inverse for a in terms)]
+        )
+        return Rows(weighted, counts, gradients, sigma / precision.sqrt() if precision else sigma)
+
+    def weighted(self, theta: Floats) -> Source[Design]:
+        """Give the rows, weighted by their variances at θ."""
+        return self.source.map(
+            lambda design: replace(self.rows(design, theta).design, witness=None)
+        )
+
+    def at(self, theta: Floats, floor: Floats | None = None) -> Point:
+        """Fit the mean, and give the profile (or restricted) log likelihood."""
+        factor, solution = least_squares(
+            self.source.map(lambda d: self.rows(d, theta, floor).design), self.intercept
+        )
+        objective = -factor.witness - solution.rss / self.model.unit**2 / 2
+        if self.reml:
+            objective += float(
+                np.log(np.abs(solution.basis.diagonal()[:-1][~np.isnan(solution.coef)])).sum()
+            )
+        return Point(theta, factor, solution, objective)
+
+    def derivatives(self, point: Point) -> tuple[Floats, Floats, Floats, Floats]:
+        """Give the gradient in θ; its observed and expected information; and the cross block.
+
+        The mean's own block is the identity, in the solution's basis and in units of `unit`.
+        """
+        line, q, solution = LinearPredictor.of(point.solution), len(point.theta), point.solution
+
+        def task(design: Design) -> Factor:
+            rows = self.rows(design, point.theta)
+            e = line.residual(design) * (1 / self.model.unit)
+            *x, y = [
+                *design.x,
+                *(e * g for g in rows.gradients),
+                *(rows.noise * g for g in rows.gradients),
+            ]
+            return Factor.of(rows.design.changed(x=x, y=y, witness=None))
+
+        factor = self.source.reduce(task)
+        plain = factor.unshifted_rows()
+        by_residual, by_one = plain[:, -2 * q : -q], plain[:, -q:]
+        squares, counts = by_residual.T @ by_residual, by_one.T @ by_one
+        is_log = self.model.link == "log"
+        gradient = squares[0] - counts[0] if is_log else (squares - counts) @ point.theta
+        if self.reml:
+            gradient += self._leverage_sums(point)
+        observed = 2 * squares if is_log else 3 * squares - counts
+        return gradient, observed, 2 * counts, 2 * factor.rows_in_basis(solution).T @ by_residual
+
+    def _leverage_sums(self, point: Point) -> Floats:
+        solution = point.solution
+
+        def task(design: Design) -> Factor:
+            rows = self.rows(design, point.theta)
+            kept = rows.design.changed(witness=design.y)  # a row without y has no leverage
+            leverage = squared_norms(kept, *projection(solution))[0]
+            *x, y = rows.gradients
+            return Factor.of(
+                rows.design.changed(x=x, y=y, weights=from_array(leverage), witness=None)
+            )
+
+        factor = self.source.reduce(task)
+        return factor.means * factor.sum_weights
+
+    def maximise(self, point: Point) -> tuple[Point, Floats, Floats, int]:
+        """Climb. Also returns the observed information's blocks in θ and across, and the steps."""
+        start, total = point.factor.sum_weights, point.solution.rss / self.model.unit**2
+        for steps in range(MAX_STEPS):
+            gradient, observed, expected, cross = self.derivatives(point)
+            profile = observed - cross.T @ cross
+            sizes = np.sqrt(expected.diagonal())
+            # A spike: σ is ten digits below the typical residual in some row.
+            if point.factor.sum_weights > 1e20 * start:
+                break
+            try:
+                concave = _is_positive_definite(profile - 1e-3 * expected)
+                step = np.linalg.solve((profile if concave else expected) / sizes, gradient) / sizes
+            except np.linalg.LinAlgError:
+                break
+            if 0 <= gradient @ step < 1e-14 + 1e-24 * total and concave:
+                return point, observed, cross, steps
+            better = self._along(point, step)
+            if better is None:
+                break
+            point = better
+        advice = "use link='log'" if self.model.link == "identity" else "simplify the scale's terms"
+        raise ConvergenceError(f"the likelihood has no maximum: σ runs to 0 in some rows; {advice}")
+
+    def _along(self, point: Point, step: Floats) -> Point | None:
+        """Halve a step until it gains. No row's σ may fall to a third, which keeps off spikes."""
+        floor = point.theta / 3 if self.model.link == "identity" else None
+        step = step / max(1, np.abs(step).max() / 2)
+        rounding = 1e-13 * (abs(point.objective) + point.solution.rss / self.model.unit**2)
+        for _ in range(MAX_HALVINGS):
+            try:
+                trial = self.at(point.theta + step, floor)
+            except DataError:  # a weight overflowed
+                trial = None
+            if trial and _same_rows(trial, point) and trial.objective >= point.objective - rounding:
+                return trial
+            step = step / 2
+        return None

@@ -1,0 +1,1 @@
+"""Least squares on a power of the response."""

@@ -1,0 +1,1 @@
+"""The solvers: least squares, absorbed factors and quantiles."""

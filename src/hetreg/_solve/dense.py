@@ -1,0 +1,121 @@
+"""A dense, orthonormal copy of the design, for the solver that has to revisit single rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hetreg._base.errors import ConvergenceError
+from hetreg._base.types import Floats
+from hetreg._data.design import Design
+from hetreg._data.table import Table
+from hetreg._engine.per_row import evaluate, projection, squared_norms
+from hetreg._engine.states import Factor
+from hetreg._engine.threads import run_in_order
+from hetreg._kernels.column import constant, from_array
+from hetreg._kernels.quantile import ROW_STEP, solve_quantile
+from hetreg._kernels.solution import Solution
+
+
+def padded(values: Floats) -> Floats:
+    """Pad the last axis with zeros, as the solver needs."""
+    out = np.zeros((*values.shape[:-1], -(-values.shape[-1] // ROW_STEP) * ROW_STEP))
+    out[..., : values.shape[-1]] = values
+    return out
+
+
+@dataclass(frozen=True)
+class Dense:
+    """Rows of z with entries of about 1. Those that are left out, and the padding, are zeros."""
+
+    z: Floats  # a row for each independent column
+    y: Floats  # less the origin, over the unit
+    w: Floats
+    norms: Floats
+    origin: float = 0.0
+    unit: float = 1.0
+    threads: int | None = 1
+
+    @classmethod
+    def of(cls, design: Design, solution: Solution, sum_weights: float) -> Dense:
+        """Project the design on a solution's basis, scaled by the root of the total weight."""
+        n, k = design.table.n_rows, solution.k
+        size = -(-n // ROW_STEP) * ROW_STEP
+        store = np.empty((k + 1, size + 8))  # the extra line keeps rows out of one cache set
+        store[:, n:] = 0
+        weights = design.weights
+        kept = design.changed(weights=weights and weights.positive(), witness=design.y)
+        shift, basis = projection(solution)
+        squared_norms(kept, shift, basis * math.sqrt(sum_weights), store)
+        y, w = padded(evaluate(design, [design.y, weights or constant(1)])[0])
+        norms, step = store[0, :size], n // 64 + 1
+        left_out = np.isnan(norms) | ~(w > 0)
+        w[left_out] = norms[left_out] = 0
+        np.sqrt(norms, out=norms)
+        sample = sorted(y[::step][w[::step] > 0].tolist())
+        origin = sample[len(sample) // 2] if solution.level and sample else 0.0
+        unit = 2.0 ** math.frexp(math.sqrt(solution.tss / sum_weights))[1]
+        y -= origin
+        y /= unit
+        y[left_out] = 0
+        z = store[1:] if solution.rank == k else store[1:][~np.isnan(solution.coef)]
+        return cls(z, y, w, norms, origin, unit, design.threads)
+
+    def solve(
+        self, q: float, start: Floats | None = None, worth: float = 0
+    ) -> tuple[Floats, float]:
+        """Give the certified optimum and its loss. `start` is as good as a fit to `worth` rows."""
+        coef = np.zeros(len(self.z)) if start is None else start.copy()
+        loss = solve_quantile(self.z, self.y, self.w, self.norms, q, worth, coef)
+        if loss is None:
+            raise ConvergenceError(f"no optimum could be certified for the quantile {q:g}")
+        return coef, loss * self.unit
+
+    def solve_all(self, quantiles: Sequence[float], advance: Any = None) -> tuple[Floats, Floats]:
+        """Solve for each quantile, on threads if there is enough work."""
+        found: list[tuple[Floats, float]] = []
+
+        def take(solved: tuple[Floats, float]) -> None:
+            found.append(solved)
+            if advance:
+                advance(1)
+
+        run_in_order(
+            len(quantiles),
+            lambda i: self.solve(quantiles[i]),
+            take,
+            self.threads_for(len(quantiles)),
+        )
+        return np.array([coef for coef, _ in found]), np.array([loss for _, loss in found])
+
+    def threads_for(self, solves: int) -> int | None:
+        """Use threads only where they repay their start."""
+        return self.threads if solves * self.z.size > 100_000 else 1
+
+    def fit(self, coef: Floats) -> Floats:
+        """Give z'coef for every row."""
+        values: Floats = np.einsum("j,ji->i", coef, self.z[:, : len(self.y)])
+        return values
+
+    def residuals(self, coef: Floats) -> Floats:
+        """Give y - z'coef, with exact zeros in the rows that it fits."""
+        values = self.y - self.fit(coef)
+        values[np.abs(values) <= 1e-12 * np.linalg.norm(coef) * self.norms] = 0
+        return values
+
+    def design(self, weights: Floats, y: Floats | None = None) -> Design:
+        """View z as a design, for the usual passes."""
+        table = Table(self.z[:, : len(self.y)].T)
+        response = constant(0) if y is None else from_array(y)
+        return Design(
+            table, table.matrix or (), response, from_array(weights), False, False, self.threads
+        )
+
+    def gram_root(self, weights: Floats) -> Floats:
+        """Give a few rows whose cross products are the sum of weight z z'."""
+        factor = Factor.of(self.design(weights))
+        return factor.unshifted_rows()[:, 1:-1]

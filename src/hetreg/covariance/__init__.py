@@ -1,1 +1,0 @@
-"""Bread times meat: covariances, Wald tests and intervals."""

@@ -1,0 +1,78 @@
+"""Groups' regressions, side by side."""
+
+from __future__ import annotations
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from hetreg._base.errors import DataError, quietly
+from hetreg._base.options import lists_keywords, probability
+from hetreg._diagnostics.margins import Typical
+from hetreg._engine.per_row import evaluate
+from hetreg._groups.result import GroupComparison
+from hetreg._inference.distributions import critical_value
+from hetreg.plot._canvas import COLOURS, MAX_POINTS, colour, label, legend, literal, one_panel
+from hetreg.plot._effects import response_name
+
+_MAX_LINES, _MAX_MEANS = 40, 60
+
+
+def _means(found: GroupComparison, level: float, ax: Axes | None) -> Axes:
+    shown = np.sort(np.argsort(-found.shares)[:_MAX_MEANS])
+    half = found.se[shown, 0] * critical_value(level, found.nobs[shown] - 1)
+    ax = one_panel(ax, 1 + 0.2 * len(shown))
+    ax.axvline(found.pooled[0], color="0.3", lw=0.8, ls=":")
+    ax.errorbar(found.coef[shown, 0], np.arange(len(shown)), xerr=half, fmt="o", color=COLOURS[1])
+    ax.set_yticks(range(len(shown)), list(map(literal, found.keys[shown])))
+    label(ax, "The dotted line is the pooled mean", f"Mean, with its {100 * level:g}% interval", "")
+    return ax
+
+
+@lists_keywords
+def group_lines(
+    found: GroupComparison, x: str | None = None, *, level: float = 0.95, ax: Axes | None = None
+) -> Axes:
+    """Plot each group's line and confidence band; or, for means, each mean and its interval.
+
+    The 7 groups with the largest shares of the statistic are in colour; up to 33 more are grey.
+
+    Parameters
+    ----------
+    found : GroupComparison
+    x : str, optional
+        The predictor along the axis, by default the first. Others are at the group's means.
+    level : float
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
+    if not isinstance(found, GroupComparison):
+        raise DataError("this plot needs the result of compare_regressions or compare_means")
+    fits, level = found.fits, probability("level", level)
+    if fits is None or fits.names == ("Intercept",):
+        return _means(found, level, ax)
+    predictors = fits._members().problem.predictors
+    name = x or getattr(predictors, "variables", predictors.names)[0]
+    keys, ax, handles = found.keys[np.argsort(-found.shares)[:_MAX_LINES]], one_panel(ax), []
+    for i, key in enumerate(keys):
+        with quietly():
+            fit = fits[key]
+        typical = Typical(fit, name)
+        across = typical.observed()
+        grid = np.linspace(across.min(), across.max(), 50)
+        design = typical.design(grid)
+        if i >= len(COLOURS):
+            ax.plot(grid, fit._predict(design), color="0.45", lw=0.6, zorder=1.5)
+            continue
+        rows, step = fit._rows().sample(), len(across) * len(COLOURS) // MAX_POINTS + 1
+        y = evaluate(rows, [rows.y])[0][0][typical.counts > 0]
+        ax.scatter(across[::step], y[::step], s=8, color=colour(i), alpha=0.3, linewidths=0)
+        ax.fill_between(
+            grid, *fit._confidence_interval(design, level).T, color=colour(i), alpha=0.2, lw=0
+        )
+        handles += ax.plot(grid, fit._predict(design), color=colour(i))
+    label(ax, f"Each group's line, with its {100 * level:g}% band", name, response_name(fits))
+    legend(ax, handles, keys[: len(handles)])
+    return ax

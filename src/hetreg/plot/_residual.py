@@ -1,0 +1,209 @@
+"""Plots of residuals. After a fit with precision weights, they are the weighted residuals."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from hetreg._base.errors import DataError
+from hetreg._base.options import lists_keywords
+from hetreg._base.types import Floats, PerRow
+from hetreg._diagnostics import spread
+from hetreg._diagnostics.overview import LOG_WEIGHT, diagnose
+from hetreg._diagnostics.residuals import checked_fit, predictor_positions
+from hetreg._diagnostics.smoothing import KeptRows, smooth
+from hetreg._engine.order_statistics import group_quantiles
+from hetreg._models.linear.result import LinearFit
+from hetreg.plot._canvas import COLOURS, POINTS, cloud, label, literal, one_panel, panels
+
+MAX_PANELS, MAX_NAMED_GROUPS = 24, 60
+
+
+def residual_name(fit: LinearFit) -> str:
+    """Name the residuals that the plots show."""
+    return (
+        "Residual" if fit.weight_kind in (None, "frequency", "probability") else "Weighted residual"
+    )
+
+
+def _against(ax: Axes, rows: KeptRows, x: Floats, name: str, squared: bool) -> None:
+    y, kind = rows.residuals ** (1 + squared), residual_name(rows.fit)
+    at, curve = smooth(x, y, rows.counts)
+    if squared:  # a few huge squares would flatten the curve
+        ax.set_yscale("function", functions=(lambda v: np.sqrt(np.maximum(v, 0)), np.square))
+    if len(at) == 2:  # a dummy's rows would hide each other
+        x = x + np.ptp(at) * np.random.default_rng(0).uniform(-0.2, 0.2, len(x))
+        ax.set_xticks(at)
+    cloud(ax, x, y, rows.counts)
+    ax.axhline(np.average(y, weights=rows.counts) if squared else 0, color="0.3", lw=0.8, ls=":")
+    ax.plot(at, np.maximum(curve, 0) if squared else curve, color=COLOURS[0], lw=2)
+    if squared:
+        ax.set_ylim(bottom=0)
+    label(ax, "", name, f"Squared {kind.lower()}" if squared else kind)
+
+
+@lists_keywords
+def residuals(fit: LinearFit, *, squared: bool = False, ax: Axes | None = None) -> Axes:
+    """Plot residuals against fitted values, with a smoother.
+
+    Parameters
+    ----------
+    fit : LinearFit
+    squared : bool
+        Whether to plot their squares, on a root scale. The smoother then traces the variance.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
+    rows, ax = KeptRows.of(fit), one_panel(ax)
+    _against(ax, rows, fit.fitted[rows.kept], "Fitted value", squared)
+    return ax
+
+
+@lists_keywords
+def residuals_by_predictor(
+    fit: LinearFit,
+    predictors: str | Sequence[str] | None = None,
+    *,
+    squared: bool = False,
+    ax: Any = None,
+) -> Any:
+    """Plot residuals, or their squares, against each predictor.
+
+    Parameters
+    ----------
+    fit : LinearFit
+    predictors : str or list of str, optional
+        Names of coefficients, or of any numeric columns. By default all predictors, or those that
+        are not a factor's dummies if there are more than 24.
+    squared : bool
+    ax : Axes or array of Axes, optional
+
+    Returns
+    -------
+    Axes, or ndarray of Axes
+        One Axes if `predictors` is one name.
+    """
+    rows, model = KeptRows.of(fit), fit._predictors
+    if predictors is None:
+        predictors = [model.names[j] for j in predictor_positions(fit)]
+        if len(predictors) > MAX_PANELS:
+            predictors = [model.names[js[0]] for js in model.groups.values() if len(js) == 1]
+    names = [predictors] if isinstance(predictors, str) else list(predictors)
+    if not 0 < len(names) <= MAX_PANELS:
+        raise DataError(
+            f"there are {len(names)} predictors to plot; name 1 to {MAX_PANELS} of them"
+        )
+    axes = panels(ax, len(names), 2 if len(names) == 4 else 3)
+    for panel, name in zip(axes, names, strict=True):
+        _against(panel, rows, rows.predictor(name), name, squared)
+    return axes[0] if isinstance(predictors, str) else axes
+
+
+@lists_keywords
+def spread_level(fit: LinearFit, *, ax: Axes | None = None) -> Axes:
+    """Plot |studentized residual| against fitted value on log scales, with the fitted line.
+
+    Parameters
+    ----------
+    fit : LinearFit
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
+    line = spread.spread_level(fit)
+    sizes, level, counts = spread.spread_and_level(fit, fit._rows().whole("a plot"))
+    kept, ax = counts > 0, one_panel(ax)
+    cloud(ax, level[kept], sizes[kept], counts[kept], log=True)
+    ends = np.array([level[kept].min(), level[kept].max()])
+    ax.plot(ends, np.exp(line.intercept + line.slope * np.log(ends)), color=COLOURS[0], lw=2)
+    ax.set_ylim(bottom=max(sizes[kept].min(), 1e-3))
+    title = f"Slope {line.slope:.2f}, suggested power {line.power:.2f}"
+    label(ax, title, "Fitted value", "|Studentized residual|")
+    return ax
+
+
+@lists_keywords
+def spread_by_group(fit: LinearFit, groups: PerRow, *, ax: Axes | None = None) -> Axes:
+    """Plot each group's median residual, quartiles and 5 to 95% range, in order of spread.
+
+    Parameters
+    ----------
+    fit : LinearFit
+    groups : str or array_like
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
+    values, counts, labels = spread.residuals_by_group(checked_fit(fit, "this plot"), groups)
+    count = len(labels.levels)
+    ranges = group_quantiles(values, counts, labels.codes, count, [0.05, 0.25, 0.5, 0.75, 0.95])
+    order = np.argsort(ranges[:, 3] - ranges[:, 1])
+    rows = np.arange(count)
+    named = count <= MAX_NAMED_GROUPS
+    low, lower, median, upper, high = ranges[order].T
+    ax = one_panel(ax, 1 + 0.2 * count * named)
+    ax.axvline(0, color="0.3", lw=0.8, ls=":")
+    ax.hlines(rows, low, high, color=POINTS, lw=1 if named else 0.3)
+    ax.hlines(rows, lower, upper, color=COLOURS[1], lw=6 if named else 0.6)
+    ax.plot(median, rows, "|" if named else ",", color="white" if named else "black", ms=6, mew=1.5)
+    if named:
+        ax.set_yticks(rows, [literal(level) for level in labels.levels[order]])
+    label(
+        ax,
+        "Median, quartiles and 5 to 95%",
+        residual_name(fit),
+        "" if named else "Group, by spread",
+    )
+    return ax
+
+
+@lists_keywords
+def overview(fit: LinearFit, *, ax: Any = None) -> Any:
+    """Draw four panels: residuals, their squares by fitted value and by main driver, and errors.
+
+    Parameters
+    ----------
+    fit : LinearFit
+    ax : array of 4 Axes, optional
+
+    Returns
+    -------
+    ndarray of Axes
+    """
+    found, rows, axes = diagnose(fit), KeptRows.of(fit), panels(ax, 4, 2)
+    fitted, driver = fit.fitted[rows.kept], next(iter(found.drivers), None)
+    _against(axes[0], rows, fitted, "Fitted value", False)
+    _against(axes[1], rows, fitted, "Fitted value", True)
+    if driver == LOG_WEIGHT:
+        _against(axes[2], rows, np.log(rows.weights()), driver, True)
+    else:
+        values = rows.predictor(driver) if driver else fit.leverage[rows.kept]
+        _against(axes[2], rows, values, driver or "Leverage", True)
+    titles = [
+        "Is the mean right?",
+        "Does the variance follow the mean?",
+        "What drives the variance?",
+    ]
+    for panel, title in zip(axes, titles, strict=False):
+        panel.set_title(title, loc="left", fontsize="medium")
+
+    shown = found.telling_errors(12)[::-1]
+    positions = np.arange(len(shown))
+    axes[3].axvline(1, color="0.3", lw=0.8, ls=":")
+    axes[3].hlines(positions, 1, found.se_ratio[shown], color=POINTS)
+    axes[3].plot(found.se_ratio[shown], positions, "o", color=COLOURS[0])
+    axes[3].set_yticks(positions, [literal(found.names[j]) for j in shown])
+    axes[3].margins(0.1)
+    title = "Does it matter?" + f" ({len(shown)} of {len(found.names)})" * (len(found.names) > 12)
+    label(axes[3], title, f"{found.robust_cov} over classical standard error", "")
+    return axes

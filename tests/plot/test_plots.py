@@ -1,0 +1,94 @@
+import io
+
+import geopandas
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from matplotlib.collections import QuadMesh
+from twins import close
+
+import hetreg as hr
+from hetreg._diagnostics.smoothing import smooth
+
+plt.switch_backend("Agg")
+
+PLOTS = {
+    "residuals": hr.plot.residuals,
+    "squares": lambda fit, **k: hr.plot.residuals_by_predictor(fit, "votes", squared=True, **k),
+    "spread_level": hr.plot.spread_level,
+    "margins": lambda fit, **k: hr.plot.margins(fit, "pct_college", **k),
+    "levels": lambda fit, **k: hr.plot.margins(fit, "county", **k),
+    "map": lambda fit, **k: hr.plot.residual_map(fit, "longitude", "latitude", **k),
+}
+
+
+@pytest.fixture(autouse=True)
+def figures_render_and_are_never_shown(monkeypatch):
+    monkeypatch.setattr(plt, "show", None)
+    yield
+    for number in plt.get_fignums():
+        plt.figure(number).savefig(io.BytesIO(), dpi=30)
+    plt.close("all")
+
+
+@pytest.mark.parametrize("n", [300, 30_000])
+@pytest.mark.parametrize("name", PLOTS)
+def test_plots_use_the_given_axes_and_bin_many_rows(name, n):
+    rows = hr.datasets.simulated_precincts(n, counties=4)
+    rows["pct_college"][0] = np.nan
+    fit, ax = hr.wls("income ~ pct_college + county", rows, weights="votes"), plt.subplots()[1]
+    assert PLOTS[name](fit, ax=ax) is ax
+    points = ax.collections[0]
+    assert isinstance(points, QuadMesh) if n > 20_000 else len(points.get_offsets()) == n - 1
+
+
+def test_residual_plot_shows_weighted_residuals(data):
+    fit = hr.wls("y ~ a", data, weights="w")
+    points = hr.plot.residuals(fit).collections[0].get_offsets()
+    close(points.T, [fit.fitted, fit.resid * np.sqrt(data.w)])
+
+
+def test_figures_of_several_panels(data):
+    fit = hr.ols("y ~ a + `$b^`", data.rename(columns={"b": "$b^"}))
+    assert [ax.get_xlabel() for ax in hr.plot.residuals_by_predictor(fit)] == ["a", r"\$b^"]
+    assert hr.plot.overview(fit)[2].get_xlabel() == "a"
+    assert len(hr.plot.spread_by_group(fit, "site").get_yticklabels()) == 12
+
+
+def test_coefficient_intervals(data):
+    fits = {"_a": hr.ols("y ~ a", data), "b": hr.ols("y ~ b + a", data)}
+    ax = hr.plot.coefficients(fits)
+    close(np.array(ax.collections[1].get_segments())[..., 0], fits["b"].conf_int()[[2, 1]])
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["_a", "b"]
+
+
+def test_map_of_shapes(data):
+    shapes = geopandas.GeoSeries.from_xy(data.a, data.b).buffer(0.1)
+    fit = hr.ols("y ~ a", geopandas.GeoDataFrame(data, geometry=shapes))
+    red, _, blue, _ = hr.plot.residual_map(fit).collections[0].get_facecolors().T
+    assert np.corrcoef(red - blue, fit.resid)[0, 1] > 0.9
+
+
+def test_smoother_reproduces_a_line(rng):
+    x = rng.lognormal(size=5000)
+    at, curve = smooth(x, 3 * x + 1, np.ones(5000))
+    close(curve, 3 * at + 1)
+
+
+def test_plots_of_the_spread(data):
+    fits = hr.quantile("y ~ a + g", data, q=[0.1, 0.5, 0.9], cov="kernel")
+    models = {"wls": hr.wls("y ~ a", data, weights="w"), "quantile": fits}
+    a, upper = hr.plot.bands(models, data, "a", level=0.8).lines[-1].get_data()
+    close(upper, fits.predict({"a": a, "g": [data.g.mode()[0]] * 200})[:, 2])
+    close(hr.plot.quantile_path(fits, "a").lines[0].get_ydata(), fits.coef[:, 1])
+    assert hr.plot.boxcox_profile(hr.boxcox("y ~ a", data)).lines[0].get_ydata().argmax() == 20
+    found = hr.calibration(models, data, bins=3)
+    close(hr.plot.calibration(found).lines[-1].get_ydata(), 100 * found.coverage[1])
+
+
+def test_group_lines(data):
+    found = hr.compare_regressions("y ~ b", data, groups="g", method="chi2")
+    x, y = hr.plot.group_lines(found).lines[0].get_data()
+    close(np.polyfit(x, y, 1)[::-1], found.coef[found.shares.argmax()])
+    means = hr.compare_means(data.y, data.g, method="welch")
+    close(hr.plot.group_lines(means).lines[1].get_xdata().astype(float), means.coef[:, 0])
