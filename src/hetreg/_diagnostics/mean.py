@@ -19,7 +19,8 @@ from hetreg._inference.estimators import estimate
 from hetreg._kernels.column import Column, linear
 from hetreg._models.linear.result import LinearFit
 from hetreg._solve.absorb import Absorbed
-from hetreg._solve.least_squares import solve_factor, witnessed
+from hetreg._solve.checksum import witnessed
+from hetreg._solve.least_squares import solve_factor
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)

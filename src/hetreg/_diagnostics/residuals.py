@@ -15,7 +15,7 @@ from hetreg._engine.per_row import evaluate
 from hetreg._engine.states import Factor, Tally
 from hetreg._kernels.column import Column, constant, linear
 from hetreg._models.linear.result import LinearFit
-from hetreg._solve.least_squares import witnessed
+from hetreg._solve.checksum import witnessed
 
 
 def checked_fit(fit: Any, purpose: str, about_variance: bool = True) -> LinearFit:

@@ -35,13 +35,16 @@ class Lazy(Source[Item], Generic[Item]):
         """Add a step."""
         return cast("Source[Other]", replace(self, steps=(*self.steps, function)))
 
-    def including(self, *specs: Any) -> Source[Item]:
+    def including(
+        self, *specs: Any, labels: Sequence[Any] = (), subset: Any = None
+    ) -> Source[Item]:
         """Read the columns that these formulas or names mention, too."""
+        specs = (*specs, *labels) if subset is None else (*specs, *labels, subset)
         if not all(isinstance(spec, str) for spec in specs):
             raise DataError(
                 "in a stream, each row's values are a column: pass its name, not an array"
             )
-        self.reader.check_labels(" ".join(specs), specs if self.mentions else ())
+        self.reader.check_labels(" ".join(specs), labels)
         return replace(self, mentions=(*self.mentions, *specs))
 
     def sample(self) -> Item:

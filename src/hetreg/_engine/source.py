@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 from hetreg._base.errors import DataError
@@ -28,8 +28,13 @@ class Source(ABC, Generic[Item]):
     def sample(self) -> Item:
         """Give a part that shows the columns and their types."""
 
-    def including(self, *specs: Any) -> Source[Item]:
-        """Make sure that the parts have the columns that these per-row arguments refer to."""
+    def including(
+        self, *specs: Any, labels: Sequence[Any] = (), subset: Any = None
+    ) -> Source[Item]:
+        """Make sure that the parts have the columns that these per-row arguments refer to.
+
+        `specs` are formulas and columns of numbers, `labels` are keys, and `subset` picks rows.
+        """
         return self
 
     def whole(self, purpose: str) -> Item:

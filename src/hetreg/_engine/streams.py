@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from hetreg._base.errors import DataError
 from hetreg._data.design import Design
-from hetreg._data.libraries import home_of, library_of
 from hetreg._data.predictors import MatrixPredictors
 from hetreg._data.table import Table
 from hetreg._engine.chunks import Chunks
@@ -17,41 +14,8 @@ from hetreg._engine.partitions import Partitions
 from hetreg._engine.problem import Problem, Reading, check_size, formula_problem
 from hetreg._engine.source import Source
 from hetreg._io.dask import DaskReader
-from hetreg._io.dataset import DatasetReader
-from hetreg._io.files import open_files
-from hetreg._io.frames import CallableReader, PolarsReader, RelationReader
-from hetreg._io.reader import ArrayChunk, Reader
-
-
-def open_reader(source: Any) -> Reader:
-    """Recognise a source."""
-    if isinstance(source, Reader):
-        return source
-    paths = source if type(source) is list and source else [source]
-    if all(isinstance(path, str | os.PathLike) for path in paths):
-        return open_files(source)
-    parts = source if type(source) is tuple else [source]
-    if any(home_of(part).startswith("dask") for part in parts):
-        return DaskReader(source)
-    if library_of(source) or isinstance(source, dict):
-        return CallableReader(lambda: [source])
-    if callable(source):
-        return CallableReader(source)
-    if isinstance(source, list):
-        return CallableReader(lambda: source)
-    if isinstance(source, Iterator):
-        raise DataError(
-            "an iterator can be read only once, and a fit takes several passes: pass a function "
-            "that returns a fresh one, or feed an Accumulator(robust=True) for HC0 and HC1"
-        )
-    readers = {"polars": PolarsReader, "duckdb": RelationReader, "pyarrow": DatasetReader}
-    if home_of(source) not in readers:
-        raise DataError(
-            f"cannot stream a {type(source).__name__}: pass a path, an Arrow dataset, a LazyFrame, "
-            "a DuckDB relation, a Dask collection or a function that returns chunks"
-        )
-    reader: Reader = readers[home_of(source)](source)
-    return reader
+from hetreg._io.reader import ArrayChunk
+from hetreg._io.sources import open_reader
 
 
 def open_stream(
@@ -66,7 +30,6 @@ def open_stream(
     elif source is None:
         raise DataError("pass a formula and then the source")
     reader = open_reader(source)
-    reader.check_labels(None, reading.labels.values())
     kind = Partitions if isinstance(reader, DaskReader) else Chunks
     if kind is Partitions and reading.threads is None:  # Dask already runs a task on each core
         reading = replace(reading, threads=1)
@@ -74,10 +37,12 @@ def open_stream(
     specs = [
         reading.weights,
         reading.variances,
-        *reading.labels.values(),
         *reading.auxiliary.values(),
     ]
-    tables = tables.including(*(spec for spec in (formula, *specs) if spec is not None))
+    tables = tables.including(
+        *(spec for spec in (formula, *specs) if spec is not None),
+        labels=list(reading.labels.values()),
+    )
     if isinstance(tables.sample(), ArrayChunk) == (formula is not None):
         raise DataError("chunks that are frames need a formula, and (X, y) chunks take none")
     if formula is None:

@@ -26,7 +26,8 @@ from hetreg._formula.mentions import response_text
 from hetreg._inference.distributions import critical_value
 from hetreg._kernels.column import Column, constant, from_array
 from hetreg._kernels.solution import Solution
-from hetreg._solve.least_squares import LinearPredictor, check_unchanged, witnessed
+from hetreg._solve.checksum import check_unchanged, witnessed
+from hetreg._solve.predictor import LinearPredictor
 
 
 def coefficient_names(predictors: Predictors) -> tuple[str, ...]:

@@ -19,7 +19,7 @@ from hetreg._engine.problem import precisions
 from hetreg._formula.auxiliary import auxiliary_columns
 from hetreg._kernels.column import Column, constant
 from hetreg._kernels.solution import Solution
-from hetreg._solve.least_squares import LinearPredictor
+from hetreg._solve.predictor import LinearPredictor
 
 HARVEY = float(np.euler_gamma + np.log(2))  # -E log χ²(1): how far log e² lies below log σ²
 

@@ -24,7 +24,8 @@ from hetreg._groups.result import GroupComparison
 from hetreg._groups.statistic import METHODS, GroupEstimates, Method
 from hetreg._inference.errors import Errors
 from hetreg._kernels.column import constant, linear
-from hetreg._solve.least_squares import LinearPredictor, least_squares
+from hetreg._solve.least_squares import least_squares
+from hetreg._solve.predictor import LinearPredictor
 
 DRAWS = 10_000
 

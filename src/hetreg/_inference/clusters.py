@@ -21,7 +21,8 @@ from hetreg._inference.satterthwaite import ClusterCorrection
 from hetreg._kernels.rows import GRAMS, SCORES, gram_row
 from hetreg._kernels.solution import COVARIANCE_CODES, Solution
 from hetreg._solve.absorb import Absorbed
-from hetreg._solve.least_squares import check_unchanged, least_squares, refined, solve_factor
+from hetreg._solve.checksum import check_unchanged
+from hetreg._solve.least_squares import least_squares, refined, solve_factor
 from hetreg._solve.nesting import is_nested
 
 _MAX_DUMMY_WORK = 3e10  # clusters times the cube of the coefficients, with dummies

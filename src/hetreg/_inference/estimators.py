@@ -11,10 +11,9 @@ from hetreg._base.errors import DataError
 from hetreg._base.options import one_of
 from hetreg._data.design import Design
 from hetreg._engine.source import Source
-from hetreg._engine.states import Meat
 from hetreg._inference.sandwich import Covariance
 from hetreg._kernels.solution import COVARIANCE_CODES, Solution
-from hetreg._solve.least_squares import check_unchanged
+from hetreg._solve.least_squares import row_meat
 
 CLUSTERED = ("CR0", "CR1", "CR2", "CR3", "design")
 _NAMES = ("auto", *COVARIANCE_CODES, "exact", "corrected", *CLUSTERED)
@@ -42,16 +41,7 @@ def estimate(name: str, solution: Solution, source: Callable[[], Source[Design]]
         return Covariance(name, np.full((k, k), np.nan), df)
     if name == "classical":
         return Covariance(name, np.eye(k) * (solution.rss / df), df)
-    state = _meat(name, solution, source(), 0.0)
-    if name == "HC5" and 0.7 * state.top_leverage * solution.n > 4 * solution.rank:
-        state = _meat(name, solution, source(), state.top_leverage)
+    state = row_meat(source(), solution, name)
     matrices = state.matrices(k)
     blind = matrices[1] if state.top_leverage > 0.5 and matrices[1].any() else None
     return Covariance(name, matrices[0], df, solution.noise / math.sqrt(solution.n), blind)
-
-
-def _meat(name: str, solution: Solution, source: Source[Design], top_leverage: float) -> Meat:
-    code = COVARIANCE_CODES[name]
-    state = source.reduce(lambda design: Meat.of(design, solution, code, top_leverage))
-    check_unchanged(state, solution)
-    return state

@@ -25,7 +25,7 @@ from hetreg._engine.source import Source
 from hetreg._engine.states import Factor
 from hetreg._kernels.column import constant
 from hetreg._kernels.solution import Solution
-from hetreg._solve.least_squares import check_unchanged, witnessed
+from hetreg._solve.checksum import check_unchanged, witnessed
 
 _MAX_SIDE = 5000  # of the sum of vec(U) vec(U)'
 _BLOCK = 2**19

@@ -21,7 +21,7 @@ from hetreg._inference.lone import lone_in_clusters
 from hetreg._inference.sandwich import Covariance
 from hetreg._kernels.column import constant
 from hetreg._kernels.solution import Solution
-from hetreg._solve.least_squares import LinearPredictor
+from hetreg._solve.predictor import LinearPredictor
 
 
 def _inflation(strata: list[object], sizes: Floats) -> Floats:

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-
 from hetreg._base.errors import DataError, TooFewRows
 from hetreg._base.types import Floats
 from hetreg._data.design import Design
 from hetreg._engine.source import Source
-from hetreg._engine.states import Factor, Gradient, Tally
-from hetreg._kernels.column import Column, linear
-from hetreg._kernels.solution import STATUS_NAMES, Solution, solve
+from hetreg._engine.states import Factor, Gradient, Meat
+from hetreg._kernels.solution import COVARIANCE_CODES, STATUS_NAMES, Solution, solve
+from hetreg._solve.checksum import check_unchanged
 
 
 def solve_factor(
@@ -59,65 +55,24 @@ def _refine(source: Source[Design], solution: Solution) -> Solution:
     return solution.refined(gradient.values)
 
 
-def check_unchanged(tally: Tally, solution: Solution) -> None:
-    """Raise unless a later pass saw the same count and residual sum of squares."""
-    rss, noise = solution.rss, solution.noise
-    allowed = 1e-12 * rss + 4 * noise * (math.sqrt(rss) + noise)
-    if tally.n != solution.n or not abs(tally.witness - rss) <= allowed:
-        raise DataError(
-            f"the data changed after they were first read: they had {solution.n:,} rows with a "
-            f"residual sum of squares of {rss:.12g}, and now {tally.n:,} with {tally.witness:.12g}"
-        )
+def row_meat(source: Source[Design], solution: Solution, name: str) -> Meat:
+    """Take the pass for the meat of HC0 to HC5. HC5 may need the top leverage first."""
+    code = COVARIANCE_CODES[name]
+
+    def run(top_leverage: float) -> Meat:
+        meat = source.reduce(lambda design: Meat.of(design, solution, code, top_leverage))
+        check_unchanged(meat, solution)
+        return meat
+
+    meat = run(0.0)
+    if name == "HC5" and 0.7 * meat.top_leverage * solution.n > 4 * solution.rank:
+        return run(meat.top_leverage)
+    return meat
 
 
-@dataclass(frozen=True)
-class LinearPredictor:
-    """x'b as offset + slopes'(x - centres), which keeps its digits under large offsets."""
-
-    slopes: Floats
-    centres: Floats
-    offset: float
-    origin: float  # the shift of y, kept apart from the offset for the same reason
-
-    @classmethod
-    def of(cls, solution: Solution) -> LinearPredictor:
-        """Take the solution's own coefficients."""
-        k = solution.k
-        slopes, centres = -solution.basis[:k, k], solution.shift[:k].copy()
-        offset, origin = float(slopes[0] * solution.level), float(solution.shift[k])
-        if solution.level:  # new rows may vary a column that was constant in the fit
-            slopes[0], centres[0] = solution.coef[0], solution.level
-        first = int(solution.intercept)
-        return cls(slopes[first:], centres[first:], offset, origin)
-
-    @classmethod
-    def in_basis(cls, solution: Solution, effects: Floats, origin: float) -> LinearPredictor:
-        """Take origin + z'effects, in a solution's basis."""
-        k, first = solution.k, int(solution.intercept)
-        slopes, centres = solution.basis[:k, :k] @ effects, solution.shift[:k].copy()
-        offset = float(slopes[0] * solution.level)
-        if solution.level:
-            slopes[0] = solution.bread[0] @ effects + origin / solution.level
-            centres[0] = solution.level
-        return cls(slopes[first:], centres[first:], offset, origin)
-
-    def fitted(self, x: Sequence[Column]) -> Column:
-        """Build x'b."""
-        return linear(x, self.slopes, self.offset + self.origin, self.centres)
-
-    def residual(self, design: Design) -> Column:
-        """Build y - x'b."""
-        slopes, centres = [*(-self.slopes).tolist(), 1], [*self.centres.tolist(), self.origin]
-        return linear([*design.x, design.y], slopes, -self.offset, centres)
-
-
-def witnessed(design: Design, solution: Solution) -> tuple[Design, Column]:
-    """Make passes keep a solution's rows, and sum what `check_unchanged` expects.
-
-    Also returns the residual.
-    """
-    residual = LinearPredictor.of(solution).residual(design)
-    squares = residual * residual
-    return replace(
-        design, witness=squares * design.weights if design.weights else squares
-    ), residual
+def refined_with_meat(
+    source: Source[Design], solution: Solution, name: str
+) -> tuple[Solution, Meat | None]:
+    """Refine, and take `row_meat`. A perfect fit has no meat."""
+    solution = refined(source, solution)
+    return solution, row_meat(source, solution, name) if solution.rss else None

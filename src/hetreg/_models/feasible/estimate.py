@@ -30,7 +30,9 @@ from hetreg._models.linear.estimate import fit_as
 from hetreg._models.linear.known_variances import reweighted
 from hetreg._models.linear.result import LinearFit
 from hetreg._solve.absorb import Within, solve_within
-from hetreg._solve.least_squares import LinearPredictor, check_unchanged, least_squares
+from hetreg._solve.checksum import check_unchanged
+from hetreg._solve.least_squares import least_squares
+from hetreg._solve.predictor import LinearPredictor
 
 SMALLEST_GROUP = 3
 MAX_ITERATIONS = 1000

@@ -23,7 +23,8 @@ from hetreg._engine.states import Factor
 from hetreg._formula.auxiliary import auxiliary_columns
 from hetreg._kernels.column import Column, constant, from_array, linear
 from hetreg._kernels.solution import Solution
-from hetreg._solve.least_squares import LinearPredictor, least_squares
+from hetreg._solve.least_squares import least_squares
+from hetreg._solve.predictor import LinearPredictor
 
 MAX_STEPS, MAX_HALVINGS = 200, 40
 

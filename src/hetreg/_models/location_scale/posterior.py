@@ -24,7 +24,7 @@ from hetreg._fit.regression import whitening
 from hetreg._inference.distributions import special
 from hetreg._kernels.column import constant
 from hetreg._models.location_scale.likelihood import Likelihood, Point
-from hetreg._solve.least_squares import LinearPredictor
+from hetreg._solve.predictor import LinearPredictor
 
 PRIOR_SD, PROPOSAL_DF, WARM_UP = 10.0, 7.0, 100
 _BLOCK = 2**16  # rows times draws, which stay in the cache

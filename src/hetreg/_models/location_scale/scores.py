@@ -15,7 +15,8 @@ from hetreg._inference.sandwich import Covariance
 from hetreg._kernels.column import constant, linear
 from hetreg._models.location_scale.likelihood import Likelihood, Point
 from hetreg._models.location_scale.options import ScaleOptions
-from hetreg._solve.least_squares import check_unchanged, least_squares, witnessed
+from hetreg._solve.checksum import check_unchanged, witnessed
+from hetreg._solve.least_squares import least_squares
 
 
 @dataclass(frozen=True)

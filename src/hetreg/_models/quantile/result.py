@@ -25,7 +25,7 @@ from hetreg._inference.wald import slope_loadings, wald_test
 from hetreg._kernels.solution import Solution
 from hetreg._models.quantile.densities import JointErrors
 from hetreg._models.quantile.tails import Spread, quantile_lines
-from hetreg._solve.least_squares import LinearPredictor
+from hetreg._solve.predictor import LinearPredictor
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from hetreg._data.design import Design
 from hetreg._engine.per_row import evaluate
 from hetreg._engine.states import Factor
 from hetreg._solve.dense import Dense
-from hetreg._solve.least_squares import LinearPredictor, solve_factor
+from hetreg._solve.least_squares import solve_factor
+from hetreg._solve.predictor import LinearPredictor
 
 
 def quantile_lines(design: Design, quantiles: Sequence[float]) -> list[LinearPredictor]:
