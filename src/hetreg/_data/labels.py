@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, time
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,9 @@ from hetreg._base.types import Codes, Positions
 from hetreg._data.libraries import library_of
 from hetreg._kernels.codes import code_objects, code_range, code_words
 from hetreg._kernels.text_codes import code_text
+
+# A list, or a dict from each level to its position, which is built once for all of a stream.
+KnownLevels: TypeAlias = Sequence[Any] | dict[Any, int]
 
 
 @dataclass(frozen=True)
@@ -40,9 +43,9 @@ class Labels:
         codes = np.where(codes < 0, -1, used.searchsorted(codes)).astype(np.int32)
         return Labels(codes, self.levels[used], self.declared)
 
-    def positions_in(self, levels: Sequence[Any]) -> NDArray[np.intp]:
+    def positions_in(self, levels: KnownLevels) -> NDArray[np.intp]:
         """Find each of these levels among others; -1 if it is absent."""
-        position = {level: i for i, level in enumerate(levels)}
+        position = levels if isinstance(levels, dict) else {v: i for i, v in enumerate(levels)}
         return np.array([position.get(level, -1) for level in plain(self.levels)], dtype=np.intp)
 
     def counts(self, weights: NDArray[Any] | None = None) -> NDArray[Any]:

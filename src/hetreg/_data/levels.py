@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from hetreg._base.errors import DataError, listed
 from hetreg._base.types import Floats
-from hetreg._data.labels import Labels, object_array, plain, sort_order
+from hetreg._data.labels import KnownLevels, Labels, object_array, plain, sort_order
 from hetreg._kernels.column import Column, from_codes
 
 
@@ -42,7 +41,7 @@ class LevelCounts:
         return [levels[i] for i in sort_order(object_array(levels), label)]
 
 
-def code_column(labels: Labels, levels: Sequence[Any], label: str, strict: bool) -> Column:
+def code_column(labels: Labels, levels: KnownLevels, label: str, strict: bool) -> Column:
     """Code labels by known levels. Others are an error if `strict`, and otherwise undefined."""
     positions = labels.positions_in(levels)
     if strict and len(unseen := np.flatnonzero((positions < 0) & (labels.counts() > 0))):
@@ -52,5 +51,6 @@ def code_column(labels: Labels, levels: Sequence[Any], label: str, strict: bool)
         )
     if positions.min(initial=0) >= 0:
         return from_codes(labels.recode(positions), label)
-    codes = from_codes(labels.recode(np.where(positions < 0, len(levels), positions)), label)
-    return codes.lookup(np.arange(len(levels)))
+    known = positions >= 0  # the others are numbered past the end of the table that is looked up
+    entries = np.where(known, known.cumsum() - 1, len(positions))
+    return from_codes(labels.recode(entries), label).lookup(positions[known])

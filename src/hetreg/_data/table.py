@@ -36,7 +36,7 @@ class Table:
     library: str | None = None
     matrix: tuple[Column, ...] | None = None  # set if the data were one array
     unread_names: tuple[str, ...] = ()
-    _index: Any = None
+    index: Any = None  # the pandas index of the rows, if a frame or a vector brought one
 
     def __init__(self, data: Data) -> None:
         self._start_caches()
@@ -56,6 +56,14 @@ class Table:
                 "a dict of columns or a dense array"
             )
 
+    @property
+    def _data(self) -> Any:
+        return self.data
+
+    @property
+    def _index(self) -> Any:
+        return self.index
+
     def _start_caches(self) -> None:
         self._numbers: dict[str, Column | None] = {}
         self._labels: dict[str | int, tuple[Labels, PerRow]] = {}
@@ -68,9 +76,9 @@ class Table:
                 "X must be an array of real numbers with one or two dimensions; "
                 "for text or categories, use a formula"
             )
-        self._data: Any = array if array.ndim == 2 else array[:, None]
+        self.data: Any = array if array.ndim == 2 else array[:, None]
         self.n_rows: int = len(array)
-        self.names, labels = matrix_names(self._data.shape[1])
+        self.names, labels = matrix_names(self.data.shape[1])
         self.matrix = from_matrix(array, labels)
 
     def _open_frame(self, frame: Data, library: str) -> None:
@@ -78,18 +86,18 @@ class Table:
         if len(getattr(frame, "shape", ())) != 2:
             self._open_mapping({getattr(frame, "name", None) or "x1": frame})
         elif library == "pandas":
-            self._data, self._index = frame.copy(deep=False), frame.index
+            self.data, self.index = frame.copy(deep=False), frame.index
             self._keys = frame.columns.tolist()
             self.names = tuple(map(str, self._keys))
         else:
-            self._data = frame.clone() if library == "polars" else frame
+            self.data = frame.clone() if library == "polars" else frame
             self._keys = frame.columns if library == "polars" else frame.column_names
             self.names = tuple(self._keys)
 
     def _open_mapping(self, columns: Mapping[Any, Any]) -> None:
         if columns and all(map(np.isscalar, columns.values())):  # one row
             columns = {name: [value] for name, value in columns.items()}
-        self._data, self._keys = dict(columns), list(columns)
+        self.data, self._keys = dict(columns), list(columns)
         self.names = tuple(map(str, columns))
         sized = (v for v in columns.values() if hasattr(v, "__len__") and not isinstance(v, str))
         self.n_rows = len(next(sized, ()))
@@ -122,14 +130,14 @@ class Table:
             raise DataError(f"the data have no column {name!r}; {hint}")
         position = self.names.index(name)
         if self.matrix is not None:
-            return self._data[:, position]
-        values = self._data[self._keys[position]]
-        return self.aligned(values, f"column {name!r}") if type(self._data) is dict else values
+            return self.data[:, position]
+        values = self.data[self._keys[position]]
+        return self.aligned(values, f"column {name!r}") if type(self.data) is dict else values
 
     def _vector(self, name: str) -> Any:
         """Fetch a column; pandas' numbers without a Series, which is slow to make."""
         if self.library == "pandas" and self.names.count(name) == 1:
-            stored = getattr(self._data, "_get_column_array", None)
+            stored = getattr(self.data, "_get_column_array", None)
             values: Any = stored and stored(self.names.index(name))
             if stored and values.dtype.kind in "fiub":
                 return values
@@ -151,10 +159,10 @@ class Table:
                 hint = f"; for combinations of columns, write {':'.join(values)!r}"
             raise DataError(f"{label} has {length} rows, but the data have {self.n_rows}{hint}")
         if type(values) is not np.ndarray and library_of(values) == "pandas":
-            index = getattr(values, "index", self._index)
-            if self._index is None:
-                self._index = index
-            elif not self._index.equals(index):
+            index = getattr(values, "index", self.index)
+            if self.index is None:
+                self.index = index
+            elif not self.index.equals(index):
                 raise DataError(
                     f"{label} has a different pandas index from the data; align them, "
                     "or pass .to_numpy() to match rows by position"
