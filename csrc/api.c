@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "hetreg.h"
+#include "internal.h"
 
 static size_t doubles_for(size_t bytes) { return (bytes + sizeof(double) - 1) / sizeof(double); }
 
@@ -11,6 +11,10 @@ static size_t description_doubles(int p) {
 }
 
 static hr_rows shape_of(int p) { return (hr_rows){.n_slots = p + 3, .n_columns = p + 1}; }
+
+size_t hr_state_doubles(int p) { return hr_factor_size((size_t)p + 1); }
+size_t hr_solution_doubles(int p) { return hr_solution_size((size_t)p + 1); }
+size_t hr_meat_doubles(int p) { return hr_meat_size((size_t)p + 1); }
 
 size_t hr_work_doubles(const hr_kernels *kernels, int p) {
     hr_rows rows = shape_of(p);

@@ -1,7 +1,7 @@
 /* Chooses among the builds of target.c. HR_HAVE_* say which were compiled. */
 #include <string.h>
 
-#include "hetreg.h"
+#include "internal.h"
 
 extern const hr_kernels hr_kernels_baseline, hr_kernels_avx2, hr_kernels_avx512;
 

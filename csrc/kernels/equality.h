@@ -7,7 +7,7 @@
 #ifndef HR_EQUALITY_H
 #define HR_EQUALITY_H
 
-#include "../hetreg.h"
+#include "../internal.h"
 #include "vector.h"
 
 static void add_group_draws(int p, int fiducial, const double *root, const double *precision,

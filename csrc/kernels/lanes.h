@@ -159,7 +159,7 @@ INLINE void sweep_lanes(int m, lanes *l, tile *t, const ptrdiff_t *offset, vec l
  * Returns the lanes that are far from every decision, and sets the error scale of solve.h. */
 static mask invert_lanes(lanes *l, vec *error) {
     const int k = l->k;
-    mask fine = (mask)(l->n > (double)k) & (mask)(l->top < 1 - 1e-6);
+    mask fine = (mask)(l->n > (double)k) & (mask)(l->top < 1 - HR_SMALL_LEVERAGE_GAP);
     vec offset = splat(1), inflation = {0}, terms = {0};
     for (int j = 0; j <= k; j++) {
         l->norms[j] = l->squares[j];

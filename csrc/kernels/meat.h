@@ -8,6 +8,10 @@ INLINE hr_solution open_solution(const double *solution) {
     return hr_solution_at((double *)solution, (size_t)((const hr_summary *)solution)->k);
 }
 
+/* A row near leverage one has a tiny residual, which counts only if it is this many times its
+ * rounding error. */
+#define LEGIBLE_RESIDUAL 1000.0
+
 /* 1 - h below this is rounding error: the row fits itself. */
 INLINE vec leverage_tolerance(vec condition) {
     return vmax(splat(1e-10), condition * (64 * DBL_EPSILON));
@@ -17,7 +21,7 @@ INLINE vec leverage_tolerance(vec condition) {
  * `ratio` is leverage over mean leverage, and `cap` is HC5's bound on its exponent. */
 INLINE vec row_multiplier(hr_cov cov, vec room, vec ratio, vec cap) {
     vec power;
-    switch (cov) {
+    switch ((int)cov) {
     case HR_HC2: return 1 / vsqrt(room);
     case HR_HC3: return 1 / room;
     case HR_HC_CUBIC: return 1 / (room * vsqrt(room));
@@ -111,10 +115,14 @@ static void meat_pass(const hr_rows *source, int64_t start, int64_t stop, const 
             rss = vfma(e, e, rss);
             mask alone;
             vec factor = residual_factor(&rule, load(t.root + row), &h, &alone);
+            if (__builtin_expect(any((mask)(h > 1 - HR_SMALL_LEVERAGE_GAP) | alone), 0)) {
+                alone |= (mask)(h > 1 - HR_SMALL_LEVERAGE_GAP) &
+                         (mask)(vabs(e) < LEGIBLE_RESIDUAL * s.summary->rounding);
+                factor = keep(~alone, factor);
+                add_blind_rows(z + row, stride, k, alone, blind);
+            }
             store(scale + row, plain_scores ? factor : e * factor);
             top = vmax(top, h);
-            if (cov >= HR_HC2 && __builtin_expect(any(alone), 0))
-                add_blind_rows(z + row, stride, k, alone, blind);
         }
         if (plain_scores) add_group_scores(&t, z, k + 1, extras.n_groups, scores);
         if (extras.kind == HR_GRAMS)

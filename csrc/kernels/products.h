@@ -2,7 +2,7 @@
 #ifndef HR_PRODUCTS_H
 #define HR_PRODUCTS_H
 
-#include "../hetreg.h"
+#include "../internal.h"
 #include "prefetch.h"
 
 /* Columns are taken PANEL at a time; tiles are padded with zeros to a multiple of STRIP rows. */

@@ -114,6 +114,7 @@ static int descend(const hr_dense *p, vertex *v, double informed, double *side, 
     double band = band_width(p, v, share, rest);
     fill(side, p->n, 1);
     for (int round = 0; round < MAX_ROUNDS && share < 0.5; round++) {
+        if (!may_go_on(v, 3.0 * p->n * k)) return 0;
         ptrdiff_t count = split_rows(p, v, band, side, fixed, rows);
         if (count > most) break;
         double *sides = copy_rows(p, rows, count, &part, rest);
@@ -205,19 +206,20 @@ static size_t quantile_work_size(const hr_dense *p) {
 }
 
 static int fit_quantile(const hr_dense *p, double q, double informed, double *coef, double *loss,
-                        double *work) {
+                        hr_interrupt interrupt, double *work) {
     const ptrdiff_t n = p->n, k = p->k;
     double *jittered = align_to_line(work), *side = jittered + n, *small = side + n;
     double *rest = align_to_line(small + k * k + 6 * k);
-    vertex v = {(int)k,
-                q,
-                4e-15 * dot(p->w, p->norms, n) / sqrt((double)k),
-                small,
-                small + k,
-                small + 6 * k,
-                small + 3 * k,
-                (int64_t *)(small + 2 * k),
-                1};
+    vertex v = {.k = (int)k,
+                .q = q,
+                .slack = 4e-15 * dot(p->w, p->norms, n) / sqrt((double)k),
+                .coef = small,
+                .gradient = small + k,
+                .basis = (int64_t *)(small + 2 * k),
+                .spare = small + 3 * k,
+                .edges = small + 6 * k,
+                .random = 1,
+                .interrupt = interrupt};
     hr_dense tie_free = *p;
     tie_free.y = jittered;
     memcpy(v.coef, coef, sizeof(double) * k);
@@ -232,8 +234,10 @@ static int fit_quantile(const hr_dense *p, double q, double informed, double *co
             store(jittered + i, vfma(uniform, splat(jitter), load(y + i)));
         }
         if (stage) fill(v.coef, k, 0);
-        if (!descend(&tie_free, &v, stage ? (double)n : informed, side, rest) && stage) return 0;
+        int descended = descend(&tie_free, &v, stage ? (double)n : informed, side, rest);
+        if (v.stopped || (stage && !descended)) return 0;
         int optimal = certify(p, &v, side, jittered, loss);
+        if (v.stopped) return 0;
         memcpy(coef, v.coef, sizeof(double) * k);
         if (optimal) return 1;
     }

@@ -2,7 +2,7 @@
 #ifndef HR_READ_H
 #define HR_READ_H
 
-#include "../hetreg.h"
+#include "../internal.h"
 #include "vector.h"
 
 INLINE int segment_of(const hr_node *node, int64_t row) {
@@ -33,6 +33,12 @@ static void mark_negative_codes(int n, double *codes) {
     for (; i < n; i++) codes[i] = codes[i] < 0 ? NAN : codes[i];
 }
 
+static void cap_at_one(int n, double *bytes) {
+    int i = 0;
+    for (; i + LANES <= n; i += LANES) store(bytes + i, vmin(load(bytes + i), splat(1)));
+    for (; i < n; i++) bytes[i] = MIN(bytes[i], 1);
+}
+
 #define FOR_TYPE(kind, apply)                                                                      \
     switch (kind) {                                                                                \
     case HR_FLOAT64: apply(double) break;                                                          \
@@ -45,9 +51,11 @@ static void mark_negative_codes(int n, double *codes) {
     case HR_UINT64: apply(uint64_t) break;                                                         \
     case HR_UINT32: apply(uint32_t) break;                                                         \
     case HR_UINT16: apply(uint16_t) break;                                                         \
+    case HR_BOOL:                                                                                  \
     case HR_UINT8: apply(uint8_t) break;                                                           \
     }                                                                                              \
-    if (kind == HR_CODE) mark_negative_codes(n, out);
+    if (kind == HR_CODE) mark_negative_codes(n, out);                                              \
+    if (kind == HR_BOOL) cap_at_one(n, out);
 
 #define READ_EACH(type, offset)                                                                    \
     for (ptrdiff_t i = 0; i < n; i++) {                                                            \

@@ -21,7 +21,23 @@ typedef struct {
     double *spare;  /* [k * k] */
     int64_t *basis; /* rows; -1 for a coordinate that no row has claimed yet */
     uint64_t random;
+    hr_interrupt interrupt;
+    double unasked_work; /* multiplications since the interrupt was last asked */
+    int stopped;
 } vertex;
+
+/* Some tens of milliseconds. */
+#define WORK_BETWEEN_INTERRUPTS 5e7
+
+/* Counts work that is about to be done. Returns whether to do it. */
+static int may_go_on(vertex *v, double work) {
+    v->unasked_work += work;
+    if (v->unasked_work > WORK_BETWEEN_INTERRUPTS && !v->stopped) {
+        v->unasked_work = 0;
+        v->stopped = v->interrupt.should_stop(v->interrupt.context);
+    }
+    return !v->stopped;
+}
 
 INLINE uint64_t next_random(uint64_t *state) {
     *state = *state * 6364136223846793005ULL + 1442695040888963407ULL;
@@ -132,7 +148,7 @@ static void refresh_edges(vertex *v, const hr_dense *p) {
     int64_t *rows = (int64_t *)(z + k);
     memcpy(rows, v->basis, sizeof *rows * k);
     release_basis(v);
-    for (ptrdiff_t i = 0; i < k; i++) {
+    for (ptrdiff_t i = 0; i < k && may_go_on(v, 3.0 * k * k); i++) {
         ptrdiff_t best = -1;
         double largest = -1;
         for (ptrdiff_t c = 0; rows[i] >= 0 && c < k; c++) z[c] = p->z[c * p->stride + rows[i]];
@@ -172,6 +188,7 @@ static int simplex(const hr_dense *p, const double *fixed, vertex *v, double *si
         add_weighted_rows(p, change + i, i, (int)MIN(1024, n - i), v->gradient);
 
     for (ptrdiff_t step = 0, fresh = 1; step < 2000 + 500 * k; step++) {
+        if (!may_go_on(v, (k + 8.0) * (n + 4.0 * k))) return 0;
         ptrdiff_t j = -1;
         double steepest = v->slack, sign = 0, rate = 0, length = 0;
         for (ptrdiff_t c = 0; c < k; c++) { /* unclaimed coordinates go first */

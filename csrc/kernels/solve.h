@@ -122,6 +122,7 @@ static void estimate_errors(hr_solution s, const double *norm, double residual, 
     s.summary->last_step = INFINITY;
     double error =
         weighted_norm(s.basis + k * (k + 1), norm, k + 1) + s.summary->condition * residual;
+    s.summary->rounding = DBL_EPSILON * error;
     for (ptrdiff_t j = 0; j < k && error > HR_BENIGN_AMPLIFICATION * residual; j++)
         if (DBL_EPSILON * error * sqrt(sum_squares(s.bread + j * k, (int)k)) >
             HR_COEFFICIENT_TOLERANCE * fabs(s.coef[j]))

@@ -1,7 +1,7 @@
 # hetreg's stable interface for Cython. Nothing here needs the GIL, allocates or keeps state.
 # Add hetreg.get_include() to the C include path. hetreg.h documents each function, with an
 # hr_ prefix; the buffers' sizes are in doubles.
-from hetreg._kernels.c cimport (
+from hetreg._kernels.stable cimport (
     HR_BAD_ARGUMENT, HR_BAD_VALUE, HR_CLASSICAL, HR_COLLINEAR, HR_HC0, HR_HC1, HR_HC2, HR_HC3,
     HR_HC4, HR_HC4M, HR_HC5, HR_LEVERAGE_ONE, HR_NONE, HR_OK, HR_OUT_OF_RANGE, HR_PERFECT_FIT,
     HR_TOO_FEW_ROWS, hr_cov, hr_data, hr_status,

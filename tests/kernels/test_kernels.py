@@ -139,3 +139,13 @@ def test_codes_survive_table_growth(rng, dtype):
     codes, distinct = code_words(values)
     np.testing.assert_array_equal(distinct[codes], values)
     assert len(distinct) == len(set(values))
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_any_byte_but_zero_is_true(rng, step):
+    raw = rng.choice(np.array([0, 1, 2, 255], dtype=np.uint8), 101 * step)
+    flags, y = raw.view(bool)[::step], rng.standard_normal(101)
+    expected = hr.ols((raw[::step] != 0).astype(float), y).coef
+    close(hr.ols(flags, y).coef, expected)
+    keys = np.arange(101) % 2
+    close(hr.batch.ols(flags, y, by=keys).coef, hr.batch.ols(raw[::step] != 0, y, by=keys).coef)

@@ -13,7 +13,6 @@ from hetreg._data.design import Design
 from hetreg._engine.blocks import run_blocks
 from hetreg._engine.states import Factor, Meat, add_sums
 from hetreg._engine.threads import run_in_order
-from hetreg._inference.sandwich import Covariance
 from hetreg._kernels.batch import RESPONSE_BLOCK, response_sums
 from hetreg._kernels.column import from_array
 from hetreg._kernels.rows import TALLY_SIZE
@@ -21,7 +20,9 @@ from hetreg._kernels.solution import (
     BENIGN_AMPLIFICATION,
     COEFFICIENT_TOLERANCE,
     COVARIANCE_CODES,
+    SMALL_LEVERAGE_GAP,
     Solution,
+    sandwich,
 )
 from hetreg._solve.least_squares import solve_factor
 
@@ -77,10 +78,10 @@ class _SharedDesign:
     def of(cls, design: Design, cov: str) -> _SharedDesign:
         factor = Factor.of(design)
         solution, top_leverage, blind = solve_factor(factor, design.intercept), 0.0, None
-        if COVARIANCE_CODES[cov] >= COVARIANCE_CODES["HC2"]:
-            meat = Meat.of(design, solution, COVARIANCE_CODES["HC2"], 0)
-            top_leverage, blind = meat.top_leverage, meat.matrices(solution.k)[1]
-        plain_se = Covariance(cov, np.eye(solution.k), 0, blind=blind).errors(solution.bread)
+        if COVARIANCE_CODES[cov] >= COVARIANCE_CODES["HC0"]:
+            meat = Meat.of(design, solution, COVARIANCE_CODES["none"])
+            top_leverage, blind = meat.top_leverage, meat.blind(solution.k)
+        plain_se = sandwich(solution.bread, np.eye(solution.k), blind, 0, False)
         first_row = int(np.argmax(design.kept_counts() > 0))
         return cls(design, cov, factor, solution, first_row, top_leverage, plain_se)
 
@@ -126,4 +127,4 @@ class _SharedDesign:
         clear = (rss > 1e-20 * raw) & (rss > 1e-200) & (raw < 1e200)
         plausible = (se > 1e-3 * classical) & (se < np.inf) | np.isnan(self.plain_se)
         fine: NDArray[np.bool_] = exact & clear & plausible.all(axis=1)
-        return ~fine
+        return ~fine | (self.top_leverage > 1 - SMALL_LEVERAGE_GAP)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -14,15 +15,15 @@ from hetreg._engine.grouping import Grouping
 from hetreg._engine.source import Memory
 from hetreg._engine.states import Factor
 from hetreg._engine.threads import run_in_order
-from hetreg._inference.estimators import estimate
 from hetreg._kernels.batch import STATISTICS, fit_groups
 from hetreg._kernels.solution import (
     COVARIANCE_CODES,
     STATUS_NAMES,
     Solution,
+    sandwich,
     solve,
 )
-from hetreg._solve.least_squares import refined
+from hetreg._solve.least_squares import refined, refined_with_meat
 
 STATUS_CODES = {name: code for code, name in STATUS_NAMES.items()}
 Advance = Callable[[int], object]
@@ -47,17 +48,29 @@ class Stack:
         design = replace(design, refuse_missing=False)
         factor = Factor.unchecked(design)
         solution = solve(factor.values, factor.n_columns, design.intercept)
-        status, failed = solution.status, np.nan
-        covariance = estimate("none", solution, lambda: Memory(design))
-        if status < STATUS_CODES["too_few_rows"]:
-            solution, failed = refined(Memory(design), solution), 0.0
-            covariance = estimate(cov, solution, lambda: Memory(design))
-        self.coef[index], self.se[index] = solution.coef + failed, covariance.errors(solution.bread)
+        status, k = solution.status, solution.k
+        self.coef[index] = self.se[index] = np.nan
         if self.vcov is not None:
-            self.vcov[index] = covariance.matrix(solution.bread)
-        if not status and cov != "none" and np.isnan(self.se[index]).any():
-            status = STATUS_CODES["leverage_one"]
-        self.record(index, factor, solution, solution.rss + failed, solution.tss + failed, status)
+            self.vcov[index] = np.nan
+        if status >= STATUS_CODES["too_few_rows"]:
+            self.record(index, factor, solution, np.nan, np.nan, status)
+            return
+        if cov in ("none", "classical"):
+            solution, meat = refined(Memory(design), solution), None
+        else:
+            solution, meat = refined_with_meat(Memory(design), solution, cov)
+        self.coef[index] = solution.coef
+        if cov != "none" and solution.rss:
+            variance = solution.rss / (solution.n - solution.rank)
+            filling = meat.matrix(k) if meat else variance * np.eye(k)
+            blind = meat.blind(k) if meat else None
+            parts = (filling, blind, solution.noise / math.sqrt(solution.n))
+            self.se[index] = sandwich(solution.bread, *parts, False)
+            if self.vcov is not None:
+                self.vcov[index] = sandwich(solution.bread, *parts, True)
+            if not status and np.isnan(self.se[index]).any():
+                status = STATUS_CODES["leverage_one"]
+        self.record(index, factor, solution, solution.rss, solution.tss, status)
 
     def record(
         self,

@@ -1,4 +1,4 @@
-"""The states of the passes. csrc/hetreg.h gives their layout."""
+"""The states of the passes. csrc/internal.h gives their layout."""
 
 from __future__ import annotations
 
@@ -19,6 +19,11 @@ from hetreg._kernels.solution import (
     merge_tallies,
 )
 
+# The fields of hr_tally, and the one that follows them in a meat.
+_N, _N_MISSING, _FIRST_MISSING, _FIRST_BAD, _SUM_LOG_WEIGHT, _WITNESS = range(TALLY_SIZE)
+_TOP_LEVERAGE = TALLY_SIZE
+_NO_ROW = -1
+
 
 @dataclass(slots=True)
 class Tally:
@@ -29,27 +34,39 @@ class Tally:
     @staticmethod
     def empty() -> Tally:
         """Count no rows."""
-        return Tally(np.array([0, 0, -1, -1, 0, 0], dtype=np.float64))
+        values = np.zeros(TALLY_SIZE)
+        values[_FIRST_MISSING] = values[_FIRST_BAD] = _NO_ROW
+        return Tally(values)
 
     @property
     def n(self) -> int:
         """Count the observations kept."""
-        return int(self.values[0])
+        return int(self.values[_N])
 
     @property
     def n_missing(self) -> int:
         """Count the observations dropped for a missing value."""
-        return int(self.values[1])
+        return int(self.values[_N_MISSING])
+
+    @property
+    def first_missing(self) -> int | None:
+        """Give the first row with a missing value."""
+        return None if (row := int(self.values[_FIRST_MISSING])) == _NO_ROW else row
+
+    @property
+    def first_bad(self) -> int | None:
+        """Give the first row with an infinite value, or a weight that is not allowed."""
+        return None if (row := int(self.values[_FIRST_BAD])) == _NO_ROW else row
 
     @property
     def sum_log_weight(self) -> float:
         """Give the sum of log weights, which only a factor keeps."""
-        return float(self.values[4])
+        return float(self.values[_SUM_LOG_WEIGHT])
 
     @property
     def witness(self) -> float:
         """Give the sum of the design's witness column."""
-        return float(self.values[5])
+        return float(self.values[_WITNESS])
 
     def merge(self, other: Self) -> Self:
         """Add later rows."""
@@ -80,7 +97,8 @@ class Factor(Tally):
         cls, r: Floats, shift: Floats, n: float, n_missing: float = 0, sum_log_weight: float = 0
     ) -> Self:
         """Wrap a triangle that no pass made."""
-        tally = [n, n_missing, -1, -1, sum_log_weight, 0]
+        tally = Tally.empty().values
+        tally[[_N, _N_MISSING, _SUM_LOG_WEIGHT]] = n, n_missing, sum_log_weight
         return cls(np.concatenate([tally, shift, r.T.ravel()]), len(r) - 1)
 
     @classmethod
@@ -112,7 +130,7 @@ class Factor(Tally):
     @property
     def sum_weights(self) -> float:
         """Give the sum of the weights."""
-        return float(self.values[TALLY_SIZE + self.n_columns + 1]) ** 2
+        return float(self.r[0, 0]) ** 2
 
     @property
     def means(self) -> Floats:
@@ -160,8 +178,8 @@ def add_sums(into: Floats, other: Floats) -> None:
 def merge_meats(into: Floats, other: Floats) -> None:
     """Merge the states of a meat pass."""
     merge_tallies(into, other)
-    into[TALLY_SIZE] = max(into[TALLY_SIZE], other[TALLY_SIZE])
-    into[TALLY_SIZE + 1 :] += other[TALLY_SIZE + 1 :]
+    into[_TOP_LEVERAGE] = max(into[_TOP_LEVERAGE], other[_TOP_LEVERAGE])
+    into[_TOP_LEVERAGE + 1 :] += other[_TOP_LEVERAGE + 1 :]
 
 
 @dataclass(slots=True)
@@ -186,11 +204,28 @@ class Meat(Tally):
     @property
     def top_leverage(self) -> float:
         """Give the largest leverage."""
-        return float(self.values[TALLY_SIZE])
+        return float(self.values[_TOP_LEVERAGE])
 
     def matrices(self, k: int) -> Floats:
         """Give the meat, the sum of zz' over rows of leverage one, then any further meats."""
-        return self.values[TALLY_SIZE + 1 :].reshape(-1, k, k)
+        return self.values[_TOP_LEVERAGE + 1 :].reshape(-1, k, k)
+
+    def matrix(self, k: int) -> Floats:
+        """Give the meat itself."""
+        meat: Floats = self.matrices(k)[0]
+        return meat
+
+    def blind(self, k: int) -> Floats | None:
+        """Give the sum of zz' over the rows of leverage one, or None if there are none.
+
+        Their residuals say nothing, so a function that depends on them has no robust error.
+        """
+        blind: Floats = self.matrices(k)[1]
+        return blind if self.top_leverage > 0.5 and blind.any() else None
+
+    def divided_meats(self, k: int) -> Floats:
+        """Give the meats with each row divided by w, by w², and so on to `inverse_powers`."""
+        return self.matrices(k)[2:]
 
     def merge(self, other: Self) -> Self:
         """Add later rows."""

@@ -1,14 +1,20 @@
-# Declarations of csrc/hetreg.h.
+# Declarations of csrc/internal.h.
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int64_t, uint8_t
 
+from hetreg._kernels.stable cimport (
+    HR_BAD_ARGUMENT, HR_BAD_VALUE, HR_CLASSICAL, HR_COLLINEAR, HR_HC0, HR_HC1, HR_HC2, HR_HC3,
+    HR_HC4, HR_HC4M, HR_HC5, HR_LEVERAGE_ONE, HR_NONE, HR_OK, HR_OUT_OF_RANGE, HR_PERFECT_FIT,
+    HR_TOO_FEW_ROWS, hr_cov, hr_data, hr_status,
+)
 
-cdef extern from "hetreg.h" nogil:
-    const double HR_BENIGN_AMPLIFICATION, HR_COEFFICIENT_TOLERANCE
+
+cdef extern from "internal.h" nogil:
+    const double HR_BENIGN_AMPLIFICATION, HR_COEFFICIENT_TOLERANCE, HR_SMALL_LEVERAGE_GAP
 
     ctypedef enum hr_type:
         HR_FLOAT64, HR_FLOAT32, HR_INT64, HR_INT32, HR_INT16, HR_INT8
-        HR_UINT64, HR_UINT32, HR_UINT16, HR_UINT8, HR_CODE
+        HR_UINT64, HR_UINT32, HR_UINT16, HR_UINT8, HR_BOOL, HR_CODE
 
     ctypedef struct hr_segment:
         int64_t first_row
@@ -60,9 +66,7 @@ cdef extern from "hetreg.h" nogil:
         double *basis
         double *bread
 
-    ctypedef enum hr_cov:
-        HR_NONE, HR_CLASSICAL, HR_HC0, HR_HC1, HR_HC2, HR_HC3, HR_HC4, HR_HC4M, HR_HC5
-        HR_HC_CUBIC
+    const hr_cov HR_HC_CUBIC
 
     ctypedef enum hr_group_kind:
         HR_SCORES, HR_MEAN_ERRORS, HR_GRAMS
@@ -71,10 +75,6 @@ cdef extern from "hetreg.h" nogil:
         int inverse_powers
         ptrdiff_t n_groups
         hr_group_kind kind
-
-    ctypedef enum hr_status:
-        HR_OK, HR_COLLINEAR, HR_LEVERAGE_ONE, HR_PERFECT_FIT, HR_TOO_FEW_ROWS, HR_BAD_VALUE
-        HR_OUT_OF_RANGE, HR_BAD_ARGUMENT
 
     ctypedef struct hr_fits:
         int intercept
@@ -101,13 +101,9 @@ cdef extern from "hetreg.h" nogil:
         const double *w
         const double *norms
 
-    ctypedef struct hr_data:
-        int64_t n
-        int p, frequency
-        const double *x
-        const double *y
-        const double *weights
-        ptrdiff_t row_stride, column_stride, y_stride, weight_stride
+    ctypedef struct hr_interrupt:
+        int (*should_stop)(void *) noexcept nogil
+        void *context
 
     enum:
         HR_TALLY_SIZE, HR_N_STATISTICS, HR_RESPONSE_BLOCK, HR_DENSE_STEP, HR_DRAWS
@@ -144,7 +140,7 @@ cdef extern from "hetreg.h" nogil:
         void (*fits)(const hr_rows *, const int64_t *, ptrdiff_t, ptrdiff_t, const hr_fits *,
                      double *) noexcept nogil
         size_t (*quantile_work_size)(const hr_dense *) noexcept nogil
-        int (*quantile)(const hr_dense *, double, double, double *, double *,
+        int (*quantile)(const hr_dense *, double, double, double *, double *, hr_interrupt,
                         double *) noexcept nogil
         void (*add_group_draws)(int, int, const double *, const double *, const double *,
                                 const double *, double *) noexcept nogil

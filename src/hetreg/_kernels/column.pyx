@@ -15,7 +15,7 @@ TYPES = [
     ("f8", "g", c.HR_FLOAT64), ("f4", "f", c.HR_FLOAT32), ("i8", "l", c.HR_INT64),
     ("i4", "i", c.HR_INT32), ("i2", "s", c.HR_INT16), ("i1", "c", c.HR_INT8),
     ("u8", "L", c.HR_UINT64), ("u4", "I", c.HR_UINT32), ("u2", "S", c.HR_UINT16),
-    ("u1", "C", c.HR_UINT8), ("?", None, c.HR_UINT8),
+    ("u1", "C", c.HR_UINT8), ("?", None, c.HR_BOOL),
 ]
 cdef dict NUMPY_TYPES = {np.dtype(name): code for name, _, code in TYPES}
 cdef dict ARROW_TYPES = {arrow: (code, np.dtype(name).itemsize) for name, arrow, code in TYPES}

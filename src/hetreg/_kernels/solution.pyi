@@ -4,6 +4,7 @@ COVARIANCE_CODES: dict[str, int]
 CUBIC_CODE: int
 BENIGN_AMPLIFICATION: float
 COEFFICIENT_TOLERANCE: float
+SMALL_LEVERAGE_GAP: float
 STATUS_NAMES: dict[int, str]
 
 class Solution:

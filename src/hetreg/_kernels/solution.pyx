@@ -14,6 +14,7 @@ COVARIANCE_CODES = {
 CUBIC_CODE = c.HR_HC_CUBIC
 BENIGN_AMPLIFICATION = c.HR_BENIGN_AMPLIFICATION
 COEFFICIENT_TOLERANCE = c.HR_COEFFICIENT_TOLERANCE
+SMALL_LEVERAGE_GAP = c.HR_SMALL_LEVERAGE_GAP
 STATUS_NAMES = {
     c.HR_OK: "ok", c.HR_COLLINEAR: "collinear", c.HR_LEVERAGE_ONE: "leverage_one",
     c.HR_PERFECT_FIT: "perfect_fit", c.HR_TOO_FEW_ROWS: "too_few_rows",
@@ -22,7 +23,7 @@ STATUS_NAMES = {
 
 
 cdef class Solution:
-    """A view of an hr_solution buffer; csrc/hetreg.h describes its parts."""
+    """A view of an hr_solution buffer; csrc/internal.h describes its parts."""
 
     def __cinit__(self, cnp.ndarray values, int k, int status):
         self.values = values

@@ -19,6 +19,8 @@ from hetreg._kernels.solution import Solution
 from hetreg._solve.least_squares import solve_factor
 
 MAX_FEATURES = 30  # the state grows as k^4, and so does the work on each row
+_LEVERAGE_TOLERANCES = (1e-10, 1e-3)  # the least and the most by which leverage one may be missed
+_ROUNDING = 64 * np.finfo(float).eps
 
 
 @dataclass(frozen=True)
@@ -71,10 +73,36 @@ class FourthMoments:
         )
         return factor.unshifted_rows()
 
+    def _in_basis_of(self, solution: Solution, left: Positions, right: Positions) -> Floats:
+        """Give a root for the products of columns `left` and `right` of a solution's [z, e]."""
+        first = int(not solution.intercept)
+        centre = np.pad(solution.shift, (first, 0))
+        return self._products(centre, np.pad(solution.basis, [(first, 0), (0, 0)]), left, right)
+
     def meat(self, solution: Solution) -> Floats:
         """Give HC0's meat in a solution's basis."""
-        k, first = solution.k, int(not solution.intercept)
-        centre = np.pad(solution.shift, (first, 0))
-        basis = np.pad(solution.basis, [(first, 0), (0, 0)])
-        scores = self._products(centre, basis, np.arange(k), np.full(k, k))
+        scores = self._in_basis_of(solution, np.arange(solution.k), np.full(solution.k, solution.k))
         return scores.T @ scores
+
+    def blind(self, solution: Solution) -> Floats | None:
+        """Give the sum of zz' over the rows of leverage one, or None if there are none.
+
+        The map S -> sum of (z'Sz) zz' has no eigenvalue above the largest leverage. Those that
+        equal one belong to the span of zz' for such rows, where the sum is I's projection.
+        """
+        left, right = np.triu_indices(solution.k)
+        lengths = np.where(left == right, 1, np.sqrt(2))  # make the triangle's norm the matrix's
+        products = self._in_basis_of(solution, left, right) * lengths
+        if np.linalg.norm(products) < 0.5:  # the root of the sum of squared leverages
+            return None
+        _, singular_values, vectors = np.linalg.svd(products, full_matrices=False)
+        tolerance = np.clip(_ROUNDING * solution.condition**2, *_LEVERAGE_TOLERANCES)
+        fixed = vectors[np.abs(singular_values - 1) < tolerance]
+        if not len(fixed):
+            return None
+        blind = np.empty((solution.k, solution.k))
+        blind[left, right] = blind[right, left] = fixed[:, left == right].sum(1) @ fixed / lengths
+        # Rounding must not tilt a coefficient into these directions, so project on them afresh.
+        values, directions = np.linalg.eigh(blind)
+        directions = directions[:, values > 0.5]
+        return np.asarray(directions @ directions.T, dtype=np.float64)
