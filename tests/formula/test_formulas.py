@@ -173,7 +173,7 @@ def test_one_row_of_scalars_and_dates_of_any_type(data):
         ("y ~ . - sight", "did you mean 'site'"),
         ("y ~ a + b - (b + bb)", "no column 'bb'"),
         ("y ~ log(a, w)", "takes 1 argument"),
-        ("y ~ I(a > 1 & a < 2)", "brackets"),
+        ("y ~ I(~a > 1)", "brackets"),
         ("y ~ factor(site)", r"write C\(g\)"),
     ],
 )

@@ -10,6 +10,7 @@ from hetreg._base.errors import DataError
 from hetreg._data.predictors import MatrixPredictors, Predictors
 from hetreg._data.table import Table
 from hetreg._formula.mentions import has_dot
+from hetreg._formula.tokens import backticked
 from hetreg._kernels.column import Column
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ def _formula(table: Table, text: str, argument: str) -> Formula:
 
     if text not in table.names and has_dot(text):
         raise DataError(f"a dot in {argument} would take in the response; name the columns")
-    formula = parse(f"`{text}`" if text in table.names else text)
+    formula = parse(backticked(text) if text in table.names else text)
     if formula.response is not None:
         raise DataError(f"{argument} must be a one-sided formula, such as '~ x'; not {text!r}")
     if argument == "scale" and not formula.intercept:

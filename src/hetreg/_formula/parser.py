@@ -1,25 +1,36 @@
-"""Formula text, parsed by formulaic into terms; and how each factor of a term is coded."""
+"""The grammar of formulas, with one method for each rule.
+
+    formula     = [[factor] "~"] sum
+    sum         = signs summand {signs summand}
+    summand     = "0" | "1" | product
+    product     = interaction {("*" | "/" | "%in%") interaction}
+    interaction = power {":" power}
+    power       = group [("^" | "**") integer]
+    group       = "(" sum ")" | "." | factor
+
+Only brackets recurse, so a formula can be of any length.
+"""
 
 from __future__ import annotations
 
-import functools
-import re
-from collections.abc import Iterator, Sequence
+import itertools
+import math
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
-
-from formulaic import Formula as Formulaic
-from formulaic import SimpleFormula
-from formulaic.errors import FormulaicError
-from formulaic.parser import DefaultFormulaParser
-from formulaic.parser.types import ASTNode, Factor, Term, Token
 
 from hetreg._base.errors import DataError
-from hetreg._formula.expression import Expression, expression
-from hetreg._formula.mentions import QUOTED, has_dot, response_text
+from hetreg._data.design import MAX_COEFFICIENTS, check_width
+from hetreg._formula.expression import Expression, column_factor, read_factor
+from hetreg._formula.mentions import has_dot, response_text
+from hetreg._formula.tokens import Scanner, cached_by_text, shortened
 
-# A product of factors; each is paired with whether it drops a level.
-CodedTerm = tuple[tuple[Expression, bool], ...]
+MAX_FACTORS = 32  # in one term
+MAX_STEPS = 600_000  # terms handled in all; (a + b + ...)^12 of 12 factors needs half of them
+_MAX_PENDING_TERMS = 2 * MAX_COEFFICIENTS  # a later minus may yet remove some
+
+Term = tuple[Expression, ...]
+TermSet = dict[frozenset[Expression], Term]  # ordered; a:b is b:a, spelt as it first came
+_INTERCEPT: frozenset[Expression] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +38,7 @@ class Formula:
     """A response, if there is one, and products of factors."""
 
     response: Expression | None
-    terms: tuple[tuple[Expression, ...], ...]
+    terms: tuple[Term, ...]  # in order of their numbers of factors
     intercept: bool
     factors: tuple[Expression, ...]  # of the terms, each once
     variables: tuple[str, ...]  # of both sides
@@ -35,95 +46,176 @@ class Formula:
 
 
 def parse(text: str, columns: Sequence[str] = ()) -> Formula:
-    """Parse a formula. A dot in it stands for the given columns."""
-    wanted = (name for name in columns if not name.startswith("__index_level_"))
-    return _parse(text, tuple(wanted) if has_dot(text) else ())
+    """Parse a formula. A dot in it stands for the given columns, less those of the response."""
+    if not _has_dot(text):
+        return _parse(text, ())
+    return _parse(text, tuple(name for name in columns if not name.startswith("__index_level_")))
 
 
-@functools.lru_cache(maxsize=256)
+_has_dot = cached_by_text(has_dot)
+
+
+@cached_by_text
 def _parse(text: str, columns: tuple[str, ...]) -> Formula:
-    # ^ is a power in R, and has another precedence in Python.
-    source = re.sub(rf"{QUOTED}|\^", lambda m: "**" if m[0] == "^" else m[0], text)
-    context = {"__formulaic_variables_available__": list(columns)}
-    try:
-        tree = DefaultFormulaParser().get_ast(source, context=context)
-        _refuse_idle_powers(tree)
-        _refuse_compound_response(tree, text)
-        parsed: Any = Formulaic.from_spec(source, context=context)
-    except (FormulaicError, SyntaxError) as error:
-        reason = str(error).splitlines()[0]
-        raise DataError(f"cannot parse the formula {text!r}: {reason}") from None
-    left, right = (None, parsed) if isinstance(parsed, SimpleFormula) else _sides(parsed, text)
-    terms = tuple(tuple(map(_factor, term.factors)) for term in right if str(term) != "1")
-    response = None if left is None else _factor(left)
-    factors = tuple(dict.fromkeys(factor for term in terms for factor in term))
-    used = (response, *factors) if response else factors
-    variables = tuple(dict.fromkeys(name for factor in used for name in factor.variables))
-    removed = tuple(_removed_names(tree, False))
-    return Formula(response, terms, len(terms) < len(right), factors, variables, removed)
+    return _Parser(text, columns).formula()
 
 
-def _sides(parsed: Any, text: str) -> tuple[Factor, SimpleFormula]:
-    left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
-    if not isinstance(left, SimpleFormula) or not isinstance(right, SimpleFormula):
-        raise DataError(f"the formula {text!r} has several parts; '|' has no meaning here")
-    if len(left) != 1 or len(left[0].factors) != 1:
-        raise DataError(f"the formula {text!r} must have one response")
-    return left[0].factors[0], right
+class _Parser:
+    def __init__(self, text: str, columns: Sequence[str]) -> None:
+        self._scanner, self._columns = Scanner(text, "the formula"), columns
+        self._factors: dict[str, Expression] = {}
+        self._dot: TermSet | None = None
+        self._response: Expression | None = None
+        self._removed: set[Expression] = set()
+        self._steps = 0
 
+    def formula(self) -> Formula:
+        scanner = self._scanner
+        if response_text(scanner.text) not in ("", scanner.text.strip()):
+            self._response = self._read_response()
+        scanner.take("~")
+        summed: TermSet = {_INTERCEPT: ()}
+        if scanner.current.kind != "end":
+            summed = self._sum(summed, is_outermost=True)
+        if scanner.current.text == "|":
+            scanner.fail("it has several parts; '|' has no meaning here")
+        scanner.expect("")
 
-def _factor(factor: Factor) -> Expression:
-    if factor.eval_method is Factor.EvalMethod.LITERAL:
-        raise DataError(f"the number {factor.expr} in the formula must be inside I(...)")
-    return expression(factor.expr, factor.eval_method is Factor.EvalMethod.LOOKUP)
+        terms = tuple(sorted(filter(None, summed.values()), key=len))
+        check_width(sum(math.prod(factor.width for factor in term) for term in terms))
+        factors = tuple(dict.fromkeys(itertools.chain.from_iterable(terms)))
+        variables = _variables((self._response, *factors) if self._response else factors)
+        removed = _variables(f for f in self._factors.values() if f in self._removed)
+        return Formula(self._response, terms, _INTERCEPT in summed, factors, variables, removed)
 
+    def _read_response(self) -> Expression:
+        scanner, brackets = self._scanner, 0
+        while scanner.take("("):
+            brackets += 1
+        if scanner.current.kind != "dot" and scanner.current.text not in ("-", "+"):
+            response = self._shared(read_factor(scanner))
+            if all(scanner.take(")") for _ in range(brackets)) and scanner.current.text == "~":
+                return response
+            if scanner.current.kind != "symbol":
+                scanner.unexpected()
+        left = shortened(response_text(scanner.text))
+        scanner.fail(f"it must have one response; for arithmetic, write I({left})")
 
-def _refuse_compound_response(tree: Any, text: str) -> None:
-    """Refuse a left side such as `y - z`, which the parser would reduce to `y`."""
-    two_sided = isinstance(tree, ASTNode) and tree.operator.symbol == "~" and len(tree.args) == 2
-    if two_sided and isinstance(tree.args[0], ASTNode):
-        raise DataError(
-            f"the formula {text!r} must have one response; for arithmetic, write "
-            f"I({response_text(text)})"
-        )
+    def _sum(self, terms: TermSet, is_outermost: bool) -> TermSet:
+        scanner = self._scanner
+        while True:
+            is_added = True
+            while sign := scanner.take("+", "-"):
+                is_added ^= sign == "-"
+            if number := scanner.take("0", "1"):
+                is_added ^= number == "0"
+                summand: TermSet = {_INTERCEPT: ()}
+            else:
+                summand = self._product()
+            if is_added:
+                self._add(terms, summand.values())
+            elif not is_outermost and (_INTERCEPT in summand or not terms):
+                scanner.fail("a 0 or a minus cannot reach outside its brackets; move it out")
+            else:
+                self._count(len(summand))
+                for key in summand:
+                    terms.pop(key, None)
+                    self._removed |= key
+            if scanner.current.text not in ("+", "-"):
+                if number and scanner.current.text in ("*", ":", "/"):
+                    scanner.fail(f"the number {number} must be inside I(...), or in `backticks`")
+                return terms
 
+    def _product(self) -> TermSet:
+        terms = self._interaction()
+        while symbol := self._scanner.take("*", "/", "%in%"):
+            others = self._interaction()
+            if symbol == "%in%":
+                terms, others = others, terms
+            if symbol == "*":
+                crossed = self._crossed(terms.values(), others.values())
+                self._add(terms, others.values())
+            else:  # (a + b) / c is a + b + a:b:c
+                self._count(len(terms))
+                parent = tuple(itertools.chain.from_iterable(terms.values()))
+                crossed = self._crossed([tuple(dict.fromkeys(parent))], others.values())
+            self._add(terms, crossed.values())
+        return terms
 
-def _removed_names(node: Any, after_minus: bool) -> Iterator[str]:
-    if isinstance(node, ASTNode):
-        for child in node.args:
-            is_subtracted = node.operator.symbol == "-" and child is node.args[-1]
-            yield from _removed_names(child, after_minus or is_subtracted)
-    elif after_minus and node.kind is Token.Kind.NAME:
-        yield node.token
+    def _interaction(self) -> TermSet:
+        terms = self._power()
+        while self._scanner.take(":"):
+            terms = self._crossed(terms.values(), self._power().values())
+        return terms
 
-
-def _refuse_idle_powers(node: Any) -> None:
-    if isinstance(node, ASTNode):
-        if node.operator.symbol == "**" and not isinstance(node.args[0], ASTNode):
-            base, power = node.args
+    def _power(self) -> TermSet:
+        scanner, start = self._scanner, self._scanner.current.start
+        terms = base = self._group()
+        end = scanner.current.start
+        if not scanner.take("^", "**"):
+            return terms
+        power = scanner.advance().text
+        if [len(term) for term in base.values()] == [1] and not has_dot(scanner.text[start:end]):
+            text = shortened(f"{scanner.text[start:end].strip()}^{power}")
             raise DataError(
-                f"{base}^{power} in a formula crosses {base} with itself, which changes nothing; "
-                f"write I({base}^{power}) for the power"
+                f"{text} in a formula crosses a term with itself, which changes nothing; "
+                f"write I({text}) for the power"
             )
-        for child in node.args:
-            _refuse_idle_powers(child)
+        if not (power.isascii() and power.isdigit() and float(power)):
+            scanner.fail("the power of a sum of terms must be a positive integer")
+        for _ in range(1, int(min(float(power), MAX_FACTORS))):
+            previous, terms = terms, self._crossed(terms.values(), base.values())
+            if list(terms.values()) == list(previous.values()):
+                break
+        return terms
+
+    def _group(self) -> TermSet:
+        scanner = self._scanner
+        if scanner.take("("):
+            with scanner.nested():
+                terms = self._sum({}, is_outermost=False)
+            scanner.expect(")")
+            return terms
+        if not scanner.take("."):
+            factor = self._shared(read_factor(scanner))
+            return {frozenset([factor]): (factor,)}
+        if self._dot is None:
+            taken = set(self._response.variables if self._response else ())
+            factors = (self._shared(column_factor(n)) for n in self._columns if n not in taken)
+            self._dot = {frozenset([factor]): (factor,) for factor in factors}
+        self._count(len(self._dot))
+        return dict(self._dot)
+
+    def _shared(self, factor: Expression) -> Expression:
+        return self._factors.setdefault(factor.key, factor)
+
+    def _crossed(self, lefts: Iterable[Term], rights: Collection[Term]) -> TermSet:
+        crossed: TermSet = {}
+        for left in lefts if rights else ():
+            self._add(crossed, [self._times(left, right) for right in rights])
+        return crossed
+
+    def _times(self, left: Term, right: Term) -> Term:
+        if not left or not right:
+            self._scanner.fail("the number 1, or an empty sum, cannot be crossed with a term")
+        term = tuple(dict.fromkeys(left + right))
+        if len(term) > MAX_FACTORS:
+            raise DataError(f"a term has too many factors; the limit is {MAX_FACTORS}")
+        return term
+
+    def _add(self, terms: TermSet, others: Collection[Term]) -> None:
+        self._count(len(others))
+        for term in others:
+            terms.setdefault(frozenset(term), term)
+        if len(terms) > _MAX_PENDING_TERMS:
+            check_width(len(terms), "; the formula was not expanded any further")
+
+    def _count(self, steps: int) -> None:
+        """Bound the work, which repeating a large sum could make as long as one likes."""
+        self._steps += steps
+        if self._steps > MAX_STEPS:
+            raise DataError(f"the formula expands to too many terms; the limit is {MAX_STEPS:,}")
 
 
-@functools.lru_cache(maxsize=256)
-def code_terms(formula: Formula, categorical: frozenset[Expression]) -> list[list[CodedTerm]]:
-    """Split each term into parts that keep the design at full rank, by formulaic's rule."""
-    if not categorical:
-        return [[tuple((factor, False) for factor in term)] for term in formula.terms]
-    alias = {factor: f"f{i}" for i, factor in enumerate(formula.factors)}
-    original = {name: factor for factor, name in alias.items()}
-    terms = [Term([Factor(alias[f], eval_method="lookup") for f in term]) for term in formula.terms]
-    constant = [Term([Factor("1", eval_method="literal")])] * formula.intercept
-
-    import pandas as pd
-
-    sample = {n: pd.Categorical([0, 1]) if f in categorical else [0.0, 1] for f, n in alias.items()}
-    matrix = SimpleFormula(constant + terms).get_model_matrix(pd.DataFrame(sample), context={})
-    return [
-        [tuple((original[f.factor.expr], f.reduced) for f in part.factors) for part in parts]
-        for _, parts, _ in matrix.model_spec.structure[len(constant) :]
-    ]
+def _variables(factors: Iterable[Expression]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for factor in factors for name in factor.variables))

@@ -6,24 +6,31 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 
 from hetreg._base.errors import DataError, listed
+from hetreg._base.memory import check_memory
 from hetreg._base.types import Floats
 from hetreg._data.design import MAX_COEFFICIENTS, check_width, requiring
 from hetreg._data.labels import Labels, plain
 from hetreg._data.levels import LevelCounts, code_column
 from hetreg._data.numbers import looks_like_number, odd_for_a_number
 from hetreg._data.table import Table
-from hetreg._formula.expression import Expression, Learnt
-from hetreg._formula.parser import CodedTerm, Formula, code_terms
+from hetreg._formula.contrasts import Coding
+from hetreg._formula.evaluation import Learnt
+from hetreg._formula.expression import Expression
+from hetreg._formula.full_rank import CodedTerm, code_terms
+from hetreg._formula.parser import Formula
+from hetreg._formula.tokens import backticked, shortened
 from hetreg._kernels.column import Column
+
+MAX_NAME_CHARACTERS = 20_000_000  # of all coefficients together
 
 
 @dataclass
@@ -41,38 +48,6 @@ FactorColumns = dict[tuple[Expression, bool], list[Column]]
 _PLAIN_TERMS: WeakKeyDictionary[Formula, Terms] = WeakKeyDictionary()
 
 
-@dataclass(frozen=True)
-class _Coding:
-    """The columns of one categorical factor: indicators of levels, or rows of a matrix."""
-
-    names: list[str]
-    indicated: list[int] | None
-    matrix: Floats | None = None
-
-    def columns(self, codes: Column) -> list[Column]:
-        if self.matrix is None:
-            return [codes.equals(code) for code in self.indicated or ()]
-        return [codes.lookup(values) for values in self.matrix]
-
-
-def _coding(factor: Expression, levels: list[Any], reduced: bool) -> _Coding:
-    given: Any = TreatmentContrasts if factor.contrasts is None else factor.contrasts
-    try:
-        contrasts = given() if isinstance(given, type) else given
-        if not isinstance(contrasts, Contrasts):
-            contrasts = CustomContrasts(contrasts)
-        fields = contrasts.get_coding_column_names(levels, reduced_rank=reduced)
-        pattern = contrasts.get_factor_format(levels, reduced_rank=reduced)
-        names = [pattern.format(name=factor.text, field=field) for field in fields]
-        if isinstance(contrasts, TreatmentContrasts):
-            code = {level: i for i, level in enumerate(levels)}
-            return _Coding(names, [code[field] for field in fields])
-        matrix = np.asarray(contrasts.get_coding_matrix(levels, reduced_rank=reduced), dtype=float)
-    except (IndexError, TypeError, ValueError) as error:
-        raise DataError(f"cannot code {factor.text}: {error}") from None
-    return _Coding(names, None, np.ascontiguousarray(matrix.T))
-
-
 def _products(lists: Sequence[Sequence[Any]], multiply: Callable[[Any, Any], Any]) -> list[Any]:
     """Multiply out, with the first factor varying fastest, as R does."""
     if len(lists) == 1:
@@ -87,28 +62,27 @@ class Terms:
         self.intercept, self._response = formula.intercept, formula.response
         self.factors = formula.factors
         self.variables = tuple(dict.fromkeys(v for f in formula.factors for v in f.variables))
+        computed = sum(factor.width for factor in formula.factors if factor.name is None)
+        check_memory(computed * sample.n_rows, "the formula's computed columns")
         self._learnt = _learn_transforms(formula, survey)
         values = {factor: factor.evaluate(sample, self._learnt) for factor in formula.factors}
         categorical = [factor for factor in values if isinstance(values[factor], Labels)]
         self._levels = _learn_levels(categorical, self._learnt, survey) if categorical else {}
-        self._widths = {f: list(v) for f, v in values.items() if isinstance(v, dict)}
-        self._codings: dict[tuple[Expression, bool], _Coding] = {}
+        self._numeric = {f: list(v) for f, v in values.items() if isinstance(v, dict)}  # suffixes
         coded = code_terms(formula, frozenset(categorical))
         self._parts = [part for term in coded for part in term]
+        self._codings: dict[tuple[Expression, bool], Coding] = {}
         if categorical:
-            check_width(sum(map(self._width, self._parts)))
-        self.names: tuple[str, ...] = ()
-        self.groups: dict[str, range] = {}  # each term's positions among the names
-        for term, parts in zip(formula.terms, coded, strict=True):
-            start = len(self.names)
-            for part in parts:
-                self.names += tuple(_products([self._names(*f) for f in part], "{}:{}".format))
-            self.groups[":".join(factor.text for factor in term)] = range(start, len(self.names))
+            self._code_levels()
+        self._check_size()
+        self._name_columns(formula, coded, ())
+        if len({"Intercept", *self.names}) <= len(self.names) or len(self.groups) < len(coded):
+            self._name_columns(formula, coded, self._repeated_names(formula))
 
-        is_plain = not categorical and all(len(t) == 1 and t[0].name for t in formula.terms)
-        self._plain = (
-            self.variables if is_plain and len(self.variables) == len(self.names) else None
+        is_sum = not categorical and all(
+            len(term) == 1 and term[0].name is not None for term in formula.terms
         )
+        self._plain = self.variables if is_sum and len(self.variables) == len(self.names) else None
 
     @classmethod
     def of(cls, formula: Formula, sample: Table, survey: Survey) -> Terms:
@@ -125,14 +99,61 @@ class Terms:
         """Tell whether a factor is coded by levels."""
         return factor in self._levels
 
-    def _width(self, part: CodedTerm) -> int:
-        return math.prod(len(self._levels.get(f) or self._widths[f]) - drops for f, drops in part)
+    def _code_levels(self) -> None:
+        def width(factor: Expression, drops: bool) -> int:
+            return len(self._levels.get(factor) or self._numeric[factor]) - drops
 
-    def _names(self, factor: Expression, reduced: bool) -> list[str]:
-        if factor in self._widths:
-            return [factor.text + suffix for suffix in self._widths[factor]]
-        self._codings[factor, reduced] = _coding(factor, self._levels[factor], reduced)
-        return self._codings[factor, reduced].names
+        # First by the levels alone, since a matrix of contrasts is their number squared.
+        check_width(sum(math.prod(itertools.starmap(width, part)) for part in self._parts))
+        for factor, drops in dict.fromkeys(itertools.chain.from_iterable(self._parts)):
+            if levels := self._levels.get(factor):
+                self._codings[factor, drops] = factor.contrasts.coding(factor.text, levels, drops)
+
+    def _suffixes(self, factor: Expression, drops: bool) -> list[str]:
+        if factor in self._numeric:
+            return self._numeric[factor]
+        return self._codings[factor, drops].suffixes
+
+    def _check_size(self) -> None:
+        """Refuse too many columns, or names too long to hold, before any is made."""
+        columns = characters = 0
+        for part in self._parts:
+            width = math.prod(len(self._suffixes(*each)) for each in part)
+            longest = (max(map(len, self._suffixes(*each)), default=0) for each in part)
+            columns += width
+            check_width(columns)
+            characters += max(width, 1) * (sum(len(f.text) for f, _ in part) + sum(longest))
+        if characters > MAX_NAME_CHARACTERS:
+            raise DataError(
+                f"the coefficients' names would have {characters:,} characters, "
+                f"and the limit is {MAX_NAME_CHARACTERS:,}"
+            )
+
+    def _name_columns(
+        self, formula: Formula, coded: list[list[CodedTerm]], repeated: Collection[str]
+    ) -> None:
+        """Set the names and groups. A column keeps its backticks if its name is `repeated`."""
+        titles = {
+            f: backticked(f.text) if f.is_bare and f.text in repeated else f.text
+            for f in formula.factors
+        }
+        names: list[str] = []
+        self.groups: dict[str, range] = {}  # each term's positions among the names
+        for term, parts in zip(formula.terms, coded, strict=True):
+            start = len(names)
+            for part in parts:
+                suffixes = [self._suffixes(*each) for each in part]
+                if all(suffixes):  # a factor of one level may have no column
+                    own = [[titles[f] + s for s in self._suffixes(f, drops)] for f, drops in part]
+                    names += _products(own, "{}:{}".format)
+            self.groups[":".join(map(titles.__getitem__, term))] = range(start, len(names))
+        self.names = tuple(names)
+
+    def _repeated_names(self, formula: Formula) -> set[str]:
+        """Find where a column such as `log(x)`, `a:b` or `Intercept` reads as something else."""
+        names = ["Intercept", *self.names] if self.intercept else self.names
+        terms = [":".join(factor.text for factor in term) for term in formula.terms]
+        return {name for each in (names, terms) for name, n in Counter(each).items() if n > 1}
 
     def _numbers(self, factor: Expression, table: Table) -> list[Column]:
         if factor.name is not None and not factor.is_categorical:
@@ -158,7 +179,7 @@ class Terms:
         """Build each factor's own columns."""
         codes = self._codes(table, strict)
         built = {key: coding.columns(codes[key[0]]) for key, coding in self._codings.items()}
-        return built | {(factor, False): self._numbers(factor, table) for factor in self._widths}
+        return built | {(factor, False): self._numbers(factor, table) for factor in self._numeric}
 
     def multiply_out(self, built: FactorColumns) -> list[Column]:
         """Build X from the factors' columns."""
@@ -176,7 +197,7 @@ class Terms:
 
 
 def _labels(factor: Expression, table: Table, learnt: Learnt) -> Labels:
-    labels = table.labels(factor.name) if factor.name else factor.evaluate(table, learnt)
+    labels = factor.evaluate(table, learnt) if factor.name is None else table.labels(factor.name)
     if not isinstance(labels, Labels):
         raise DataError(f"{factor.text} gave categories in the fit, but gives numbers now")
     return labels
@@ -185,14 +206,19 @@ def _labels(factor: Expression, table: Table, learnt: Learnt) -> Labels:
 def _learn_transforms(formula: Formula, survey: Survey) -> Learnt:
     """Take one pass for each depth of nesting."""
     factors = (formula.response, *formula.factors)
-    calls = {call: factor for factor in factors if factor for call in factor.calls}
+    calls = {call.text: (factor, call) for factor in factors if factor for call in factor.calls}
     learnt: dict[str, Any] = {}
 
     def summarise(table: Table, counts: Floats) -> _Summaries:
-        ready = [c for c in calls if c.text not in learnt and learnt.keys() >= set(c.needs)]
-        return _Summaries({c.text: calls[c].summarise(c, table, counts, learnt) for c in ready})
+        return _Summaries(
+            {
+                text: factor.summarise(call, table, counts, learnt)
+                for text, (factor, call) in calls.items()
+                if text not in learnt and learnt.keys() >= call.needs
+            }
+        )
 
-    while any(call.text not in learnt for call in calls):
+    while len(learnt) < len(calls):
         learnt.update(survey(summarise).parts)
     return learnt
 
@@ -202,6 +228,10 @@ def _learn_levels(
 ) -> dict[Expression, list[Any]]:
     def count_one(factor: Expression, table: Table, counts: Floats) -> LevelCounts:
         labels = _labels(factor, table, learnt)
+        if factor.name is None and len(rows := np.flatnonzero((labels.codes < 0) & (counts > 0))):
+            raise DataError(
+                f"{shortened(factor.text)} is undefined in {table.locate(int(rows[0]))}"
+            )
         if len(labels.levels) > MAX_COEFFICIENTS:  # too many to keep: refuse now if they are used
             used = np.flatnonzero(labels.counts(counts))
             if len(used) > MAX_COEFFICIENTS and not (factor.is_categorical or labels.declared):
@@ -213,28 +243,35 @@ def _learn_levels(
         return LevelCounts.of(labels, counts)
 
     def count(table: Table, counts: Floats) -> _Summaries:
-        return _Summaries({f.text: count_one(f, table, counts) for f in factors})
+        parts, columns = {}, 0
+        for factor in factors:
+            parts[factor.key] = own = count_one(factor, table, counts)
+            if factor.name is None:  # a formula can have any number of these, so stop early
+                columns += sum(n > 0 for n in own.counts.values()) - 1
+                check_width(columns, "; it may have more")
+        return _Summaries(parts)
 
-    found = survey(count).parts
-    return {factor: _checked_levels(factor, found[factor.text]) for factor in factors}
+    counted = survey(count).parts
+    return {factor: _checked_levels(factor, counted[factor.key]) for factor in factors}
 
 
-def _checked_levels(factor: Expression, found: LevelCounts) -> list[Any]:
-    if not factor.is_categorical and not found.declared:
-        _refuse_disguised(factor.text, {k: n for k, n in found.counts.items() if n > 0})
-    levels = found.used(factor.text)
+def _checked_levels(factor: Expression, counted: LevelCounts) -> list[Any]:
+    if not factor.is_categorical and not counted.declared:
+        _refuse_disguised(factor.text, {k: n for k, n in counted.counts.items() if n > 0})
+    levels = counted.used(factor.text)
     if not levels:
         raise DataError("no rows are left: each has a missing value or zero weight")
     if factor.levels is None:
         return levels
-    if unlisted := [level for level in levels if level not in factor.levels]:
+    given = set(factor.levels)
+    if unlisted := [level for level in levels if level not in given]:
         raise DataError(f"{factor.text} does not list {listed(unlisted)}")
-    return [level for level in factor.levels if found.counts.get(level, 0) > 0]
+    return [level for level in factor.levels if counted.counts.get(level, 0) > 0]
 
 
 def _refuse_disguised(name: str, counts: dict[Any, float]) -> None:
     """Refuse to make a factor, unasked, of dates or of numbers that were read as text."""
-    quoted = name if name.isidentifier() else f"`{name}`"
+    quoted = name if name.isidentifier() else backticked(name)
     numbers = {level: n for level, n in counts.items() if looks_like_number(level)}
     if 2 * len(numbers) > len(counts) or 2 * sum(numbers.values()) > sum(counts.values()):
         examples = listed(sorted(counts, key=odd_for_a_number, reverse=True), 3)

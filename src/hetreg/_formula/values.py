@@ -1,0 +1,126 @@
+"""What an expression can stand for, and how one kind of value serves as another.
+
+A value is a constant (a Python number, text, None or a list), an array of float64 with NaN where
+it is missing, a `Truth`, some `Labels`, or a `Variable`, which is a column as it came.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hetreg._base.errors import DataError
+from hetreg._data.labels import Labels
+from hetreg._data.numbers import real_array, stored_values
+from hetreg._data.table import Table
+from hetreg._formula.tokens import shortened
+
+Value = Any
+Mask = NDArray[np.bool_]
+LARGEST_EXACT_INTEGER = 2**53  # of float64
+
+
+@dataclass(frozen=True)
+class Truth:
+    """Three-valued logic: where a row is neither true nor false, it is unknown."""
+
+    true: Mask
+    false: Mask
+
+    @classmethod
+    def where_known(cls, holds: Mask, known: Mask) -> Truth:
+        """Take `holds` in the known rows."""
+        return cls(holds & known, ~holds & known)
+
+    def __and__(self, other: Truth) -> Truth:
+        return Truth(self.true & other.true, self.false | other.false)
+
+    def __or__(self, other: Truth) -> Truth:
+        return Truth(self.true | other.true, self.false & other.false)
+
+    def __invert__(self) -> Truth:
+        return Truth(self.false, self.true)
+
+
+class Variable:
+    """A column of a table. `numbers` is None if it holds something else."""
+
+    def __init__(self, table: Table, name: str) -> None:
+        self._table, self.name = table, name
+        column = table.numbers_if_any(name)
+        self.numbers = stored_values(column) if column else None  # floats: nothing overflows
+
+    @property
+    def labels(self) -> Labels:
+        """Its distinct values, exactly."""
+        return self._table.labels(self.name)
+
+    @property
+    def stored_type(self) -> Any:
+        """Its type in the caller's library, or None."""
+        values = self._table.whole().raw(self.name)
+        stored = getattr(values, "dtype", getattr(values, "type", None))
+        return getattr(stored, "pyarrow_dtype", stored)
+
+
+def is_constant(value: Value) -> bool:
+    """Tell whether a value is the same in every row."""
+    return not isinstance(value, np.ndarray | Truth | Labels | Variable)
+
+
+def title_of(value: Value) -> str:
+    """Name a value for a message."""
+    if isinstance(value, Variable):
+        return f"column {value.name!r}"
+    return shortened(repr(value)) if is_constant(value) else "a computed value"
+
+
+def labels_if_any(value: Value) -> Labels | None:
+    """Give the labels of a value that is not stored as numbers."""
+    if isinstance(value, Variable):
+        return value.labels if value.numbers is None else None
+    return value if isinstance(value, Labels) else None
+
+
+def numbers_if_any(value: Value) -> Any:
+    """Give float64 values, or None. Truth is 0 or 1, and categories may be numbers."""
+    if labels := labels_if_any(value):
+        levels = real_array(labels.levels, "levels")
+        return None if levels is None else np.append(levels.astype(float), np.nan)[labels.codes]
+    if isinstance(value, Variable):
+        return value.numbers
+    if isinstance(value, Truth):
+        known = value.true | value.false
+        return value.true.astype(float) if known.all() else np.where(known, value.true, np.nan)
+    if isinstance(value, int | float):
+        return np.float64(value)
+    return value if isinstance(value, np.ndarray) else None
+
+
+def as_numbers(value: Value) -> Any:
+    """Give float64 values."""
+    numbers = numbers_if_any(value)
+    if numbers is None:
+        reason = "is not a number" if is_constant(value) else "does not hold numbers"
+        raise DataError(f"{title_of(value)} {reason}")
+    return numbers
+
+
+def as_truth(value: Value) -> Truth:
+    """Take any number but zero as true."""
+    if isinstance(value, Truth):
+        return value
+    if is_constant(value):  # as in `year == 2016 or 2020`, which would always hold
+        raise DataError(f"{title_of(value)} is not a condition; for a choice, write x in [a, b]")
+    numbers = as_numbers(value)
+    return Truth(np.abs(numbers) > 0, numbers == 0)
+
+
+def missing_rows(value: Value) -> Mask:
+    """Find where a value is missing or unknown."""
+    labels = labels_if_any(value)
+    missing: Mask = labels.codes < 0 if labels else np.isnan(as_numbers(value))
+    return missing
