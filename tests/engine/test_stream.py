@@ -1,6 +1,4 @@
 import os
-import threading
-import time
 
 import dask.array as da
 import dask.dataframe as dd
@@ -124,23 +122,6 @@ def test_rows_are_named_by_their_place_in_the_whole(data, tmp_path):
             hr.stream.ols("y ~ a", SOURCES[kind](data, tmp_path))
     with pytest.raises(hr.DataError, match="did you mean 'site'"):
         hr.stream.ols("y ~ sites", tmp_path / "0.parquet")
-
-
-@pytest.mark.parametrize("reused", [False, True])
-def test_slow_reading_overlaps_unless_a_buffer_is_reused(reused):
-    X, y, _ = simulate(1000, 2)
-    buffer, helped = np.empty((100, 3)), []
-
-    def chunks():
-        for rows in np.split(np.column_stack([X, y]), 10):
-            out = buffer if reused else buffer.copy()
-            out[:] = rows
-            helped.append(any(t.name.startswith("hetreg") for t in threading.enumerate()))
-            time.sleep(0.002)
-            yield out[:, :2], out[:, 2]
-
-    close(hr.stream.ols(chunks).se, hr.ols(X, y).se)
-    assert any(helped) != reused
 
 
 def test_progress(data, capsys):

@@ -8,6 +8,9 @@ from datetime import date
 from numbers import Number
 from typing import Any
 
+import numpy as np
+
+from hetreg._base.errors import ConvergenceError, DataError
 from hetreg._base.options import one_of
 
 _CLASSES = {
@@ -15,11 +18,23 @@ _CLASSES = {
     "polars": ("Series", "DataFrame"),
     "pyarrow": ("ChunkedArray", "Array", "Table", "RecordBatch"),
 }
+_CLEAR_ALREADY = (DataError, ConvergenceError, ImportError, MemoryError, Warning)
+_MARK_OF_LAZINESS = {
+    "dask": "compute",
+    "dask_expr": "compute",
+    "duckdb": "project",
+    "polars": "collect",
+    "pyarrow": "count_rows",
+}
 
 
 def home_of(value: object) -> str:
     """Name the package that defines a value's type."""
-    return type(value).__module__.lstrip("_").partition(".")[0]
+    return _home_of_type(type(value))
+
+
+def _home_of_type(kind: type) -> str:
+    return kind.__module__.lstrip("_").partition(".")[0]
 
 
 def library_of(value: object) -> str | None:
@@ -35,6 +50,57 @@ def _library_of_type(kind: type) -> str | None:
         if module and issubclass(kind, operator.attrgetter(*classes)(module)):
             return name
     return None
+
+
+def is_table(value: object) -> bool:
+    """Tell a library's frame from its series."""
+    kind: Any = type(value)
+    return _is_table_type(kind)
+
+
+@functools.lru_cache(maxsize=256)
+def _is_table_type(kind: type) -> bool:
+    return bool(_library_of_type(kind)) and hasattr(kind, "columns")
+
+
+def is_lazy(value: object) -> bool:
+    """Recognise a Dask collection, a LazyFrame, a DuckDB relation or an Arrow dataset."""
+    kind: Any = type(value)
+    return _is_lazy_type(kind)
+
+
+@functools.lru_cache(maxsize=256)
+def _is_lazy_type(kind: type) -> bool:
+    home = _home_of_type(kind)
+    return home in _MARK_OF_LAZINESS and hasattr(kind, _MARK_OF_LAZINESS[home])
+
+
+def check_in_memory(value: object, label: str) -> None:
+    """Refuse a lazy value: computed on its own, its rows may come in any order."""
+    if type(value) is not np.ndarray and is_lazy(value):
+        raise DataError(
+            f"{label} must be in memory, not a lazy {home_of(value)} {type(value).__name__}: "
+            "compute it together with the other columns, or use hetreg.stream"
+        )
+
+
+class translated_errors:
+    """A context that turns what another library raises into a DataError."""
+
+    __slots__ = ("_prefix",)
+
+    def __init__(self, prefix: str) -> None:
+        self._prefix = prefix
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None or isinstance(error, _CLEAR_ALREADY):
+            return
+        name = type(error).__name__
+        if isinstance(error, Exception) or name == "PanicException":  # Polars' is no Exception
+            raise DataError(f"{self._prefix}: {str(error) or name}") from error
 
 
 def _cells(values: Any) -> list[Any]:

@@ -40,7 +40,7 @@ class MatrixPredictors:
 
     def columns(self, table: Table, strict: bool = False) -> Sequence[Column]:
         """Build X."""
-        if self.named and table.matrix is None:
+        if table.matrix is None and (self.named or all(name in table for name in self.names)):
             return [table.numbers(name) for name in self.names]
         if len(table.names) != len(self.names):
             raise DataError(f"X has {len(table.names)} columns, but the fit has {len(self.names)}")

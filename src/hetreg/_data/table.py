@@ -4,21 +4,28 @@ from __future__ import annotations
 
 import difflib
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
 
 from hetreg._base.errors import DataError, listed
-from hetreg._base.types import Data, PerRow, Positions
+from hetreg._base.types import Data, Floats, PerRow, Positions
+from hetreg._data.extensions import arrow_column
 from hetreg._data.labels import Labels, as_tuples, crossed, factorize, object_array
-from hetreg._data.libraries import library_of
+from hetreg._data.libraries import check_in_memory, home_of, is_table, library_of, translated_errors
 from hetreg._data.numbers import (
     numeric_column,
     odd_for_a_number,
+    pandas_matrix,
     real_array,
+    stored_values,
 )
 from hetreg._kernels.column import Column, from_codes, from_matrix
+
+_SMALL_FRAME = 2**16  # cells, which pandas copies in the time that it takes to make a few Series
+# Other libraries' frames turn into arrays too, but would lose their names.
+_MARKS_OF_A_FRAME = ("columns", "column_names", "__dataframe__")
 
 
 @functools.lru_cache(maxsize=64)
@@ -29,13 +36,15 @@ def matrix_names(count: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 
 class Table:
-    """A snapshot of the caller's columns. No values are copied."""
+    """A snapshot of the caller's columns. Values are not copied, unless they are few."""
 
+    data: Any = None  # a frame, a dict or a matrix
     first_row = 0  # for messages about a chunk of a stream
     place = ""
     library: str | None = None
     matrix: tuple[Column, ...] | None = None  # set if the data were one array
     unread_names: tuple[str, ...] = ()
+    _pandas_matrix: Any = None
     index: Any = None  # the pandas index of the rows, if a frame or a vector brought one
 
     def __init__(self, data: Data) -> None:
@@ -48,13 +57,23 @@ class Table:
             self._open_mapping(data)
         elif getattr(getattr(data, "dtype", None), "names", None):
             self._open_mapping({name: data[name] for name in data.dtype.names})
-        elif hasattr(data, "__array__") or isinstance(data, list | tuple):
-            self._open_matrix(data)
         else:
-            raise DataError(
-                f"cannot read a {type(data).__name__}: pass a pandas, Polars or Arrow table, "
-                "a dict of columns or a dense array"
-            )
+            check_in_memory(data, "the data")
+            is_array = hasattr(data, "__array__") or isinstance(data, list | tuple)
+            if not is_array or any(hasattr(data, mark) for mark in _MARKS_OF_A_FRAME):
+                raise DataError(
+                    f"cannot read a {home_of(data)} {type(data).__name__}: pass a pandas, Polars "
+                    "or Arrow table, a dict of columns or a dense array"
+                )
+            self._open_matrix(data)
+
+    @functools.cached_property
+    def _positions(self) -> dict[str, int | None]:
+        """Find columns by name in constant time. A name that repeats has no position."""
+        positions: dict[str, int | None] = {}
+        for position, name in enumerate(self.names):
+            positions[name] = None if name in positions else position
+        return positions
 
     @property
     def _data(self) -> Any:
@@ -76,31 +95,35 @@ class Table:
                 "X must be an array of real numbers with one or two dimensions; "
                 "for text or categories, use a formula"
             )
-        self.data: Any = array if array.ndim == 2 else array[:, None]
+        self.data = array if array.ndim == 2 else array[:, None]
         self.n_rows: int = len(array)
         self.names, labels = matrix_names(self.data.shape[1])
         self.matrix = from_matrix(array, labels)
 
     def _open_frame(self, frame: Data, library: str) -> None:
         self.library, self.n_rows = library, len(frame)
-        if len(getattr(frame, "shape", ())) != 2:
+        if not is_table(frame):
             self._open_mapping({getattr(frame, "name", None) or "x1": frame})
         elif library == "pandas":
             self.data, self.index = frame.copy(deep=False), frame.index
             self._keys = frame.columns.tolist()
+            if self.n_rows * len(self._keys) <= _SMALL_FRAME:
+                self._pandas_matrix = pandas_matrix(self.data)
             self.names = tuple(map(str, self._keys))
         else:
             self.data = frame.clone() if library == "polars" else frame
-            self._keys = frame.columns if library == "polars" else frame.column_names
-            self.names = tuple(self._keys)
+            self.names = tuple(frame.columns if library == "polars" else frame.column_names)
 
     def _open_mapping(self, columns: Mapping[Any, Any]) -> None:
         if columns and all(map(np.isscalar, columns.values())):  # one row
             columns = {name: [value] for name, value in columns.items()}
         self.data, self._keys = dict(columns), list(columns)
         self.names = tuple(map(str, columns))
+        for values in columns.values():
+            check_in_memory(values, "each column")
         sized = (v for v in columns.values() if hasattr(v, "__len__") and not isinstance(v, str))
-        self.n_rows = len(next(sized, ()))
+        with translated_errors("each column must have one value per row"):
+            self.n_rows = len(next(sized, ()))
 
     def whole(self) -> Table:
         """Give the caller's own table."""
@@ -114,37 +137,55 @@ class Table:
         """Name a row for a message, by its position from 0."""
         return f"row {self.first_row + row}{self.place}"
 
+    def __contains__(self, name: object) -> bool:
+        """Tell whether this names a column, or a level of a pandas frame's index."""
+        return name in self._positions or name in self._index_levels()
+
+    def _index_levels(self) -> list[str | None]:
+        names = () if self.index is None or self.library != "pandas" else self.index.names
+        return [None if name is None else str(name) for name in names]
+
     def raw(self, name: str) -> Any:
-        """Fetch a column as the caller holds it."""
-        if self.names.count(name) != 1:
-            if name in self.names:
-                raise DataError(f"the data have several columns named {name!r}")
-            names = self.unread_names or self.names
-            folded = {other.casefold(): other for other in names if other != name}
-            close = [folded[c] for c in difflib.get_close_matches(name.casefold(), folded, 1)]
-            hint = (
-                f"did you mean {close[0]!r}?"
-                if close
-                else f"they have {listed(self.names if name in names else names)}"
-            )
-            raise DataError(f"the data have no column {name!r}; {hint}")
-        position = self.names.index(name)
+        """Fetch a column as the caller holds it, or else the index level of this name."""
+        position = self._positions.get(name)
+        if position is None:
+            if name not in self._positions and (levels := self._index_levels()).count(name) == 1:
+                numbered = self.index.set_names(range(len(levels)))  # a name may be a number too
+                return numbered.get_level_values(levels.index(name))
+            raise DataError(self._explain_absence(name))
         if self.matrix is not None:
             return self.data[:, position]
-        values = self.data[self._keys[position]]
-        return self.aligned(values, f"column {name!r}") if type(self.data) is dict else values
+        if type(self.data) is dict:
+            return self.aligned(self.data[self._keys[position]], f"column {name!r}")
+        if self.library == "pandas":
+            return self.data[self._keys[position]]
+        if self.library == "polars":
+            return self.data.to_series(position)
+        with translated_errors(f"column {name!r} cannot be read"):
+            return arrow_column(self.data, position)
 
-    def _vector(self, name: str) -> Any:
-        """Fetch a column; pandas' numbers without a Series, which is slow to make."""
-        if self.library == "pandas" and self.names.count(name) == 1:
-            stored = getattr(self.data, "_get_column_array", None)
-            values: Any = stored and stored(self.names.index(name))
-            if stored and values.dtype.kind in "fiub":
-                return values
+    def _explain_absence(self, name: str) -> str:
+        if name in self:
+            return f"the data have several columns named {name!r}"
+        names = self.unread_names or self.names
+        folded = {other.casefold(): other for other in names if other != name}
+        if close := difflib.get_close_matches(name.casefold(), folded, 1):
+            hint = f"did you mean {folded[close[0]]!r}?"
+        else:
+            hint = f"they have {listed(self.names if name in names else names)}"
+        return f"the data have no column {name!r}; {hint}"
+
+    def _stored_numbers(self, name: str) -> Any:
+        """Fetch a column, if possible without a pandas Series, which is slow to make."""
+        if self._pandas_matrix is not None and (position := self._positions.get(name)) is not None:
+            return self._pandas_matrix[:, position]
         return self.raw(name)
 
     def aligned(self, values: Any, label: str) -> Any:
         """Check that a vector from outside the table has the table's rows."""
+        is_array = type(values) is np.ndarray
+        if not is_array:
+            check_in_memory(values, label)
         try:
             length = len(values)
         except TypeError:
@@ -154,11 +195,11 @@ class Table:
             if (
                 isinstance(values, list | tuple)
                 and values
-                and all(isinstance(v, str) and v in self.names for v in values)
+                and all(isinstance(v, str) and v in self for v in values)
             ):
                 hint = f"; for combinations of columns, write {':'.join(values)!r}"
             raise DataError(f"{label} has {length} rows, but the data have {self.n_rows}{hint}")
-        if type(values) is not np.ndarray and library_of(values) == "pandas":
+        if not is_array and library_of(values) == "pandas":
             index = getattr(values, "index", self.index)
             if self.index is None:
                 self.index = index
@@ -172,7 +213,7 @@ class Table:
     def numbers_if_any(self, name: str) -> Column | None:
         """Read a column as numbers; None if it holds something else."""
         if name not in self._numbers:
-            self._numbers[name] = numeric_column(self._vector(name), f"column {name!r}")
+            self._numbers[name] = numeric_column(self._stored_numbers(name), f"column {name!r}")
         return self._numbers[name]
 
     def numbers(self, spec: PerRow, argument: str | None = None) -> Column:
@@ -181,7 +222,7 @@ class Table:
         if not isinstance(spec, str):
             column = numeric_column(self.aligned(spec, label), label)
         elif argument:
-            column = numeric_column(self._vector(spec), label)
+            column = numeric_column(self._stored_numbers(spec), label)
         else:
             column = self.numbers_if_any(spec)
         if column is None:
@@ -201,14 +242,23 @@ class Table:
         key = spec if isinstance(spec, str) else id(spec)
         if key not in self._labels:
             label = describe(spec, argument)
-            if isinstance(spec, str) and len(parts := label_columns(spec, self.names)) > 1:
+            if isinstance(spec, str) and len(parts := label_columns(spec, self)) > 1:
                 codes, levels = crossed([self.labels(part, argument) for part in parts], label)
-                found = Labels(codes, object_array(as_tuples(levels)))
+                labels = Labels(codes, object_array(as_tuples(levels)))
             else:
-                values = self._vector(spec) if isinstance(spec, str) else self.aligned(spec, label)
-                found = factorize(values, label)
-            self._labels[key] = found, spec  # holding it keeps its id unique
+                values = self.raw(spec) if isinstance(spec, str) else self.aligned(spec, label)
+                labels = factorize(values, label)
+            self._labels[key] = labels, spec  # holding it keeps its id unique
         return self._labels[key][0]
+
+    def all_numbers(self) -> Floats:
+        """Give every column as float64, in one matrix, which may be the caller's own memory."""
+        if library_of(self.data) == "pandas" and (matrix := pandas_matrix(self.data)) is not None:
+            return matrix
+        matrix = np.empty((self.n_rows, len(self.names)), order="F")
+        for position, name in enumerate(self.names):
+            matrix[:, position] = stored_values(self.numbers(name))
+        return matrix
 
     def presence(self, name: str) -> Column:
         """Give a column that is NaN just where the named one is missing."""
@@ -225,6 +275,9 @@ class TableRows(Table):
         self._parent = parent
         self._rows = rows
         self.n_rows = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._parent
 
     def locate(self, row: int) -> str:
         """Name a row by its position in the whole table."""
@@ -278,6 +331,6 @@ def describe(spec: PerRow, argument: str | None) -> str:
     return f"{argument} (column {spec!r})" if argument else f"column {spec!r}"
 
 
-def label_columns(spec: str, names: Sequence[str]) -> list[str]:
+def label_columns(spec: str, names: Container[str]) -> list[str]:
     """Split "a:b", the combinations of columns, unless it is itself a column's name."""
     return [spec] if spec in names else [part.strip() for part in spec.split(":")]

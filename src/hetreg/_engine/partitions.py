@@ -7,10 +7,13 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
+from hetreg._base.errors import DataError
 from hetreg._base.extras import require
 from hetreg._base.types import State
+from hetreg._data.libraries import translated_errors
 from hetreg._engine.chunks import Lazy, through
 from hetreg._engine.source import Item
+from hetreg._io.dask import DASK_FAILED
 from hetreg._io.reader import chunk_table
 
 _FAN_IN = 8
@@ -19,14 +22,13 @@ _FAN_IN = 8
 def _run(steps: Sequence[Callable[[Any], Any]], names: tuple[str, ...], i: int, part: Any) -> Any:
     table = chunk_table(part, names)
     table.place = f" of partition {i}"
-    return through(steps, table)
+    return through(steps, table) if table.n_rows else None
 
 
-def _merge(first: Any, *others: Any) -> Any:
-    """Merge into a copy, because Dask may run a task again."""
-    return functools.reduce(
-        lambda total, state: total.merge(state), copy.deepcopy(others), copy.deepcopy(first)
-    )
+def _merge(*states: Any) -> Any:
+    """Merge copies, because Dask may run a task again. An empty partition has no state."""
+    copies = [copy.deepcopy(state) for state in states if state is not None]
+    return functools.reduce(lambda total, state: total.merge(state), copies) if copies else None
 
 
 class Partitions(Lazy[Item]):
@@ -42,11 +44,17 @@ class Partitions(Lazy[Item]):
         merge = dask.delayed(_merge, pure=False)
         while len(states) > 1:
             states = [merge(*states[i : i + _FAN_IN]) for i in range(0, len(states), _FAN_IN)]
-        if not self.progress:
-            return cast(State, states[0].compute())
-        if dask.config.get("scheduler", None) == "dask.distributed":
-            running = states[0].persist()
-            require("distributed", "dask").progress(running)
-            return cast(State, running.compute())
-        with require("tqdm.dask", "progress").TqdmCallback():
-            return cast(State, states[0].compute())
+        with translated_errors(DASK_FAILED):
+            state = _compute_with_bar(states[0]) if self.progress else states[0].compute()
+        if state is None:
+            raise DataError("the source has no rows")
+        return cast(State, state)
+
+
+def _compute_with_bar(delayed: Any) -> Any:
+    if require("dask", "dask").config.get("scheduler", None) == "dask.distributed":
+        running = delayed.persist()
+        require("distributed", "dask").progress(running)
+        return running.compute()
+    with require("tqdm.dask", "progress").TqdmCallback():
+        return delayed.compute()

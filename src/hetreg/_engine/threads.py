@@ -1,18 +1,24 @@
 """Runs numbered tasks on short-lived threads, and takes their results in order."""
 
+import math
 import os
 import threading
 from collections.abc import Callable
 from typing import TypeVar
 
+from hetreg._base.container import cpu_quota
+
 Value = TypeVar("Value")
 
 
 def default_threads() -> int:
-    """Count the CPUs that this process may use, capped by OMP_NUM_THREADS."""
+    """Count this process's CPUs, capped by its container's quota and by OMP_NUM_THREADS."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    cap = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return min(cpus or 1, int(cap)) if cap.isdecimal() and int(cap) else cpus or 1
+    caps = [cpus or 1, cpu_quota()]
+    requested = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if requested.isdecimal() and int(requested):
+        caps.append(int(requested))
+    return math.ceil(min(caps))
 
 
 def run_in_order(

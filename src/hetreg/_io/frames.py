@@ -2,28 +2,38 @@
 
 from __future__ import annotations
 
-import itertools
+import contextlib
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from hetreg._base.errors import DataError
 from hetreg._base.extras import require
-from hetreg._data.libraries import library_of
+from hetreg._data.libraries import library_of, translated_errors
 from hetreg._formula.mentions import mentioned
 from hetreg._io.reader import CHUNK_ROWS, Reader
 
+_OLDEST_STREAMING_POLARS = (1, 37)  # before it, a query that fails just stops giving rows
+
 
 def shares_memory(first: Any, second: Any) -> bool:
-    """Tell whether two chunks may be one buffer, filled twice."""
-    if library_of(first) in ("polars", "pyarrow") and library_of(second):
-        return False
-    if isinstance(first, Mapping) or (library_of(first) and len(first.shape) == 2):
-        return any(name in second and shares_memory(first[name], second[name]) for name in first)
-    if isinstance(first, tuple):
-        return any(map(shares_memory, first, second))
-    return first is second or np.may_share_memory(first, second)
+    """Tell whether reading on could overwrite a chunk that is still in use.
+
+    Record batches come from Arrow's and DuckDB's readers, which never write to one again.
+    A function may refill any chunk at any time, however many buffers it goes round.
+    """
+    return not (_is_record_batch(first) and _is_record_batch(second))
+
+
+def _is_record_batch(chunk: Any) -> bool:
+    return library_of(chunk) == "pyarrow" and type(chunk).__name__ == "RecordBatch"
+
+
+def _borrowed(chunk: Any) -> Any:
+    """Make a function's record batch a table, so that `shares_memory` does not trust it."""
+    if not _is_record_batch(chunk):
+        return chunk
+    return require("pyarrow", "files").Table.from_batches([chunk])
 
 
 class CallableReader(Reader):
@@ -44,19 +54,33 @@ class CallableReader(Reader):
                 "the source returned the same iterator twice; each call must start afresh"
             )
         self._last = iterator
-        return itertools.chain(iterator)  # the caller's own generator is not ours to close
+        return map(_borrowed, iterator)  # the caller's own generator is not ours to close
 
 
 class PolarsReader(Reader):
     """A LazyFrame."""
 
     def __init__(self, frame: Any) -> None:
-        self._frame, self.names = frame, tuple(frame.collect_schema().names())
+        version = sys.modules["polars"].__version__
+        if tuple(map(int, version.split(".")[:2])) < _OLDEST_STREAMING_POLARS:
+            raise DataError(f"streaming a LazyFrame needs Polars 1.37 or later, not {version}")
+        self._frame = frame
+        with translated_errors("cannot read the Polars query"):
+            self.names = tuple(frame.collect_schema().names())
 
     def chunks(self, mentions: Sequence[str]) -> Iterator[Any]:
         """Run the query on the streaming engine."""
-        query = self._frame.select(mentioned(self.names, mentions))
-        yield from query.collect_batches(chunk_size=CHUNK_ROWS)
+        import polars as pl
+
+        # By position, since Polars takes a name such as "^a.*$" or "*" for a pattern.
+        query = self._frame.select(pl.nth(_positions(self.names, mentions)))
+        with translated_errors("cannot read the Polars query"):
+            yield from query.collect_batches(chunk_size=CHUNK_ROWS)
+
+
+def _positions(names: Sequence[str], mentions: Sequence[str]) -> list[int]:
+    wanted = set(mentioned(names, mentions))
+    return [position for position, name in enumerate(names) if name in wanted]
 
 
 def sql_name(name: str) -> str:
@@ -68,15 +92,18 @@ class RelationReader(Reader):
     """A DuckDB relation, with other names for its columns if given."""
 
     def __init__(self, relation: Any, names: Sequence[str] = ()) -> None:
-        self.relation, self.names = relation, tuple(names or relation.columns)
+        self.relation, self._is_file = relation, bool(names)
+        with translated_errors("cannot read the DuckDB relation"):
+            self.names = tuple(names or relation.columns)
 
     def chunks(self, mentions: Sequence[str]) -> Iterator[Any]:
         """Fetch Arrow batches."""
         require("pyarrow", "files")
-        wanted = set(mentioned(self.names, mentions))
-        pairs = zip(self.relation.columns, self.names, strict=True)
-        own, names = zip(*(pair for pair in pairs if pair[1] in wanted), strict=True)
-        query = self.relation.project(", ".join(map(sql_name, own)))
-        with query.to_arrow_reader(CHUNK_ROWS) as batches:
-            for batch in batches:
-                yield batch.rename_columns(list(names))
+        positions = _positions(self.names, mentions)
+        errors = translated_errors("cannot read the DuckDB relation")
+        with contextlib.nullcontext() if self._is_file else errors:  # a file explains its own
+            # By position, since SQL does not tell "x" from "X".
+            query = self.relation.project(", ".join(f"#{i + 1} AS c{i}" for i in positions))
+            with query.to_arrow_reader(CHUNK_ROWS) as batches:
+                for batch in batches:
+                    yield batch.rename_columns([self.names[i] for i in positions])

@@ -7,6 +7,12 @@ from libc.string cimport memcpy
 
 cnp.import_array()
 
+cdef extern from *:
+    void prefetch "__builtin_prefetch"(const void *) nogil
+
+cdef enum:
+    LOOK_AHEAD = 16  # rows, so that cache misses overlap
+
 cdef uint64_t GOLDEN_RATIO = 0x9E3779B97F4A7C15ULL
 
 
@@ -32,6 +38,18 @@ cdef inline size_t find(const char *key, const char *keys, Py_ssize_t width, con
             break
         entry = (entry + 1) & ((<size_t>1 << bits) - 1)
     return entry
+
+
+cdef inline size_t home(uint64_t word, int bits) noexcept nogil:
+    word *= GOLDEN_RATIO
+    return (word ^ (word >> 29)) * GOLDEN_RATIO >> (64 - bits)
+
+
+cdef inline uint64_t *find_word(uint64_t word, uint64_t *table, int bits) noexcept nogil:
+    cdef size_t i = home(word, bits)
+    while table[2 * i + 1] and table[2 * i] != word:
+        i = (i + 1) & ((<size_t>1 << bits) - 1)
+    return table + 2 * i
 
 
 def code_words(cnp.ndarray values not None):
@@ -63,14 +81,56 @@ def code_words(cnp.ndarray values not None):
     return np.asarray(codes), keys
 
 
+def code_word(const uint64_t[:] values):
+    """The same for items of one word, which the table holds itself."""
+    cdef Py_ssize_t row = 0, i, count = 0, n = values.shape[0]
+    cdef int bits = 10
+    cdef int32_t[::1] codes = np.empty(n, dtype=np.int32)
+    cdef uint64_t[::1] keys = np.empty(0, dtype=np.uint64)
+    cdef uint64_t[:, ::1] table  # rows of a key and its code plus one
+    cdef uint64_t *entry
+    while row < n:  # each round fills a larger table to a half
+        bits += 2
+        table = np.zeros((<int64_t>1 << bits, 2), dtype=np.uint64)
+        keys = np.concatenate([keys, np.empty(min(n - row, len(table) // 2), dtype=np.uint64)])
+        with nogil:
+            for i in range(count):
+                entry = find_word(keys[i], &table[0, 0], bits)
+                entry[0], entry[1] = keys[i], i + 1
+            while row < n and count < table.shape[0] // 2:
+                prefetch(&table[home(values[min(row + LOOK_AHEAD, n - 1)], bits), 0])
+                entry = find_word(values[row], &table[0, 0], bits)
+                if not entry[1]:
+                    keys[count] = values[row]
+                    count += 1
+                    entry[0], entry[1] = values[row], count
+                codes[row] = entry[1] - 1
+                row += 1
+        keys = keys[:count]
+    return np.asarray(codes), np.asarray(keys)
+
+
 def code_objects(list values not None):
     """Codes and distinct values of hashable objects."""
     cdef int32_t[::1] codes = np.empty(len(values), dtype=np.int32)
     cdef dict seen = {}
     cdef Py_ssize_t row
     for row in range(len(values)):
-        codes[row] = seen.setdefault(values[row], len(seen))
+        code = seen.get(values[row])
+        if code is None:
+            code = seen[values[row]] = len(seen)
+        codes[row] = code
     return np.asarray(codes), list(seen)
+
+
+def renumber(const int32_t[:] codes, const int32_t[::1] mapping):
+    """Replace code i by mapping[i], and any other by -1."""
+    cdef int32_t[::1] out = np.empty(codes.shape[0], dtype=np.int32)
+    cdef Py_ssize_t row
+    with nogil:
+        for row in range(codes.shape[0]):
+            out[row] = mapping[codes[row]] if 0 <= codes[row] < mapping.shape[0] else -1
+    return np.asarray(out)
 
 
 def code_range(const int64_t[:] values, int64_t low, Py_ssize_t span):

@@ -2,7 +2,7 @@
 import numpy as np
 
 cimport cython
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport qsort
 from libc.string cimport memcmp, memcpy
 
@@ -19,7 +19,8 @@ cdef enum:
 
 cdef uint64_t GOLDEN_RATIO = 0x9E3779B97F4A7C15ULL
 
-# Up to 16 bytes, `head`, `tail` and `length` identify the text. `number` is its code plus one.
+# Words are little-endian. Up to 16 bytes, `head`, `tail` and `length` identify the text.
+# `number` is its code plus one.
 cdef struct Key:
     uint64_t head, tail
     const char *text
@@ -43,37 +44,52 @@ cdef inline void locate(const ArrowArray *array, char layout, int64_t i, Key *ke
     key.text, key.length = <const char *>array.buffers[2] + start, <int32_t>(end - start)
 
 
+cdef inline uint64_t short_word(const char *text, int length) noexcept nogil:
+    """Fewer than 8 bytes, padded with zeros, read without touching the bytes after them."""
+    cdef uint32_t first = 0, last = 0
+    cdef uint64_t word = 0
+    cdef int i
+    if length >= 4:
+        memcpy(&first, text, 4)
+        memcpy(&last, text + length - 4, 4)
+        return first | <uint64_t>last << 8 * (length - 4)
+    for i in range(length):
+        word |= <uint64_t><uint8_t>text[i] << 8 * i
+    return word
+
+
 cdef inline uint64_t digest(Key *key) noexcept nogil:
     """Sets the head and tail, and returns a hash of the whole text."""
-    cdef uint64_t word = 0, mixed = key.length
+    cdef uint64_t head = 0, tail = 0, word = 0, mixed = key.length
     cdef int i
-    key.head = key.tail = 0
     if key.length >= 8:
-        memcpy(&key.head, key.text, 8)
-        memcpy(&key.tail, key.text + key.length - 8, 8)
-    elif key.length >= 4:
-        memcpy(&key.head, key.text, 4)
-        memcpy(&key.tail, key.text + key.length - 4, 4)
+        memcpy(&head, key.text, 8)
+        memcpy(&tail, key.text + key.length - 8, 8)
     else:
-        for i in range(key.length):
-            key.head = key.head << 8 | <uint8_t>key.text[i]
+        head = short_word(key.text, key.length)
+    key.head, key.tail = head, tail
     for i in range(8, key.length - 8, 8):
         memcpy(&word, key.text + i, 8)
         mixed = (mixed ^ (mixed >> 29) ^ word) * GOLDEN_RATIO
-    mixed = (mixed ^ key.head) * GOLDEN_RATIO
-    return (mixed ^ (mixed >> 29) ^ key.tail) * GOLDEN_RATIO
+    mixed = (mixed ^ head) * GOLDEN_RATIO
+    return (mixed ^ (mixed >> 29) ^ tail) * GOLDEN_RATIO
 
 
 cdef int compare(const void *first, const void *second) noexcept nogil:
     """UTF-8 bytes sort as their code points do."""
     cdef const Key *a = <const Key *>first
     cdef const Key *b = <const Key *>second
-    if a.length >= 8 and b.length >= 8:  # most pairs differ in what the keys hold themselves
-        if a.head != b.head:
-            return -1 if big_endian(a.head) < big_endian(b.head) else 1
-        if a.length == b.length <= 16:
-            return -1 if big_endian(a.tail) < big_endian(b.tail) else a.tail != b.tail
+    if a.head != b.head:  # most pairs differ in what the keys hold themselves
+        return -1 if big_endian(a.head) < big_endian(b.head) else 1
+    if a.length == b.length <= 16:
+        return -1 if big_endian(a.tail) < big_endian(b.tail) else a.tail != b.tail
     return memcmp(a.text, b.text, min(a.length, b.length)) or a.length - b.length
+
+
+cdef str spelt_out(const Key *key):
+    """Short text is taken from the key itself, which is in the cache."""
+    cdef const char *text = <const char *>&key.head if key.length <= 8 else key.text
+    return text[:key.length].decode()
 
 
 @cython.final
@@ -163,5 +179,4 @@ def code_text(series):
             rank[table.keys[i].number] = i
         for i in range(row):
             codes[i] = rank[codes[i] + 1]
-    levels = [table.keys[i].text[:table.keys[i].length].decode() for i in range(kept)]
-    return np.asarray(codes), levels
+    return np.asarray(codes), [spelt_out(table.keys + i) for i in range(kept)]
