@@ -18,7 +18,7 @@ size_t hr_meat_doubles(int p) { return hr_meat_size((size_t)p + 1); }
 
 size_t hr_work_doubles(const hr_kernels *kernels, int p) {
     hr_rows rows = shape_of(p);
-    return description_doubles(p) + hr_state_doubles(p) + kernels->fits_work_size(&rows);
+    return description_doubles(p) + hr_state_doubles(p) + kernels->fits_work_size(&rows, 0);
 }
 
 /* Describes the arrays in the first part of `work`, and returns the rest. */
@@ -116,7 +116,7 @@ hr_status hr_fit(const hr_kernels *kernels, const hr_data *data, int intercept, 
     double statistics[HR_N_STATISTICS], *rest = describe(data, &rows, work);
     int64_t offsets[2] = {0, data->n};
     uint8_t status;
-    hr_fits out = {intercept != 0, cov, 1, coef, se, vcov, statistics, &status};
+    hr_fits out = {intercept != 0, cov, 1, coef, se, vcov, statistics, &status, NULL, 0};
     kernels->fits(&rows, offsets, 0, 1, &out, rest);
     return (hr_status)status;
 }

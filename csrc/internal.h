@@ -181,11 +181,48 @@ static inline size_t hr_extras_width(size_t k, hr_group_kind kind) {
     return kind == HR_GRAMS ? hr_gram_row(k + 1) : hr_group_width(k + 1);
 }
 
+/* ---- Leverage profiles, for Bell-McCaffrey degrees of freedom ---- */
+
+/* The first columns of the heavy rows. The k columns of z follow. */
+enum { HR_HEAVY_LEVERAGE, HR_HEAVY_COUNTS, HR_HEAVY_ABSORBED, HR_HEAVY_LEVELS, HR_HEAVY_FIELDS };
+
+/* Rows of more leverage than `threshold` are heavy, and are copied. The rest are summed. */
+typedef struct {
+    double threshold;
+    double *light; /* [k], each coefficient's sum of influence^4 / (1 - h) */
+    double *units; /* [k * k], scratch for the pass */
+    double *heavy; /* column-major */
+    ptrdiff_t stride, count;
+} hr_profile;
+
+/* Rows of less leverage than one in this many move no t quantile by more than about 0.1%. */
+#define HR_HEAVY_ROWS_PER_COLUMN 1250.0
+#define HR_MOST_HEAVY_DOUBLES 4194304.0
+/* Every row is heavy, and the degrees of freedom are exact, up to these sizes. */
+enum { HR_EXACT_ROWS = 300, HR_EXACT_NARROW_ROWS = 2000, HR_EXACT_NARROW_COLUMNS = 6 };
+
+static inline double hr_heavy_threshold(double n, double k) {
+    const double most_rows = HR_MOST_HEAVY_DOUBLES / (k + HR_HEAVY_FIELDS);
+    if (n <= (k <= HR_EXACT_NARROW_COLUMNS ? HR_EXACT_NARROW_ROWS : HR_EXACT_ROWS)) return 0;
+    if (n > most_rows && k * HR_HEAVY_ROWS_PER_COLUMN > most_rows) return k / most_rows;
+    return 1 / HR_HEAVY_ROWS_PER_COLUMN;
+}
+
+/* A stride for this many heavy rows: whole strips, and a line that parts their cache sets. */
+static inline size_t hr_heavy_stride(size_t count) { return (count + 31) / 32 * 32 + 8; }
+
+/* How many of these rows can be heavy, without absorbed effects. */
+static inline size_t hr_most_heavy_rows(size_t rows, size_t k) {
+    size_t most = (size_t)((double)k / hr_heavy_threshold(1e300, (double)k)) + HR_EXACT_NARROW_ROWS;
+    return rows < most ? rows : most;
+}
+
 /* What a meat pass adds to its state, after the usual parts and in this order. */
 typedef struct {
     int inverse_powers; /* meats with each row divided by w, by w^2, and so on */
     ptrdiff_t n_groups; /* a row for each group, of this kind: */
     hr_group_kind kind;
+    hr_profile *profile; /* filled apart from the state, or NULL */
 } hr_extras;
 
 typedef enum {
@@ -208,6 +245,8 @@ typedef struct {
     double *vcov;       /* [count * k * k], or NULL */
     double *statistics; /* [HR_N_STATISTICS * count] */
     uint8_t *status;    /* [count] */
+    double *df;         /* [count * k] Bell-McCaffrey degrees of freedom, or NULL */
+    size_t longest;     /* the most rows in a fit, if df is wanted; else 0 */
 } hr_fits;
 
 enum { HR_RESPONSE_BLOCK = 96 };
@@ -278,7 +317,7 @@ struct hr_kernels {
                       double *state, double *work);
 
     /* Whole fits: number g takes rows [offsets[g], offsets[g + 1]), for first <= g < last. */
-    size_t (*fits_work_size)(const hr_rows *rows);
+    size_t (*fits_work_size)(const hr_rows *rows, size_t longest);
     void (*fits)(const hr_rows *rows, const int64_t *offsets, ptrdiff_t first, ptrdiff_t last,
                  const hr_fits *out, double *work);
     /* Errors from a solution and, unless cov is classical, its meat state. */
@@ -296,6 +335,14 @@ struct hr_kernels {
     /* out[i] = P(|T| > |t[i]|) on df[i / repeat] degrees of freedom. */
     void (*t_tails)(ptrdiff_t count, const double *t, const double *df, ptrdiff_t repeat,
                     double *out);
+
+    /* The heavy rows' part of 1 / df for q loadings of unit length; see kernels/degrees.h. */
+    size_t (*degrees_work_size)(size_t stride, size_t k, size_t q);
+    void (*inverse_degrees)(const hr_profile *profile, int k, int q, const double *loadings,
+                            double *out, double *work);
+    /* The coefficients' own df, from both parts. `work` is as above, for q = k. */
+    void (*coefficient_degrees)(const hr_profile *profile, int k, const double *bread, double *df,
+                                double *work);
 
     void (*merge_tallies)(hr_tally *into, const hr_tally *other);
     /* `work` holds small_work_size(n_columns) doubles, here and in solve. */

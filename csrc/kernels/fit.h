@@ -2,6 +2,7 @@
 #ifndef HR_FIT_H
 #define HR_FIT_H
 
+#include "degrees.h"
 #include "gradient.h"
 #include "sandwich.h"
 
@@ -40,6 +41,19 @@ static size_t fit_work_size(const hr_rows *source) {
            MAX(work_size(source), small_work_size((int)m));
 }
 
+/* What follows that work, for the degrees of freedom of fits of up to `longest` rows. */
+static size_t profile_work_size(size_t k, size_t longest) {
+    size_t stride = hr_heavy_stride(hr_most_heavy_rows(longest, k));
+    return 8 + k + k * k + (HR_HEAVY_FIELDS + k) * stride + degrees_work_size(stride, k, k);
+}
+
+static hr_profile profile_at(double *work, size_t k, size_t longest) {
+    return (hr_profile){.light = work,
+                        .units = work + k,
+                        .heavy = align_to_line(work + k + k * k),
+                        .stride = (ptrdiff_t)hr_heavy_stride(hr_most_heavy_rows(longest, k))};
+}
+
 static void fit_one(const hr_rows *source, int64_t start, int64_t stop, const hr_fits *out,
                     ptrdiff_t index, double *work) {
     const int m = source->n_columns;
@@ -48,7 +62,11 @@ static void fit_one(const hr_rows *source, int64_t start, int64_t stop, const hr
     double *state = solution + hr_solution_size(m), *rest = state + hr_meat_size(m);
     double *coef = out->coef + index * k, *se = out->se + index * k;
     double *vcov = out->vcov ? out->vcov + index * k * k : NULL;
+    double *df = out->df ? out->df + index * k : NULL;
     const hr_summary *summary = (const hr_summary *)solution;
+    hr_profile profile;
+    if (df) profile = profile_at(work + fit_work_size(source), k, stop - start);
+    fill(df, k, NAN);
 
     factor_pass(source, start, stop, factor, rest);
     hr_status status = solve(m, out->intercept, factor, NULL, solution, rest);
@@ -65,11 +83,16 @@ static void fit_one(const hr_rows *source, int64_t start, int64_t stop, const hr
             double *top_leverage = state + HR_TALLY_SIZE;
             *top_leverage = 0;
             for (int round = 0; round <= (out->cov == HR_HC5); round++)
-                meat_pass(source, start, stop, solution, out->cov, *top_leverage, (hr_extras){0},
-                          state, rest);
+                meat_pass(source, start, stop, solution, out->cov, *top_leverage,
+                          (hr_extras){.profile = df ? &profile : NULL}, state, rest);
+            if (df)
+                coefficient_degrees(&profile, (int)k, open_solution(solution).bread, df,
+                                    profile.heavy + (HR_HEAVY_FIELDS + k) * profile.stride);
         }
         memcpy(coef, open_solution(solution).coef, sizeof(double) * k);
         status = standard_errors(solution, out->cov, state, se, vcov, rest);
+        for (ptrdiff_t j = 0; df && j < k; j++)
+            if (isnan(se[j])) df[j] = NAN;
     }
     const double failed = status >= HR_TOO_FEW_ROWS ? NAN : 0, root = triangle_of(factor, m + 1)[0];
     const double statistics[HR_N_STATISTICS] = {summary->n,

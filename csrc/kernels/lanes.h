@@ -7,14 +7,18 @@
 
 #include "fit.h"
 
-enum { LANE_ROWS = 128, LANE_COLUMNS = 13, LANE_CAPACITY = (LANES + 1) * LANE_ROWS };
+enum {
+    LANE_ROWS = 128,
+    LANE_COLUMNS = MOST_NARROW_COLUMNS,
+    LANE_CAPACITY = (LANES + 1) * LANE_ROWS
+};
 
 /* Columns are [1, X, y] with an intercept, and [X, y, 1] without. */
 typedef struct {
     int rows, k, intercept;
     vec *a;     /* rows by m, row-major; becomes the orthogonal q and the residual */
     vec *root;  /* by row */
-    vec *spare; /* by row */
+    vec *spare; /* three, by row */
     vec n, sum_weights, mean_y, centred_tss, ones_left, top;
     vec shift[LANE_COLUMNS], norms[LANE_COLUMNS];
     vec squares[LANE_COLUMNS], inverse[LANE_COLUMNS]; /* of each q's squared norm */
@@ -120,11 +124,8 @@ INLINE void adjust_lanes(int m, lanes *l, hr_cov cov, int frequency) {
     l->top = top;
 }
 
-INLINE void meat_lanes(int m, lanes *l, hr_cov cov, int frequency, prefetcher *ahead) {
-    if (cov == HR_HC3 && !frequency)
-        adjust_lanes(m, l, HR_HC3, 0); /* the default has its own loop */
-    else
-        for (int round = 0; round <= (cov == HR_HC5); round++) adjust_lanes(m, l, cov, frequency);
+/* The meat of the squared residuals in `spare`. */
+INLINE void meat_lanes(int m, lanes *l, prefetcher *ahead) {
     /* A few of the meat's rows at a time, so that their sums stay in registers. */
     const int step = MAX(1, (REGISTERS - 3) / (m - 1));
     FOR_UNROLLED (int first = 0; first < m - 1; first += step) {
@@ -152,7 +153,13 @@ INLINE void sweep_lanes(int m, lanes *l, tile *t, const ptrdiff_t *offset, vec l
     else weigh_lanes(m, 0, l);
     orthogonalise_lanes(m, l, &t->ahead);
     l->top = splat(0);
-    if (cov >= HR_HC0) meat_lanes(m, l, cov, t->source->frequency, &t->ahead);
+    if (cov < HR_HC0) return;
+    if (cov == HR_HC3 && !t->source->frequency)
+        adjust_lanes(m, l, HR_HC3, 0); /* the default has its own loop */
+    else
+        for (int round = 0; round <= (cov == HR_HC5); round++)
+            adjust_lanes(m, l, cov, t->source->frequency);
+    meat_lanes(m, l, &t->ahead);
 }
 
 /* Overwrites U with its inverse, whose column k is then minus the shifted coefficients.
@@ -243,6 +250,48 @@ static mask finish_lanes(lanes *l, const hr_fits *out, ptrdiff_t first, int coun
     return fine;
 }
 
+/* The rule of degrees.h for each coefficient, once U has become the bread. */
+INLINE void degrees_lanes(int m, lanes *l, int frequency, double *df, int count) {
+    const int k = l->k, rows = l->rows;
+    vec *leverage = l->spare + LANE_ROWS, *inverse_gap = leverage + LANE_ROWS, *per_count = l->root;
+    vec threshold = {0};
+    for (int lane = 0; lane < count; lane++) threshold[lane] = hr_heavy_threshold(l->n[lane], k);
+    for (int i = 0; i < rows; i++) {
+        const vec *q = l->a + i * m;
+        vec h = {0};
+        FOR_UNROLLED (int j = 0; j < m - 1; j++) h = vfma(q[j] * q[j], l->inverse[j], h);
+        per_count[i] = frequency ? 1 / vmax(l->root[i] * l->root[i], splat(1)) : splat(1);
+        leverage[i] = h * per_count[i];
+        inverse_gap[i] = 1 / (1 - leverage[i]);
+    }
+    for (int j = 0; j < k; j++) {
+        vec loading[LANE_COLUMNS], length = {0}, lower = {0}, upper = {0}, light = {0}, pairs = {0};
+        FOR_UNROLLED (int c = 0; c < m - 1; c++) {
+            loading[c] = c >= j && c < k ? l->u[j][c] * l->inverse[c] : splat(0);
+            if (c >= j && c < k) length = vfma(loading[c], l->u[j][c], length);
+        }
+        FOR_UNROLLED (int c = 0; c < m - 1; c++) loading[c] *= 1 / vsqrt(length);
+        for (int i = 0; i < rows; i++) {
+            const vec *q = l->a + i * m;
+            vec influence = {0};
+            FOR_UNROLLED (int c = 0; c < m - 1; c++) influence = vfma(q[c], loading[c], influence);
+            vec square = influence * influence, each = square * per_count[i];
+            vec all = square * inverse_gap[i], heavy = keep((mask)(leverage[i] > threshold), each);
+            vec t = l->spare[i] = heavy * inverse_gap[i];
+            light = vfma(each - heavy, all, light);
+            lower = vfma(heavy, square, lower);
+            upper = vfma(heavy, all, upper);
+            pairs = vfma(t * leverage[i], -all * leverage[i], pairs);
+        }
+        meat_lanes(m, l, NULL);
+        for (int r = 0; r < k; r++)
+            for (int c = 0; c < k; c++)
+                pairs = vfma(l->meat[r][c] * l->squares[r], l->meat[r][c] * l->squares[c], pairs);
+        mask settled = (mask)(upper - lower <= bound_tolerance(threshold));
+        write_lanes(df + j, k, count, 1 / (light + choose(settled, upper, lower + pairs)));
+    }
+}
+
 /* Fits `count` small neighbouring groups. Returns the lanes whose results stand. */
 static mask fit_lanes(tile *t, const int64_t *offsets, ptrdiff_t first, int count,
                       const hr_fits *out) {
@@ -255,7 +304,7 @@ static mask fit_lanes(tile *t, const int64_t *offsets, ptrdiff_t first, int coun
     l.k = m - 2 + out->intercept;
     l.root = (vec *)align_to_line(t->work);
     l.spare = l.root + LANE_ROWS;
-    l.a = l.spare + LANE_ROWS;
+    l.a = l.spare + 3 * LANE_ROWS;
     offsets += first;
     for (int lane = 0; lane < count; lane++) {
         offset[lane] = (offsets[lane] - offsets[0]) * (ptrdiff_t)sizeof(double);
@@ -269,24 +318,10 @@ static mask fit_lanes(tile *t, const int64_t *offsets, ptrdiff_t first, int coun
     screen_tile(t, NULL);
     if (t->tally->first_bad >= 0 || (t->has_missing && t->source->frequency)) return (mask){0};
 
-#define SWEEP(m)                                                                                   \
-    case m: sweep_lanes(m, &l, t, offset, length, out->cov); break;
-    switch (m) {
-        SWEEP(2)
-        SWEEP(3)
-        SWEEP(4)
-        SWEEP(5)
-        SWEEP(6)
-        SWEEP(7)
-        SWEEP(8)
-        SWEEP(9)
-        SWEEP(10)
-        SWEEP(11)
-        SWEEP(12)
-        SWEEP(13)
-    default: return (mask){0};
-    }
+    WITH_WIDTH(m, sweep_lanes, &l, t, offset, length, out->cov)
     mask fine = finish_lanes(&l, out, first, count);
+    if (out->df)
+        WITH_WIDTH(m, degrees_lanes, &l, t->source->frequency, out->df + first * l.k, count)
     for (int lane = 0; t->has_missing && lane < count; lane++) {
         int missing = 0;
         for (int64_t row = offsets[lane]; row < offsets[lane + 1]; row++)
@@ -296,10 +331,14 @@ static mask fit_lanes(tile *t, const int64_t *offsets, ptrdiff_t first, int coun
     return fine;
 }
 
-static size_t fits_work_size(const hr_rows *source) {
+static size_t single_work_size(const hr_rows *source, size_t longest) {
+    return fit_work_size(source) + (longest ? profile_work_size(source->n_columns, longest) : 0);
+}
+
+static size_t fits_work_size(const hr_rows *source, size_t longest) {
     size_t lane_size =
-        tile_size(source, LANE_CAPACITY) + 8 + (LANE_COLUMNS + 2) * LANE_ROWS * LANES;
-    return fit_work_size(source) + (source->n_columns < LANE_COLUMNS ? lane_size : 0);
+        tile_size(source, LANE_CAPACITY) + 8 + (LANE_COLUMNS + 4) * LANE_ROWS * LANES;
+    return single_work_size(source, longest) + (source->n_columns < LANE_COLUMNS ? lane_size : 0);
 }
 
 static void fit_groups(const hr_rows *source, const int64_t *offsets, ptrdiff_t first,
@@ -309,7 +348,7 @@ static void fit_groups(const hr_rows *source, const int64_t *offsets, ptrdiff_t 
     tile t;
     if (narrow) {
         open_tiles_of(LANE_CAPACITY, &t, source, 0, offsets[last], &tally,
-                      work + fit_work_size(source));
+                      work + single_work_size(source, out->longest));
         t.always_copy = 1; /* a lane reads on past its group, as far as the longest one */
     }
     for (ptrdiff_t g = first; g < last;) {

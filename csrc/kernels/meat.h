@@ -3,6 +3,7 @@
 #define HR_MEAT_H
 
 #include "groups.h"
+#include "profile.h"
 
 INLINE hr_solution open_solution(const double *solution) {
     return hr_solution_at((double *)solution, (size_t)((const hr_summary *)solution)->k);
@@ -107,6 +108,8 @@ static void meat_pass(const hr_rows *source, int64_t start, int64_t stop, const 
            sizeof(double) * (scores - state + extras.n_groups * hr_extras_width(k, extras.kind)));
     open_tiles(&t, source, start, stop, (hr_tally *)state, work);
     const ptrdiff_t stride = t.shape.stride;
+    double *leverage = t.spare + stride;
+    if (extras.profile) start_profile(extras.profile, s);
     for (double *z, *scale = t.spare; (z = next_projected_tile(&t, s));) {
         for (int row = 0; row < t.shape.rows; row += LANES) {
             vec e = load(z + k * stride + row), h = row_norms(z + row, stride, k);
@@ -122,8 +125,10 @@ static void meat_pass(const hr_rows *source, int64_t start, int64_t stop, const 
                 add_blind_rows(z + row, stride, k, alone, blind);
             }
             store(scale + row, plain_scores ? factor : e * factor);
+            if (extras.profile) store(leverage + row, keep(~alone, h));
             top = vmax(top, h);
         }
+        if (extras.profile) add_to_profile(&t, z, k, leverage, extras.profile);
         if (plain_scores) add_group_scores(&t, z, k + 1, extras.n_groups, scores);
         if (extras.kind == HR_GRAMS)
             add_group_grams(&t, z, k + 1, extras.n_groups, scores, align_to_line(t.work));

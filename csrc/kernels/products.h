@@ -35,6 +35,24 @@ INLINE double dot(const double *a, const double *b, ptrdiff_t n) {
     default: f(4, __VA_ARGS__);                                                                    \
     }
 
+/* The same for a whole row of [1, X, y], where it fits in the registers. */
+enum { MOST_NARROW_COLUMNS = 13 };
+#define WITH_WIDTH(m, f, ...)                                                                      \
+    switch (m) {                                                                                   \
+    case 2: f(2, __VA_ARGS__); break;                                                              \
+    case 3: f(3, __VA_ARGS__); break;                                                              \
+    case 4: f(4, __VA_ARGS__); break;                                                              \
+    case 5: f(5, __VA_ARGS__); break;                                                              \
+    case 6: f(6, __VA_ARGS__); break;                                                              \
+    case 7: f(7, __VA_ARGS__); break;                                                              \
+    case 8: f(8, __VA_ARGS__); break;                                                              \
+    case 9: f(9, __VA_ARGS__); break;                                                              \
+    case 10: f(10, __VA_ARGS__); break;                                                            \
+    case 11: f(11, __VA_ARGS__); break;                                                            \
+    case 12: f(12, __VA_ARGS__); break;                                                            \
+    default: f(13, __VA_ARGS__);                                                                   \
+    }
+
 /* out[i + j * out_stride] += a_i . b_j; with `diagonal`, a is b and only i <= j is made. */
 INLINE void cross_block(int n_a, int n_b, int diagonal, const tile_shape *shape, const double *a,
                         const double *b, double *out, ptrdiff_t out_stride) {

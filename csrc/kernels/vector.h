@@ -79,6 +79,10 @@ INLINE vec vmax(vec a, vec b) { return _mm512_max_pd(a, b); }
 INLINE vec vmin(vec a, vec b) { return _mm512_min_pd(a, b); }
 INLINE unsigned lane_bits(mask m) { return _mm512_movepi64_mask((__m512i)m); }
 INLINE __m256d fold(vec v) { return _mm512_castpd512_pd256(v) + _mm512_extractf64x4_pd(v, 1); }
+/* Moves the `chosen` lanes to the front. */
+INLINE vec compress(unsigned chosen, vec v) {
+    return _mm512_maskz_compress_pd((__mmask8)chosen, v);
+}
 
 #elif LANES == 4
 
@@ -88,6 +92,16 @@ INLINE vec vmax(vec a, vec b) { return _mm256_max_pd(a, b); }
 INLINE vec vmin(vec a, vec b) { return _mm256_min_pd(a, b); }
 INLINE unsigned lane_bits(mask m) { return (unsigned)_mm256_movemask_pd((vec)m); }
 INLINE __m256d fold(vec v) { return v; }
+
+INLINE vec compress(unsigned chosen, vec v) {
+#define FROM(a, b, c, d) {2 * a, 2 * a + 1, 2 * b, 2 * b + 1, 2 * c, 2 * c + 1, 2 * d, 2 * d + 1}
+    static const int32_t halves[16][8] = {
+        FROM(0, 0, 0, 0), FROM(0, 0, 0, 0), FROM(1, 0, 0, 0), FROM(0, 1, 0, 0),
+        FROM(2, 0, 0, 0), FROM(0, 2, 0, 0), FROM(1, 2, 0, 0), FROM(0, 1, 2, 0),
+        FROM(3, 0, 0, 0), FROM(0, 3, 0, 0), FROM(1, 3, 0, 0), FROM(0, 1, 3, 0),
+        FROM(2, 3, 0, 0), FROM(0, 2, 3, 0), FROM(1, 2, 3, 0), FROM(0, 1, 2, 3)};
+    return (vec)_mm256_permutevar8x32_ps((__m256)v, (__m256i)load(halves[chosen]));
+}
 
 #else
 
@@ -99,6 +113,7 @@ INLINE vec vfma(vec a, vec b, vec c) {
 #define NO_FUSED_MULTIPLY_ADD
 INLINE vec vfma(vec a, vec b, vec c) { return a * b + c; }
 #endif
+INLINE vec compress(unsigned chosen, vec v) { return (vec){chosen & 1 ? v[0] : v[1], v[1]}; }
 INLINE vec vsqrt(vec v) { return (vec){sqrt(v[0]), sqrt(v[1])}; }
 INLINE vec vmax(vec a, vec b) { return choose((mask)(a > b), a, b); }
 INLINE vec vmin(vec a, vec b) { return choose((mask)(a < b), a, b); }

@@ -43,10 +43,16 @@ class Responses:
         """Give one response's design."""
         return replace(self.design, y=from_array(self.Y[:, index], f"y, column {index},"))
 
-    def fit(self, cov: str, advance: Advance = lambda _: None, with_vcov: bool = False) -> Stack:
+    def fit(
+        self,
+        cov: str,
+        advance: Advance = lambda _: None,
+        with_vcov: bool = False,
+        with_degrees: bool = False,
+    ) -> Stack:
         """Fit them all. One with its own missing rows, or short of digits, is fitted alone."""
-        shared = _SharedDesign.of(self.design, cov)
-        out = Stack(len(self), shared.solution.k, with_vcov)
+        shared = _SharedDesign.of(self.design, cov, with_degrees)
+        out = Stack(len(self), shared.solution.k, with_vcov, with_degrees)
         count = -(-len(self) // _AT_ONCE)
         size = -(-len(self) // max(count, 1))
         if count > 1:  # threads share the responses, rather than the rows
@@ -73,17 +79,23 @@ class _SharedDesign:
     first_row: int
     top_leverage: float
     plain_se: Floats  # for errors of unit variance; NaN where the covariance has no answer
+    df: Floats | None
 
     @classmethod
-    def of(cls, design: Design, cov: str) -> _SharedDesign:
+    def of(cls, design: Design, cov: str, with_degrees: bool) -> _SharedDesign:
         factor = Factor.of(design)
         solution, top_leverage, blind = solve_factor(factor, design.intercept), 0.0, None
+        profile = None
         if COVARIANCE_CODES[cov] >= COVARIANCE_CODES["HC0"]:
-            meat = Meat.of(design, solution, COVARIANCE_CODES["none"])
+            meat = Meat.of(design, solution, COVARIANCE_CODES["none"], profile=with_degrees)
             top_leverage, blind = meat.top_leverage, meat.blind(solution.k)
+            profile = meat.profile
         plain_se = sandwich(solution.bread, np.eye(solution.k), blind, 0, False)
+        df = None
+        if profile:
+            df = np.where(np.isnan(plain_se), np.nan, profile.coefficient_degrees(solution.bread))
         first_row = int(np.argmax(design.kept_counts() > 0))
-        return cls(design, cov, factor, solution, first_row, top_leverage, plain_se)
+        return cls(design, cov, factor, solution, first_row, top_leverage, plain_se, df)
 
     def _sums(self, Y: Floats, origin: Floats, effects: Floats | None, cov: str) -> Floats:
         rows, k = self.design.rows, self.solution.k
@@ -114,6 +126,8 @@ class _SharedDesign:
         se = classical if self.cov in ("classical", "none") else np.sqrt(variances).T
         out.coef[block] = coef + 0 * solution.coef
         out.se[block] = se + (np.nan if self.cov == "none" else 0 * self.plain_se)
+        if out.df is not None:
+            out.df[block] = self.df
         status = "collinear" if solution.rank < k else "leverage_one"
         code = STATUS_CODES[status] if np.isnan(self.plain_se).any() else 0
         out.record(block, self.factor, solution, rss, tss, code)

@@ -32,10 +32,15 @@ Advance = Callable[[int], object]
 class Stack:
     """The results of `count` fits of k coefficients."""
 
-    def __init__(self, count: int, k: int, with_vcov: bool = False) -> None:
-        check_memory(count * (k * (2 + k * with_vcov) + 8), f"the results of {count:,} fits")
+    def __init__(
+        self, count: int, k: int, with_vcov: bool = False, with_degrees: bool = False
+    ) -> None:
+        check_memory(
+            count * (k * (2 + with_degrees + k * with_vcov) + 8), f"the results of {count:,} fits"
+        )
         self.coef, self.se = np.empty((count, k)), np.empty((count, k))
         self.vcov = np.empty((count, k, k)) if with_vcov else None
+        self.df = np.empty((count, k)) if with_degrees else None  # NaN wherever se is
         self.statistics = np.empty((len(STATISTICS), count))
         self.status = np.empty(count, dtype=np.uint8)
 
@@ -50,15 +55,16 @@ class Stack:
         solution = solve(factor.values, factor.n_columns, design.intercept)
         status, k = solution.status, solution.k
         self.coef[index] = self.se[index] = np.nan
-        if self.vcov is not None:
-            self.vcov[index] = np.nan
+        for optional in (self.vcov, self.df):
+            if optional is not None:
+                optional[index] = np.nan
         if status >= STATUS_CODES["too_few_rows"]:
             self.record(index, factor, solution, np.nan, np.nan, status)
             return
         if cov in ("none", "classical"):
             solution, meat = refined(Memory(design), solution), None
         else:
-            solution, meat = refined_with_meat(Memory(design), solution, cov)
+            solution, meat = refined_with_meat(Memory(design), solution, cov, self.df is not None)
         self.coef[index] = solution.coef
         if cov != "none" and solution.rss:
             variance = solution.rss / (solution.n - solution.rank)
@@ -68,6 +74,9 @@ class Stack:
             self.se[index] = sandwich(solution.bread, *parts, False)
             if self.vcov is not None:
                 self.vcov[index] = sandwich(solution.bread, *parts, True)
+            if self.df is not None and meat and meat.profile:
+                df = meat.profile.coefficient_degrees(solution.bread)
+                self.df[index] = np.where(np.isnan(self.se[index]), np.nan, df)
             if not status and np.isnan(self.se[index]).any():
                 status = STATUS_CODES["leverage_one"]
         self.record(index, factor, solution, solution.rss, solution.tss, status)
@@ -89,17 +98,24 @@ class Stack:
 
 
 def fit_each_group(
-    grouping: Grouping, cov: str, advance: Advance = lambda _: None, with_vcov: bool = False
+    grouping: Grouping,
+    cov: str,
+    advance: Advance = lambda _: None,
+    with_vcov: bool = False,
+    with_degrees: bool = False,
 ) -> Stack:
-    """Fit small groups in compiled loops, a range to a thread, and large ones on all threads."""
+    """Fit small groups in compiled loops, a range to a thread, and large ones on all threads.
+
+    `with_degrees` adds Bell-McCaffrey degrees of freedom to any of HC0 to HC5.
+    """
     design = grouping.design
     rows, code = design.rows, COVARIANCE_CODES[cov]
-    out = Stack(len(grouping), len(design.x) + design.intercept, with_vcov)
+    out = Stack(len(grouping), len(design.x) + design.intercept, with_vcov, with_degrees)
     shares, large = grouping.plan(rows.cost)
 
     def work(i: int) -> int:
         first, last = shares[i]
-        results = (out.coef, out.se, out.vcov, out.statistics, out.status)
+        results = (out.coef, out.se, out.vcov, out.statistics, out.status, out.df)
         fit_groups(rows, grouping.offsets, first, last, design.intercept, code, *results)
         return last - first
 

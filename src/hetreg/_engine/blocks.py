@@ -1,11 +1,12 @@
 """Cuts rows into blocks by the problem's shape alone, so no result depends on the threads."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
-from hetreg._base.types import Floats
 from hetreg._engine.threads import run_in_order
 from hetreg._kernels.rows import Rows
+
+Part = TypeVar("Part")
 
 # In units of Rows.cost, of which a core does about 50 a nanosecond.
 LEAST_WORK = 2**24  # repays starting a thread
@@ -26,19 +27,18 @@ def block_rows(rows: Rows, cost: float, state_size: int) -> int:
 def run_blocks(
     rows: Rows,
     threads: int | None,
-    kernel: Callable[..., Any],
+    kernel: Callable[..., Part],
     arguments: tuple[Any, ...],
-    merge: Callable[[Floats, Floats], object],
+    merge: Callable[[Part, Part], object],
     state_size: int = 0,
     cost: float | None = None,
-) -> Floats:
+) -> Part:
     """Run kernel(start, stop, *arguments) on every block, and merge the states in row order."""
     n, cost = rows.n_rows, cost or rows.cost
     if n * cost < 2 * LEAST_WORK:
-        state: Floats = kernel(0, n, *arguments)
-        return state
+        return kernel(0, n, *arguments)
     size = block_rows(rows, cost, state_size)
-    total: list[Floats] = []
+    total: list[Part] = []
     run_in_order(
         -(-n // size),
         lambda i: kernel(i * size, min(n, (i + 1) * size), *arguments),

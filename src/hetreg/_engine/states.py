@@ -11,6 +11,7 @@ import numpy as np
 from hetreg._base.types import Floats
 from hetreg._data.design import Design
 from hetreg._engine.blocks import run_blocks
+from hetreg._engine.leverage_profile import LeverageProfile
 from hetreg._kernels.rows import TALLY_SIZE
 from hetreg._kernels.solution import (
     Solution,
@@ -186,6 +187,8 @@ def merge_meats(into: Floats, other: Floats) -> None:
 class Meat(Tally):
     """The sandwich's filling, in the solution's orthonormal basis."""
 
+    profile: LeverageProfile | None = None
+
     @classmethod
     def of(
         cls,
@@ -194,12 +197,22 @@ class Meat(Tally):
         cov: int,
         top_leverage: float = 0,
         inverse_powers: int = 0,
-    ) -> Self:
+        profile: bool = False,
+    ) -> Meat:
         """Run the pass."""
-        rows, arguments = design.rows, (solution, cov, top_leverage, inverse_powers)
-        values = run_blocks(rows, design.threads, rows.meat, arguments, merge_meats, solution.k**2)
-        design.check(rows, values)
-        return cls(values)
+        levels = getattr(design, "levels", None) if profile else None
+        rows = design.rows if levels is None else design.rows_of([*design.x, design.y], levels)
+
+        def block(start: int, stop: int) -> Meat:
+            arguments = (start, stop, solution, cov, top_leverage, inverse_powers)
+            if not profile:
+                return cls(rows.meat(*arguments))
+            values, threshold, light, heavy = rows.meat_with_profile(*arguments)
+            return cls(values, LeverageProfile.from_pass(threshold, light, heavy))
+
+        meat = run_blocks(rows, design.threads, block, (), Meat.merge, solution.k**2)
+        design.check(rows, meat.values)
+        return meat
 
     @property
     def top_leverage(self) -> float:
@@ -230,6 +243,8 @@ class Meat(Tally):
     def merge(self, other: Self) -> Self:
         """Add later rows."""
         merge_meats(self.values, other.values)
+        if self.profile and other.profile:
+            self.profile.merge(other.profile)
         return self
 
 

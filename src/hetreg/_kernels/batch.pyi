@@ -21,6 +21,7 @@ def fit_groups(
     vcov: Floats | None,
     statistics: Floats,
     status: NDArray[np.uint8],
+    df: Floats | None = None,
 ) -> None: ...
 def response_sums(
     start: int,

@@ -45,7 +45,7 @@ def sort_rows(const int32_t[::1] codes, Py_ssize_t n_groups):
 
 def fit_groups(Rows rows not None, const int64_t[::1] offsets, Py_ssize_t first, Py_ssize_t last,
                bint intercept, int cov, cnp.ndarray coef, cnp.ndarray se, cnp.ndarray vcov,
-               cnp.ndarray statistics, uint8_t[::1] status):
+               cnp.ndarray statistics, uint8_t[::1] status, cnp.ndarray df=None):
     cdef c.hr_fits out
     cdef size_t k = rows.c.n_columns - 1 + intercept
     out.count = status.shape[0]
@@ -58,7 +58,15 @@ def fit_groups(Rows rows not None, const int64_t[::1] offsets, Py_ssize_t first,
     out.vcov = NULL if vcov is None else doubles(vcov, out.count * k * k)
     out.statistics = doubles(statistics, out.count * c.HR_N_STATISTICS)
     out.status = &status[0]
-    cdef cnp.ndarray work = new_doubles(kernels().fits_work_size(&rows.c))
+    out.df, out.longest = NULL, 0
+    cdef Py_ssize_t group
+    if df is not None:
+        if cov < c.HR_HC0:
+            raise ValueError("these degrees of freedom are for HC0 to HC5")
+        out.df, out.longest = doubles(df, out.count * k), 1
+        for group in range(first, last):
+            out.longest = max(out.longest, <size_t>(offsets[group + 1] - offsets[group]))
+    cdef cnp.ndarray work = new_doubles(kernels().fits_work_size(&rows.c, out.longest))
     with nogil:
         kernels().fits(&rows.c, &offsets[0], first, last, &out, <double *>work.data)
 
@@ -84,10 +92,10 @@ def response_sums(Py_ssize_t start, Py_ssize_t stop, Rows rows not None, cnp.nda
 
 
 def t_tails(cnp.ndarray t not None, cnp.ndarray df, cnp.ndarray out):
-    """Two-sided p-values of a matrix, with one df to a row."""
-    cdef Py_ssize_t count = t.size, repeat = count // len(t)
+    """Two-sided p-values of a matrix, with one df to a row or one to a cell."""
+    cdef Py_ssize_t count = t.size, repeat = 1 if df.size == count else count // len(t)
     cdef const double *values = doubles(t, count)
-    cdef const double *degrees = doubles(df, len(t))
+    cdef const double *degrees = doubles(df, count // repeat)
     cdef double *tails = doubles(out, count)
     with nogil:
         kernels().t_tails(count, values, degrees, repeat, tails)

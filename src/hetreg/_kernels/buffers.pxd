@@ -6,6 +6,11 @@ cdef inline cnp.ndarray new_doubles(cnp.npy_intp size):
     return cnp.PyArray_EMPTY(1, &size, cnp.NPY_FLOAT64, 0)
 
 
+cdef inline cnp.ndarray new_matrix(cnp.npy_intp rows, cnp.npy_intp columns):
+    cdef cnp.npy_intp[2] shape = [rows, columns]
+    return cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT64, 0)
+
+
 cdef inline double *doubles(cnp.ndarray array, size_t size) except NULL:
     """The data of a C-contiguous float64 array that holds at least `size` numbers."""
     if (array is None or cnp.PyArray_TYPE(array) != cnp.NPY_FLOAT64

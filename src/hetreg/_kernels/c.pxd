@@ -71,10 +71,18 @@ cdef extern from "internal.h" nogil:
     ctypedef enum hr_group_kind:
         HR_SCORES, HR_MEAN_ERRORS, HR_GRAMS
 
+    ctypedef struct hr_profile:
+        double threshold
+        double *light
+        double *units
+        double *heavy
+        ptrdiff_t stride, count
+
     ctypedef struct hr_extras:
         int inverse_powers
         ptrdiff_t n_groups
         hr_group_kind kind
+        hr_profile *profile
 
     ctypedef struct hr_fits:
         int intercept
@@ -85,6 +93,8 @@ cdef extern from "internal.h" nogil:
         double *vcov
         double *statistics
         uint8_t *status
+        double *df
+        size_t longest
 
     ctypedef struct hr_responses:
         const char *data
@@ -107,12 +117,15 @@ cdef extern from "internal.h" nogil:
 
     enum:
         HR_TALLY_SIZE, HR_N_STATISTICS, HR_RESPONSE_BLOCK, HR_DENSE_STEP, HR_DRAWS
+        HR_HEAVY_LEVERAGE, HR_HEAVY_COUNTS, HR_HEAVY_ABSORBED, HR_HEAVY_FIELDS
 
     size_t hr_factor_size(size_t n_columns)
     size_t hr_meat_size(size_t k)
     size_t hr_group_width(size_t n)
     size_t hr_gram_row(size_t i)
     size_t hr_extras_width(size_t k, hr_group_kind kind)
+    size_t hr_heavy_stride(size_t count)
+    size_t hr_most_heavy_rows(size_t rows, size_t k)
     size_t hr_gradient_size(size_t k)
     size_t hr_solution_size(size_t k)
     size_t hr_responses_size(size_t k, size_t count)
@@ -136,7 +149,7 @@ cdef extern from "internal.h" nogil:
         size_t (*responses_work_size)(const hr_rows *) noexcept nogil
         void (*responses)(const hr_rows *, const hr_responses *, int64_t, int64_t,
                           const double *, hr_cov, double, double *, double *) noexcept nogil
-        size_t (*fits_work_size)(const hr_rows *) noexcept nogil
+        size_t (*fits_work_size)(const hr_rows *, size_t) noexcept nogil
         void (*fits)(const hr_rows *, const int64_t *, ptrdiff_t, ptrdiff_t, const hr_fits *,
                      double *) noexcept nogil
         size_t (*quantile_work_size)(const hr_dense *) noexcept nogil
@@ -147,6 +160,11 @@ cdef extern from "internal.h" nogil:
         void (*finish_draws)(int, int, double *) noexcept nogil
         void (*t_tails)(ptrdiff_t, const double *, const double *, ptrdiff_t,
                         double *) noexcept nogil
+        size_t (*degrees_work_size)(size_t, size_t, size_t) noexcept nogil
+        void (*inverse_degrees)(const hr_profile *, int, int, const double *, double *,
+                                double *) noexcept nogil
+        void (*coefficient_degrees)(const hr_profile *, int, const double *, double *,
+                                    double *) noexcept nogil
         void (*merge_tallies)(hr_tally *, const hr_tally *) noexcept nogil
         size_t (*small_work_size)(int) noexcept nogil
         void (*merge_factors)(int, double *, const double *, double *) noexcept nogil

@@ -3,7 +3,7 @@ cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 
 from hetreg._kernels cimport c
-from hetreg._kernels.buffers cimport doubles, new_aligned_doubles, new_doubles
+from hetreg._kernels.buffers cimport doubles, new_aligned_doubles, new_doubles, new_matrix
 from hetreg._kernels.column cimport Column, copy_of
 from hetreg._kernels.solution cimport Solution
 from hetreg._kernels.target cimport kernels
@@ -132,22 +132,41 @@ cdef class Rows:
             kernels().factor(&self.c, start, stop, <double *>state.data, <double *>work.data)
         return state
 
-    def meat(self, Py_ssize_t start, Py_ssize_t stop, Solution solution not None, int cov,
-             double top_leverage, int inverse_powers=0, Py_ssize_t n_groups=0, int kind=0):
+    cdef cnp.ndarray meat_state(self, Py_ssize_t start, Py_ssize_t stop, Solution solution,
+                                int cov, double top_leverage, hr_extras extras):
         cdef cnp.ndarray work = self.workspace(start, stop)
-        cdef size_t k = solution.k
-        if (kind and not n_groups) or (n_groups and not self.c.groups):
-            raise ValueError("these rows have no groups")
-        cdef c.hr_extras extras = c.hr_extras(inverse_powers, n_groups, <c.hr_group_kind>kind)
-        cdef size_t meats = c.hr_meat_size(k) + inverse_powers * k * k
+        cdef size_t k = solution.k, meats = c.hr_meat_size(k) + extras.inverse_powers * k * k
         cdef cnp.ndarray state = new_aligned_doubles(
-            meats + n_groups * c.hr_extras_width(k, extras.kind), meats
+            meats + extras.n_groups * c.hr_extras_width(k, extras.kind), meats
         )
         cdef const double *solved = solution.buffer_for(self.c.n_columns)
         with nogil:
             kernels().meat(&self.c, start, stop, solved, <c.hr_cov>cov, top_leverage, extras,
                            <double *>state.data, <double *>work.data)
         return state
+
+    def meat(self, Py_ssize_t start, Py_ssize_t stop, Solution solution not None, int cov,
+             double top_leverage, int inverse_powers=0, Py_ssize_t n_groups=0, int kind=0):
+        if (kind and not n_groups) or (n_groups and not self.c.groups):
+            raise ValueError("these rows have no groups")
+        cdef c.hr_extras extras = c.hr_extras(inverse_powers, n_groups, <c.hr_group_kind>kind, NULL)
+        return self.meat_state(start, stop, solution, cov, top_leverage, extras)
+
+    def meat_with_profile(self, Py_ssize_t start, Py_ssize_t stop, Solution solution not None,
+                          int cov, double top_leverage, int inverse_powers):
+        """The state, and a leverage profile's threshold, light sums and heavy columns."""
+        cdef size_t k = solution.k, most = max(stop - start, 0)
+        cdef c.hr_profile profile
+        profile.stride = c.hr_heavy_stride(
+            most if self.c.leverage else c.hr_most_heavy_rows(most, k)
+        )
+        cdef cnp.ndarray light = new_doubles(k), units = new_doubles(k * k)
+        cdef cnp.ndarray heavy = new_matrix(c.HR_HEAVY_FIELDS + k, profile.stride)
+        profile.light, profile.units = <double *>light.data, <double *>units.data
+        profile.heavy = <double *>heavy.data
+        cdef c.hr_extras extras = c.hr_extras(inverse_powers, 0, c.HR_SCORES, &profile)
+        state = self.meat_state(start, stop, solution, cov, top_leverage, extras)
+        return state, profile.threshold, light, heavy[:, :profile.count].copy()
 
     def group_scores(self, Py_ssize_t start, Py_ssize_t stop, cnp.ndarray shift,
                      Py_ssize_t n_groups):

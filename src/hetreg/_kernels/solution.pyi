@@ -1,3 +1,5 @@
+from typing import Any
+
 from hetreg._base.types import Floats
 
 COVARIANCE_CODES: dict[str, int]
@@ -5,6 +7,7 @@ CUBIC_CODE: int
 BENIGN_AMPLIFICATION: float
 COEFFICIENT_TOLERANCE: float
 SMALL_LEVERAGE_GAP: float
+HEAVY_FIELDS: int
 STATUS_NAMES: dict[int, str]
 
 class Solution:
@@ -38,6 +41,8 @@ def solve(
 def merge_tallies(into: Floats, other: Floats) -> None: ...
 def merge_factors(into: Floats, other: Floats, n_columns: int) -> None: ...
 def merge_gradients(into: Floats, other: Floats, k: int) -> None: ...
+def inverse_degrees(profile: Any, loadings: Floats) -> Floats: ...
+def coefficient_degrees(profile: Any, bread: Floats) -> Floats: ...
 def sandwich(
     loadings: Floats, meat: Floats, blind: Floats | None, noise: float, full: bool
 ) -> Floats: ...

@@ -1,8 +1,9 @@
 """The small algebra between passes: merging states, solving, and joining bread and meat."""
 cimport numpy as cnp
+from libc.string cimport memcpy
 
 from hetreg._kernels cimport c
-from hetreg._kernels.buffers cimport doubles, new_doubles, read_only
+from hetreg._kernels.buffers cimport doubles, new_aligned_doubles, new_doubles, read_only
 from hetreg._kernels.target cimport kernels
 
 cnp.import_array()
@@ -15,6 +16,7 @@ CUBIC_CODE = c.HR_HC_CUBIC
 BENIGN_AMPLIFICATION = c.HR_BENIGN_AMPLIFICATION
 COEFFICIENT_TOLERANCE = c.HR_COEFFICIENT_TOLERANCE
 SMALL_LEVERAGE_GAP = c.HR_SMALL_LEVERAGE_GAP
+HEAVY_FIELDS = c.HR_HEAVY_FIELDS
 STATUS_NAMES = {
     c.HR_OK: "ok", c.HR_COLLINEAR: "collinear", c.HR_LEVERAGE_ONE: "leverage_one",
     c.HR_PERFECT_FIT: "perfect_fit", c.HR_TOO_FEW_ROWS: "too_few_rows",
@@ -169,3 +171,61 @@ def sandwich(cnp.ndarray loadings not None, cnp.ndarray meat, cnp.ndarray blind,
         kernels().sandwich(q, k, bread, filling, unseen, noise, <double *>se.data, matrix,
                            <double *>work.data)
     return read_only(vcov if full else se)
+
+
+cdef int copy_columns(cnp.ndarray values, Py_ssize_t count, c.hr_profile *profile,
+                      Py_ssize_t first) except -1:
+    """Copies a vector, or the `count` columns of a matrix, into a profile's heavy columns."""
+    cdef Py_ssize_t i, j
+    if (values is None or cnp.PyArray_TYPE(values) != cnp.NPY_FLOAT64 or values.ndim > 2
+            or len(values) != profile.count or cnp.PyArray_SIZE(values) != count * profile.count):
+        raise ValueError("the profile's arrays do not fit together")
+    cdef double *out
+    cdef const char *column
+    for j in range(count):
+        out = profile.heavy + (first + j) * profile.stride
+        column = values.data + j * values.strides[values.ndim - 1]
+        if values.strides[0] == sizeof(double):
+            memcpy(out, column, profile.count * sizeof(double))
+        else:
+            for i in range(profile.count):
+                memcpy(out + i, column + i * values.strides[0], sizeof(double))
+    return 0
+
+
+cdef cnp.ndarray degrees(profile, cnp.ndarray loadings, bint of_coefficients):
+    cdef cnp.ndarray light = profile.light
+    cdef Py_ssize_t k = len(light), q = len(loadings)
+    if loadings.ndim != 2 or loadings.shape[1] != k or (of_coefficients and q != k):
+        raise ValueError("the loadings do not fit the profile")
+    cdef c.hr_profile packed
+    packed.threshold = profile.threshold
+    packed.light = doubles(light, k)
+    packed.count = len(profile.z)
+    packed.stride = c.hr_heavy_stride(packed.count)
+    cdef size_t size = (c.HR_HEAVY_FIELDS + k) * packed.stride
+    cdef cnp.ndarray out = new_doubles(q), memory = new_aligned_doubles(
+        size + k * k + kernels().degrees_work_size(packed.stride, k, q), 0
+    )
+    packed.heavy = <double *>memory.data
+    packed.units = packed.heavy + size
+    copy_columns(profile.leverage, 1, &packed, c.HR_HEAVY_LEVERAGE)
+    copy_columns(profile.counts, 1, &packed, c.HR_HEAVY_COUNTS)
+    copy_columns(profile.absorbed, 1, &packed, c.HR_HEAVY_ABSORBED)
+    copy_columns(profile.z, k, &packed, c.HR_HEAVY_FIELDS)
+    cdef const double *rows = doubles(loadings, q * k)
+    cdef double *work = packed.units + k * k
+    with nogil:
+        if of_coefficients:
+            kernels().coefficient_degrees(&packed, k, rows, <double *>out.data, work)
+        else:
+            kernels().inverse_degrees(&packed, k, q, rows, <double *>out.data, work)
+    return out
+
+
+def inverse_degrees(profile, cnp.ndarray loadings not None):
+    return degrees(profile, loadings, False)
+
+
+def coefficient_degrees(profile, cnp.ndarray bread not None):
+    return degrees(profile, bread, True)

@@ -55,12 +55,17 @@ def _refine(source: Source[Design], solution: Solution) -> Solution:
     return solution.refined(gradient.values)
 
 
-def row_meat(source: Source[Design], solution: Solution, name: str) -> Meat:
-    """Take the pass for the meat of HC0 to HC5. HC5 may need the top leverage first."""
+def row_meat(source: Source[Design], solution: Solution, name: str, profile: bool = False) -> Meat:
+    """Take the pass for the meat of HC0 to HC5. HC5 may need the top leverage first.
+
+    With `profile`, the same pass gives what degrees of freedom need, as `meat.profile`.
+    """
     code = COVARIANCE_CODES[name]
 
     def run(top_leverage: float) -> Meat:
-        meat = source.reduce(lambda design: Meat.of(design, solution, code, top_leverage))
+        meat = source.reduce(
+            lambda design: Meat.of(design, solution, code, top_leverage, 0, profile)
+        )
         check_unchanged(meat, solution)
         return meat
 
@@ -71,8 +76,8 @@ def row_meat(source: Source[Design], solution: Solution, name: str) -> Meat:
 
 
 def refined_with_meat(
-    source: Source[Design], solution: Solution, name: str
+    source: Source[Design], solution: Solution, name: str, profile: bool = False
 ) -> tuple[Solution, Meat | None]:
     """Refine, and take `row_meat`. A perfect fit has no meat."""
     solution = refined(source, solution)
-    return solution, row_meat(source, solution, name) if solution.rss else None
+    return solution, row_meat(source, solution, name, profile) if solution.rss else None
