@@ -12,14 +12,13 @@ from hetreg._base.extras import require
 from hetreg._base.options import probability
 from hetreg._base.types import Data, Floats
 from hetreg._data.predictors import MatrixPredictors
-from hetreg._engine.problem import Problem, Reading, open_problem
-from hetreg._fit.weighting import Weighting
-from hetreg._inference.errors import Errors
+from hetreg._fit.regression import announced
+from hetreg._fit.task import Task, open_task
+from hetreg._fit.weighting import optional_weighting
+from hetreg._models.linear.estimate import least_squares_parts
 from hetreg._models.linear.result import LinearFit
-from hetreg._models.location_scale.options import ScaleOptions
-from hetreg._models.location_scale.result import LocationScaleFit
-from hetreg._models.quantile.estimate import QuantileOptions, fit_quantiles
-from hetreg._solve.least_squares import least_squares
+from hetreg._models.location_scale.estimate import fit_location_scale, scale_task
+from hetreg._models.quantile.estimate import fit_quantiles, quantile_task
 
 require("sklearn", "sklearn")
 
@@ -29,20 +28,37 @@ from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E40
 __all__ = ["LinearRegressor", "LocationScaleRegressor", "QuantileRegressor"]
 
 
-def _linear_fit(problem: Problem, kind: str | None, cov: str) -> LinearFit:
+def _linear_fit(task: Task) -> LinearFit:
     """scikit-learn expects a fit even with more features than rows."""
-    solved = least_squares(problem.source, problem.predictors.intercept, underdetermined=True)
-    return LinearFit(problem, *solved, Weighting(kind), Errors.of(cov, kind))
+    return announced(LinearFit(*least_squares_parts(task, underdetermined=True)))
 
 
 class _Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     fit_intercept: bool
-
     weight_kind: str
     threads: int | None
+    cov: str
 
-    def _fit(self, problem: Problem, kind: str | None) -> Any:
+    def _fit(self, X: Data, y: Data, weights: Data) -> Any:
         raise NotImplementedError
+
+    def _options(self) -> dict[str, Any]:
+        return {
+            "cov": self.cov,
+            "intercept": self.fit_intercept,
+            "missing": "raise",
+            "threads": self.threads,
+        }
+
+    def _named(self, task: Task) -> Task:
+        """Give the columns the names that they had before scikit-learn made an array of them."""
+        if (names := getattr(self, "feature_names_in_", None)) is not None:
+            task.problem.predictors = MatrixPredictors(tuple(names), bool(self.fit_intercept), True)
+        return task
+
+    def _linear_task(self, X: Data, y: Data, weights: Data, **options: Any) -> Task:
+        weighting = optional_weighting(weights, self.weight_kind)
+        return self._named(open_task(X, y, self._options() | options, weighting, weights=weights))
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit the model.
@@ -62,12 +78,9 @@ class _Regressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             weights = np.full(len(X), weights)
         if weights is not None and not weights.any():
             raise ValueError("sample_weight must hold at least one non-zero weight")
-        reading = Reading(self.fit_intercept, "raise", self.threads, weights, self.weight_kind)
-        kind = None if weights is None else self.weight_kind
-        problem = open_problem(X, y, reading)
-        if (names := getattr(self, "feature_names_in_", None)) is not None:
-            problem.predictors = MatrixPredictors(tuple(names), problem.predictors.intercept, True)
-        self.fit_ = self._fit(problem, kind).without_rows()
+        fit = self._fit(X, y, weights)
+        fit.rows.source = None  # spares the summaries that a pickle would compute from the rows
+        self.fit_ = fit.without_rows()
         coef, first = np.nan_to_num(self.fit_.coef), int(self.fit_intercept)
         self.coef_, self.intercept_ = coef[first:], float(coef[0]) if first else 0.0
         return self
@@ -122,8 +135,8 @@ class LinearRegressor(_Regressor):
         self.weight_kind = weight_kind
         self.threads = threads
 
-    def _fit(self, problem: Problem, kind: str | None) -> LinearFit:
-        return _linear_fit(problem, kind, self.cov)
+    def _fit(self, X: Data, y: Data, weights: Data) -> LinearFit:
+        return _linear_fit(self._linear_task(X, y, weights))
 
 
 class QuantileRegressor(_Regressor):
@@ -158,9 +171,10 @@ class QuantileRegressor(_Regressor):
         self.weight_kind = weight_kind
         self.threads = threads
 
-    def _fit(self, problem: Problem, kind: str | None) -> Any:
-        options = QuantileOptions(probability("q", self.q), Weighting(kind), self.cov)
-        return fit_quantiles(problem, options, underdetermined=True)
+    def _fit(self, X: Data, y: Data, weights: Data) -> Any:
+        q = probability("q", self.q)
+        task = quantile_task(X, y, q, weights, self.weight_kind, 200, None, self._options())
+        return fit_quantiles(self._named(task), q, underdetermined=True)
 
 
 class LocationScaleRegressor(_Regressor):
@@ -214,16 +228,18 @@ class LocationScaleRegressor(_Regressor):
             )
         return X[:, picked]
 
-    def _fit(self, problem: Problem, kind: str | None) -> Any:
-        z = self._z(problem.source.sample().table._data)
-        options = ScaleOptions(z, self.link, self.method, Weighting(kind), self.cov)
+    def _fit(self, X: Data, y: Data, weights: Data) -> Any:
+        z = self._z(X)
+        task, scale = scale_task(
+            X, y, z, self.link, self.method, weights, self.weight_kind, self._options()
+        )
         try:
-            return LocationScaleFit(problem, options.learn(problem), options)
+            return fit_location_scale(self._named(task), scale)
         except (ConvergenceError, TooFewRows) as error:
             if z is not None:
                 raise
             warn(f"the spread cannot depend on every feature here, so it is constant: {error}")
-        return _linear_fit(problem, kind, "auto")
+        return _linear_fit(self._linear_task(X, y, weights, cov="auto"))
 
     def _scale_arguments(self, X: Data) -> dict[str, Any]:
         return {"z": self._z(X)} | (

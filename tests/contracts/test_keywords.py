@@ -107,8 +107,8 @@ def test_a_combination_of_columns_serves_as_labels(data, as_frame):
         lambda rows, key: hr.equal_variances(hr.ols(FORMULA, rows), key).pvalue,
     ):
         close(fit(as_frame(data), "g:stratum"), fit(data, "both"))
-    with pytest.raises(hr.DataError, match="write 'g:stratum'"):
-        hr.fgls(FORMULA, data, groups=["g", "stratum"])
+    for key in (["g", "stratum"], data[["g", "stratum"]], [data.g, "stratum"]):
+        close(hr.fgls(FORMULA, data, groups=key).se, hr.fgls(FORMULA, data, groups="both").se)
 
 
 @pytest.mark.parametrize("power", [0.5, 1])

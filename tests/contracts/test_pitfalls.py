@@ -95,11 +95,9 @@ def test_the_later_collinear_column_is_nan(fit, rows, cov):
 def test_a_row_of_leverage_one(fit, rows, cov):
     rows["b"] = 1.0 * (rows.index == 50)
     found = fit(rows)
-    if cov == "HC1":
-        close([found.coef, found.se], expected(rows, cov))
-        return
     assert np.isnan(found.se[2])
-    close(found.se[[0, 1, 3]], expected(rows.drop(50), cov, [0, 1, 3])[1])
+    reference = expected(rows, cov)[1][[0, 1, 3]] if cov == "HC1" else expected(rows.drop(50), cov, [0, 1, 3])[1]
+    close(found.se[[0, 1, 3]], reference)
 
 
 def test_a_perfect_fit_has_no_errors(fit, rows):
@@ -126,7 +124,7 @@ def test_a_repeated_index_changes_nothing(fit, rows, cov):
 
 def test_a_misspelt_option_lists_the_choices(interface, rows, tmp_path, capsys):
     with pytest.raises(hr.DataError) as error:
-        INTERFACES[interface](rows, "hc3", tmp_path)
+        INTERFACES[interface](rows, "HC33", tmp_path)
     assert "'HC3'" in str(error.value) + capsys.readouterr().err
 
 

@@ -27,7 +27,6 @@ FEATURES = {
     "Bell-McCaffrey": lambda d: wls(d, df="satterthwaite").df,
     "wild by cluster": lambda d: hr.wild_bootstrap(wls(d, cluster="site"), "a").interval,
     "wild by row": lambda d: hr.wild_bootstrap(wls(d), "a", draws=999, seed=0).interval,
-    "strata": lambda d: wls(d, strata="g").se,
     "two-way": lambda d: wls(d, cluster=["site", "w"]).se,
     "absorbed CR2": lambda d: wls(d, absorb="g", cluster="site").pvalue,
     "absorbed intervals": lambda d: wls(d, absorb="g").predict_interval(d[-2:], weights="w"),

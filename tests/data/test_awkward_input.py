@@ -151,7 +151,7 @@ def test_misspellings_list_the_choices(data):
         hr.wls("y ~ a", data, wieghts="w")
     for option, choice in {"cov": "HC4m", "missing": "raise", "weight_kind": "frequency"}.items():
         with pytest.raises(hr.DataError, match=choice):
-            hr.wls("y ~ a", data, weights="w", **{option: "hc3"})
+            hr.wls("y ~ a", data, weights="w", **{option: "HC33"})
     with pytest.raises(hr.DataError, match="did you mean 'site'"):
         hr.wls("y ~ a", data, weights="sites")
 

@@ -133,7 +133,7 @@ EXPRESSIONS = st.recursive(
 def test_no_other_error_escapes(text):
     for formula in (text, f"y ~ {text}", f"y ~ I({text})", f"y ~ C({text})"):
         with contextlib.suppress(hr.DataError):
-            used = hr.ols(formula, MIXED, cov="none")._predictors.variables
+            used = hr.ols(formula, MIXED, cov="none").model.predictors.variables
             assert set(used) <= set(mentioned(list(MIXED), [formula]))
     with contextlib.suppress(hr.DataError):
         assert condition(Table(MIXED), text).length == 12

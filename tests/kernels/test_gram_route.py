@@ -45,7 +45,7 @@ def test_the_factor_is_backward_stable(name):
     X = DESIGNS[name](X)
     y = y + X.sum(axis=1)
     fit, A = hr.wls(X, y, weights=w), np.column_stack([with_constant(X), y]) * np.sqrt(w)[:, None]
-    r = fit._factor.unshifted_rows()
+    r = fit.estimate.factor.unshifted_rows()
     # What a relative change of 1 in every column could do to each diagonal entry.
     sensitivity = np.linalg.norm(A, axis=0) @ np.abs(np.linalg.inv(r) * r.diagonal())
     assert (np.abs(np.abs(r.diagonal()) - extended_diagonal(A)) < 2e-15 * sensitivity).all()

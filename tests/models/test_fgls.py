@@ -96,7 +96,7 @@ def test_iteration_that_collapses_is_an_error():
 
 def test_a_residual_of_zero_gets_no_enormous_weight(data):
     data["only"] = data.index == 0
-    fit = hr.fgls("y ~ a + only", data, variance="~ a", cov="HC0")
+    fit = hr.fgls("y ~ a + only", data, variance="~ a", cov="classical")
     close(fit.coef[:2], hr.fgls("y ~ a", data[1:], variance="~ a").coef)
 
 

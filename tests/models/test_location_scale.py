@@ -147,7 +147,7 @@ def test_intervals_cover_in_every_decile_where_least_squares_does_not():
     ],
 )
 def test_errors_that_rest_on_one_row_or_cluster_are_nan(data, fit):
-    with pytest.warns(hr.HetregWarning, match="row or"):
+    with pytest.warns(hr.HetregWarning, match="one row or|a row of|single cluster"):
         assert np.isnan(fit(data.assign(only=data.index == 3)).se).tolist() == [False, False, True]
 
 

@@ -76,6 +76,18 @@ out$survey <- lapply(designs, function(design) {
   fit <- svyglm(y ~ a + b, design)
   list(se = errors(vcov(fit)), df = fit$df.residual)
 })
+inside <- d$site > 4 & d$b > -1
+out$survey_domain <- lapply(designs, function(design) {
+  fit <- svyglm(y ~ a + b, subset(design, inside))
+  list(se = errors(vcov(fit)), df = fit$df.residual)
+})
+d$lonely_site <- ifelse(d$site == 7, 9, d$stratum)
+d$lonely_row <- replace(d$stratum, 5, 9)
+out$survey_lonely <- sapply(c("adjust", "average", "certainty"), function(remedy) {
+  options(survey.lonely.psu = remedy)
+  se <- function(ids, strata) errors(vcov(svyglm(y ~ a + b, svydesign(ids, strata = strata, weights = ~w, data = d))))
+  list(clusters = se(~site, ~lonely_site), rows = se(~1, ~lonely_row))
+}, simplify = FALSE)
 
 out$quantile <- lapply(c(0.25, 0.5, 0.8), function(q) {
   fit <- rq(y ~ a + b, q, d)

@@ -2,7 +2,7 @@
 
 import contextlib
 import contextvars
-import sys
+import inspect
 import warnings
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -46,7 +46,7 @@ def warn(message: str) -> None:
     """Issue a warning that points at the first caller outside this package."""
     if _QUIET.get():
         return
-    frame: FrameType | None = sys._getframe()
+    frame: FrameType | None = inspect.currentframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").split(".")[0] in ("hetreg", "functools"):
         frame, level = frame.f_back, level + 1

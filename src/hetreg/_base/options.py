@@ -1,32 +1,107 @@
 """Checks on keywords and their values."""
 
+from __future__ import annotations
+
 import functools
+import inspect
 from collections.abc import Callable, Collection
 from numbers import Integral, Real
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypedDict, TypeVar
 
 import numpy as np
 
 from hetreg._base.errors import DataError, listed
+from hetreg._base.types import PerRow
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
+MAX_DRAWS = 10**8
+
+
+class RowOptions(TypedDict, total=False):
+    """The keywords that say which rows to read, and how."""
+
+    subset: PerRow
+    missing: str
+    threads: int | None
+    progress: bool
+
+
+class ReadOptions(RowOptions, total=False):
+    """The same, for a model with predictors."""
+
+    intercept: bool
+
+
+class LabelOptions(TypedDict, total=False):
+    """The keywords that complete a covariance's name."""
+
+    cluster: PerRow
+    strata: PerRow
+    df: str | None
+    lonely: str
+
+
+class FitOptions(ReadOptions, LabelOptions, total=False):
+    """The keywords of every estimator. `hetreg.ols` describes them."""
+
+    cov: Any
+
+
+class LeastSquaresOptions(FitOptions, total=False):
+    """The keywords of every least-squares estimator."""
+
+    absorb: PerRow
+
+
+_SHARED_DEFAULTS: dict[str, Any] = {
+    "cov": "auto",
+    "cluster": None,
+    "strata": None,
+    "absorb": None,
+    "df": None,
+    "lonely": "raise",
+    "subset": None,
+    "intercept": True,
+    "missing": "drop",
+    "threads": None,
+    "progress": False,
+}
+
+
+def _spelt_out(function: Callable[..., Any]) -> inspect.Signature:
+    """Replace ``**options: Unpack[...]`` by the keywords that it stands for."""
+    signature = inspect.signature(function)
+    *named, last = signature.parameters.values()
+    if last.kind is not last.VAR_KEYWORD:
+        return signature
+    shared = globals()[last.annotation.removeprefix("Unpack[").removesuffix("]")].__annotations__
+    keywords = [
+        inspect.Parameter(name, last.KEYWORD_ONLY, default=default)
+        for name, default in _SHARED_DEFAULTS.items()
+        if name in shared
+    ]
+    return signature.replace(parameters=named + keywords)
+
+
 def lists_keywords(function: Callable[P, R]) -> Callable[P, R]:
-    """Make a misspelt keyword's error list the right ones."""
-    code = function.__code__
-    names = code.co_varnames[code.co_posonlyargcount : code.co_argcount + code.co_kwonlyargcount]
-    known = frozenset(names)
+    """Show every keyword in the signature, and make a misspelt one's error list them."""
+    signature = _spelt_out(function)
+    known = frozenset(signature.parameters)
 
     @functools.wraps(function)
     def checked(*args: P.args, **kwargs: P.kwargs) -> R:
         if not known.issuperset(kwargs):
-            choices = ", ".join(name for name in names if name not in ("self", "cls"))
+            choices = ", ".join(
+                name for name in signature.parameters if name not in ("self", "cls")
+            )
             unknown = listed(sorted(kwargs.keys() - known))
             raise TypeError(f"{function.__name__}() has no keyword {unknown}; it takes {choices}")
         return function(*args, **kwargs)
 
+    checked.__signature__ = signature  # type: ignore[attr-defined]
     return checked
 
 
@@ -44,7 +119,7 @@ def probability(name: str, value: object) -> float:
     raise DataError(f"{name} must lie strictly between 0 and 1, not {value!r}")
 
 
-def generator(seed: object) -> "np.random.Generator":
+def generator(seed: object) -> np.random.Generator:
     """Turn a seed into a generator."""
     if (
         seed is None
@@ -60,3 +135,11 @@ def positive_integer(name: str, value: object) -> int:
     if isinstance(value, Integral) and int(value) > 0:
         return int(value)
     raise DataError(f"{name} must be a positive integer, not {value!r}")
+
+
+def number_of_draws(value: object) -> int:
+    """Return the value if it is a number of draws that could finish."""
+    draws = positive_integer("draws", value)
+    if draws > MAX_DRAWS:
+        raise DataError(f"draws is {draws:,}, and the limit is {MAX_DRAWS:,}")
+    return draws

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import html
 import math
 import re
@@ -84,18 +83,18 @@ Block = Grid | Sequence[str]  # a table, or a paragraph of lines
 class Report(str):
     """A summary as plain text, which can also be had as HTML, Markdown or LaTeX."""
 
-    _blocks: tuple[Block, ...]
+    blocks: tuple[Block, ...]
 
     def __new__(cls, *blocks: Block) -> Self:
         """Lay out the blocks, of which empty paragraphs are left out."""
         blocks = tuple(block for block in blocks if block)
         parts = (b.text() if isinstance(b, Grid) else "\n".join(map(_printable, b)) for b in blocks)
         report = super().__new__(cls, "\n\n".join(parts))
-        report._blocks = blocks
+        report.blocks = blocks
         return report
 
     def __getnewargs__(self) -> tuple[Any, ...]:
-        return self._blocks
+        return self.blocks
 
     def __repr__(self) -> str:
         return str(self)
@@ -104,7 +103,7 @@ class Report(str):
         """Render as HTML."""
         return "\n".join(
             b.html() if isinstance(b, Grid) else f"<p>{'<br>'.join(map(html.escape, b))}</p>"
-            for b in self._blocks
+            for b in self.blocks
         )
 
     _repr_html_ = html
@@ -113,21 +112,15 @@ class Report(str):
         """Render as Markdown."""
         return "\n\n".join(
             b.markdown() if isinstance(b, Grid) else "  \n".join(map(_markdown, b))
-            for b in self._blocks
+            for b in self.blocks
         )
 
     def latex(self) -> str:
         """Render as LaTeX."""
         return "\n\n".join(
             b.latex() if isinstance(b, Grid) else " \\\\\n".join(map(_latex, b))
-            for b in self._blocks
+            for b in self.blocks
         )
-
-
-@functools.singledispatch
-def describe(result: object) -> Report:
-    """Describe a result. Each kind of result registers its own description."""
-    raise TypeError(f"there is no summary for {type(result).__name__}")
 
 
 def number(value: float, digits: int = 5) -> str:
@@ -138,6 +131,17 @@ def number(value: float, digits: int = 5) -> str:
 def pvalue(value: float) -> str:
     """Format a p-value, which is never shown as zero."""
     return "<1e-300" if value < 1e-300 else number(value, 3)
+
+
+def pvalue_relation(value: float) -> str:
+    """Format what follows a "p", such as "= 0.03"."""
+    text = pvalue(value)
+    return f"< {text[1:]}" if text.startswith("<") else f"= {text}"
+
+
+def with_error(estimate: float, error: float) -> str:
+    """Format an estimate, with its standard error in parentheses."""
+    return f"{number(estimate, 4)} ({number(error, 3)})"
 
 
 def degrees(df: Any) -> str:

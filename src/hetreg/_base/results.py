@@ -1,14 +1,18 @@
-"""What all results share: they are frozen, and they describe themselves through `report`."""
+"""What all results share: they are frozen records, and they describe themselves."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+import contextlib
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
+import numpy as np
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from hetreg._base.report import Report
+from hetreg._base.errors import DataError, quietly
+from hetreg._base.report import Report, degrees, number, pvalue_relation
 
 Array = TypeVar("Array", bound=NDArray[Any])
 
@@ -19,7 +23,40 @@ def frozen(array: Array) -> Array:
     return array
 
 
-class Result:
+if TYPE_CHECKING:
+    lazy = pickled = functools.cached_property
+else:
+
+    class lazy:
+        """A cached property without the class-wide lock that Python 3.11's takes."""
+
+        def __init__(self, compute: Callable[[Any], Any]) -> None:
+            self._compute, self.__doc__ = compute, compute.__doc__
+
+        def __get__(self, instance: object, owner: type) -> Any:
+            if instance is None:
+                return self
+            value = self._compute(instance)
+            object.__setattr__(instance, self._compute.__name__, value)
+            return value
+
+    class pickled(lazy):
+        """A lazy property that needs the rows, and so is computed before a pickle drops them."""
+
+
+class Record:
+    """A frozen dataclass whose pickle holds its fields and `pickled` properties, and no cache."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {each.name: getattr(self, each.name) for each in fields(cast(Any, self))}
+        for name in dir(type(self)):
+            if isinstance(getattr(type(self), name, None), pickled):
+                with contextlib.suppress(DataError), quietly():
+                    state[name] = getattr(self, name)
+        return state
+
+
+class Result(Record):
     """Base of every result."""
 
     def summary(self) -> Report:
@@ -30,9 +67,7 @@ class Result:
         Report
             A string, which also has ``html()``, ``markdown()`` and ``latex()``.
         """
-        from hetreg._report import describe
-
-        return describe(self)
+        raise NotImplementedError
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -70,3 +105,23 @@ class TestResult(Result):
     df: Any
     method: str
     mc_error: float | None = None
+
+    def outcome(self) -> str:
+        """Give the statistic, its degrees of freedom and the p-value, on one line."""
+        text = number(self.statistic)
+        if self.df is not None:
+            text += f" on {degrees(self.df)} df"
+        text += f", p {pvalue_relation(self.pvalue)}"
+        if self.mc_error is not None:
+            text += f" (Monte Carlo error {number(self.mc_error, 2)})"
+        return text
+
+    def summary(self) -> Report:
+        """Describe the test or, for a batch, count its rejections."""
+        if not np.ndim(self.pvalue):
+            return Report([self.method, f"Statistic: {self.outcome()}"])
+        known = self.pvalue[~np.isnan(self.pvalue)]
+        counts = f"{(known < 0.05).sum():,} of {len(known):,} fits have p < 0.05"
+        if untested := len(self.pvalue) - len(known):
+            counts += f"; {untested:,} more have no test"
+        return Report([self.method, counts])

@@ -5,18 +5,20 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
 
 from hetreg._base.errors import DataError
 from hetreg._base.types import Codes, Floats, Positions
+from hetreg._data.numbers import stored_values
 from hetreg._data.table import Table, TableRows, some_rows
 from hetreg._kernels.column import Column, constant, from_codes, linear
 from hetreg._kernels.rows import Rows
 
 MAX_COEFFICIENTS = 5000
+_FIRST_MISSING, _FIRST_BAD = 2, 3  # positions in a tally
 
 
 def check_width(k: int, advice: str = "") -> None:
@@ -38,14 +40,18 @@ class Design:
     x: Sequence[Column]
     y: Column
     weights: Column | None = None
-    frequency: bool = False
+    frequency: bool = False  # the weights count repeated rows
     intercept: bool = True  # implicit, and not among x
     threads: int | None = None
     refuse_missing: bool = False
-    witness: Column | None = None  # summed by every pass; its missing rows are left out
-    leverage: Column | None = None  # what absorbed effects add to each row's
-    original: Design | None = None  # the columns before those effects were removed
     inputs: Sequence[Column] = ()  # the fit's own columns: where one is missing, no row is bad
+    required: Sequence[Column] = ()  # a row is left out where one of these is missing
+    subset: Column | None = None  # 0 in the rows that the caller excluded, which `required` drops
+    summed: Column | None = None  # every pass adds it up over the kept rows, as tally.witness
+    screened: bool = True  # if not, infinite values pass, and the weights only mask rows
+    levels: Column | None = None  # each row's absorbed level
+    leverage: Column | None = None  # what absorbed effects add to each row's
+    original: Design | None = None  # the caller's own columns and weights, if these are derived
     _rows: Rows | None = field(default=None, init=False)
 
     @property
@@ -62,45 +68,59 @@ class Design:
             setattr(design, name, value)
         return design
 
+    def also_requiring(self, *columns: Column) -> Design:
+        """Leave out the rows in which one of these columns is missing, too."""
+        return self.changed(required=(*self.required, *columns))
+
+    def with_columns(self, x: Sequence[Column], y: Column, **changes: Any) -> Design:
+        """Give other columns on the same kept rows."""
+        return self.changed(x=x, y=y, required=(*self.required, *self.x, self.y), **changes)
+
     def rows_of(self, columns: Sequence[Column], groups: Column | None = None) -> Rows:
         """Compile other columns, under the same weights."""
-        return Rows(
-            self.table.n_rows,
-            columns,
-            self.weights,
-            self.frequency,
-            self.witness,
-            groups,
-            self.leverage,
-            self.inputs,
-        )
+        weights, required, summed = self.weights, self.required, self.summed
+        if not self.screened:  # the kernels never call a row of weight zero bad
+            weights, required = constant(0), (*required, weights) if weights else required
+        if required and columns:
+            columns = [*columns[:-1], requiring(columns[-1], required)]
+        elif required:
+            summed = requiring(summed or constant(0), required)
+        groups = groups or self.levels
+        settings = (self.frequency, summed, groups, self.leverage, self.inputs)
+        return Rows(self.table.n_rows, columns, weights, *settings)
 
     def counts(self) -> Column | None:
         """Give the number of observations that each row stands for; None if always one."""
         return self.weights if self.frequency or self.weights is None else self.weights.positive()
 
     def kept_counts(self) -> Floats:
-        """Compute `counts`, with zero in the rows that are left out."""
+        """Compute `counts`, with zero in the rows that are left out. No row is refused."""
         counts = requiring(self.counts() or constant(1), [*self.x, self.y])
         out = np.empty(self.table.n_rows)
-        # With zero weights no row is bad: those are for the fit itself to report.
-        Rows(len(out), [counts], constant(0), witness=self.witness).evaluate(0, len(out), out)
+        self.changed(screened=False).rows_of([counts]).evaluate(0, len(out), out)
         return np.fmax(out, 0, out=out)
 
+    def excluded_counts(self) -> Floats:
+        """Give what each row outside the subset adds to a pass's count of missing rows."""
+        assert self.subset is not None
+        excluded = stored_values(self.subset) == 0
+        if self.frequency and self.weights:
+            return np.where(excluded, np.nan_to_num(stored_values(self.weights), nan=1), 0)
+        return np.where(excluded, 1.0, 0.0)
+
     def given(self) -> Design:
-        """Give the caller's own columns, with this design's witness."""
-        return replace(self.original, witness=self.witness) if self.original else self
+        """Give the caller's own columns, summing what this design sums."""
+        return self.original.changed(summed=self.summed) if self.original else self
 
     def labelled(self, codes: Codes) -> Rows:
         """Compile [X, y] with group codes. A row without one is missing."""
         groups = from_codes(codes)
-        return self.rows_of(
-            [*self.x, requiring(self.y, [groups] * bool(codes.min(initial=0) < 0))], groups
-        )
+        design = self.also_requiring(groups) if codes.min(initial=0) < 0 else self
+        return design.rows_of([*self.x, self.y], groups)
 
     def unweighted(self) -> Design:
         """Give the same rows, each observation with equal weight."""
-        return replace(self, weights=self.counts())
+        return self.changed(weights=self.counts())
 
     def take(self, rows: Positions | slice) -> Design:
         """Give the same expressions on some of the rows, without copying any."""
@@ -117,16 +137,18 @@ class Design:
             x=list(map(rebuilt, self.x)),
             y=rebuilt(self.y),
             weights=self.weights and rebuilt(self.weights),
-            witness=self.witness and rebuilt(self.witness),
             inputs=stored if self.inputs else (),
+            required=list(map(rebuilt, self.required)),
+            subset=self.subset and some_rows(self.subset, rows),
+            summed=self.summed and rebuilt(self.summed),
         )
 
     def check(self, rows: Rows, tally: Floats) -> None:
         """Raise if a pass met a bad row, or a missing value that is not allowed."""
-        if tally[3] >= 0:
-            raise DataError(self._explain_bad(rows, int(tally[3])))
-        if self.refuse_missing and tally[2] >= 0:
-            row = int(tally[2])
+        if tally[_FIRST_BAD] >= 0:
+            raise DataError(self._explain_bad(rows, int(tally[_FIRST_BAD])))
+        if self.refuse_missing and tally[_FIRST_MISSING] >= 0:
+            row = int(tally[_FIRST_MISSING])
             column = next(c for c in rows.stored_columns if math.isnan(self._value(c, row)))
             raise DataError(
                 f"{column.label} is missing in {self.table.locate(row)}; "

@@ -1,38 +1,109 @@
-"""Group keys of one or several columns."""
+"""Keys: the one or several columns whose combinations label the rows."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hetreg._base.errors import DataError
+from hetreg._base.results import lazy
 from hetreg._base.types import Codes, PerRow
 from hetreg._data.labels import Labels, as_tuples, crossed, object_array, sort_order
-from hetreg._data.table import Table
+from hetreg._data.levels import code_column
+from hetreg._data.table import Table, describe
+from hetreg._kernels.column import Column
+
+Key: TypeAlias = tuple[PerRow, ...]  # columns' names, or vectors
 
 
-def key_specs(by: Any, n_rows: int, names: Sequence[str]) -> list[PerRow]:
-    """Tell a list of keys from a list with a label for each row."""
-    if not isinstance(by, list | tuple):
-        return [by]
-    if not by:
-        raise DataError("the list of keys is empty")
-    are_keys = len(by) != n_rows or all(
-        spec in names if isinstance(spec, str) else np.ndim(spec) == 1 and len(spec) == n_rows
-        for spec in by
-    )
-    return list(by) if are_keys and (isinstance(by[0], str) or np.ndim(by[0])) else [by]
+def split_key(spec: Any, table: Table, argument: str) -> Key:
+    """Read labels in any of their forms: one column, a list of columns, or a frame."""
+    if spec is None:
+        return ()
+    if isinstance(spec, str):
+        return (spec,)
+    if isinstance(spec, list | tuple):
+        columns = tuple(spec) if _lists_columns(spec, table) else (spec,)
+    elif isinstance(spec, Mapping) or len(getattr(spec, "shape", ())) == 2:
+        frame = Table(spec if not isinstance(spec, np.ndarray) else dict(enumerate(spec.T)))
+        columns = tuple(map(frame.raw, frame.names))
+    else:
+        columns = (spec,)
+    if not columns:
+        raise DataError(f"{argument} lists no columns")
+    return columns
 
 
-def _ascending(labels: Labels, argument: str) -> Labels:
+def _lists_columns(items: Sequence[Any], table: Table) -> bool:
+    """Tell a list of columns from a list with a label for each row."""
+    if len(items) == table.n_rows:
+        return all(
+            item in table.names if isinstance(item, str) else np.shape(item) == (table.n_rows,)
+            for item in items
+        )
+    return all(isinstance(item, str) or np.ndim(item) == 1 for item in items)
+
+
+def key_name(key: Key) -> str | None:
+    """Name a key as a user would write it; None if part of it is an array."""
+    return ":".join(key) if key and all(isinstance(part, str) for part in key) else None
+
+
+def without_arrays(key: Key) -> Key:
+    """Keep a key only if it holds no rows, for a pickle."""
+    return key if key_name(key) else ()
+
+
+def describe_key(key: Key, argument: str) -> str:
+    """Name a key for a message."""
+    return describe(key_name(key), argument)
+
+
+def ascending(labels: Labels, argument: str) -> Labels:
+    """Sort the levels of labels that came with an order of their own."""
     if not labels.declared:
         return labels
     order = sort_order(labels.levels, argument)
     return Labels(labels.recode(np.argsort(order)), labels.levels[order])
+
+
+def combine(columns: Sequence[Labels], argument: str) -> tuple[Codes, list[Labels]]:
+    """Code each row's combination, in sorted order. Also gives each column's label in each."""
+    numbered = [Labels(each.codes, np.arange(len(each.levels), dtype=np.int32)) for each in columns]
+    codes, parts = crossed(numbered, argument)
+    return codes, [Labels(part, each.levels) for part, each in zip(parts, columns, strict=True)]
+
+
+def key_labels(table: Table, key: Key, argument: str) -> Labels:
+    """Label each row by one column, or by the tuple of several."""
+    if len(key) == 1:
+        return table.labels(key[0], argument)
+    codes, levels = crossed([table.labels(part, argument) for part in key], argument)
+    return Labels(codes, object_array(as_tuples(levels)))
+
+
+@dataclass(frozen=True)
+class SeenLevels:
+    """The levels that a fit saw, by which later rows are coded."""
+
+    values: list[Any]
+
+    @lazy
+    def positions(self) -> dict[Any, int]:
+        """Each level's position. Built once, since a stream asks for it in every chunk."""
+        return {level: i for i, level in enumerate(self.values)}
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def codes(self, table: Table, key: Key, argument: str, strict: bool = False) -> Column:
+        """Give each row's position. An unknown level is an error if `strict`, else undefined."""
+        labels = key_labels(table, key, argument)
+        return code_column(labels, self.positions, describe_key(key, argument), strict)
 
 
 @dataclass(frozen=True)
@@ -43,20 +114,18 @@ class Keys:
     named: bool  # the names are columns of the data
 
     @classmethod
-    def of(cls, table: Table, by: Any, argument: str = "by") -> tuple[Keys, Codes]:
+    def of(cls, table: Table, key: Key, argument: str = "by") -> tuple[Keys, Codes]:
         """Read the keys, and code each row; -1 if one of its keys is missing."""
-        specs = key_specs(by, table.n_rows, table.names)
-        found = [table.labels(spec, argument) for spec in specs]
-        first, *others = [_ascending(labels, argument) for labels in found]
-        if found[0].declared and not others:  # it may have unused levels
-            others = [Labels(np.zeros_like(first.codes), np.zeros(1))]
-        codes, levels = crossed([first, *others], argument)
-        unnamed = ["key"] if len(specs) == 1 else [f"key{i + 1}" for i in range(len(specs))]
-        names = [s if isinstance(s, str) else name for s, name in zip(specs, unnamed, strict=True)]
+        given = [table.labels(part, argument) for part in key]
+        columns = [ascending(labels, argument) for labels in given]
+        if len(given) == 1 and given[0].declared:  # crossing drops its unused levels
+            columns.append(Labels(np.zeros_like(given[0].codes), np.zeros(1)))
+        codes, levels = crossed(columns, argument)
+        unnamed = ["key"] if len(key) == 1 else [f"key{i + 1}" for i in range(len(key))]
+        names = [key_name((part,)) or name for part, name in zip(key, unnamed, strict=True)]
         if len(set(names)) < len(names):
             raise DataError(f"{argument} names a column twice")
-        columns = dict(zip(names, levels, strict=False))
-        return cls(columns, all(isinstance(spec, str) for spec in specs)), codes
+        return cls(dict(zip(names, levels, strict=False)), key_name(key) is not None), codes
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -70,11 +139,3 @@ class Keys:
     def comparable(self) -> list[tuple[Any, ...]]:
         """Give each key as a tuple that is equal across libraries."""
         return as_tuples(self.columns.values())
-
-
-def joint_labels(table: Table, specs: Sequence[PerRow], argument: str) -> Labels:
-    """Label each row by one key, or by the tuple of several."""
-    if len(specs) == 1:
-        return table.labels(specs[0], argument)
-    keys, codes = Keys.of(table, list(specs), argument)
-    return Labels(codes, keys.values())

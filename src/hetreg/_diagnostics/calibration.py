@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 
 from hetreg._base.errors import DataError, listed
 from hetreg._base.options import lists_keywords, positive_integer
+from hetreg._base.report import Grid, Report, number
 from hetreg._base.results import Result, frozen
 from hetreg._base.types import Data, Floats, PerRow
 from hetreg._data.design import Design
@@ -18,8 +20,8 @@ from hetreg._data.numbers import stored_values
 from hetreg._data.table import Table, TableRows
 from hetreg._diagnostics.smoothing import equal_count_edges
 from hetreg._engine.per_row import evaluate
-from hetreg._engine.problem import WEIGHT_KINDS
-from hetreg._fit.estimates import named_fits
+from hetreg._engine.reading import WEIGHT_KINDS
+from hetreg._fit.coefficients import named_fits
 from hetreg._formula.mentions import response_text
 from hetreg._kernels.column import constant
 
@@ -48,7 +50,19 @@ class Calibration(Result):
     width: Floats
     overall_coverage: Floats
     pinball: Floats
-    _library: str | None
+    library: str | None
+
+    def summary(self) -> Report:
+        """Give each model's coverage and width, by bin."""
+        rows = []
+        for i, (low, high) in enumerate(itertools.pairwise(self.edges)):
+            pairs = zip(self.coverage[:, i], self.width[:, i], strict=True)
+            cells = [f"{covered:.1%} ({number(width, 3)})" for covered, width in pairs]
+            rows.append([f"{number(low, 3)} to {number(high, 3)}", f"{self.counts[i]:,}", *cells])
+        rows.append(["All", f"{self.counts.sum():,}", *(f"{c:.1%}" for c in self.overall_coverage)])
+        rows.append(["Pinball loss", "", *(number(loss, 4) for loss in self.pinball)])
+        title = f"Coverage (and mean width) of {100 * self.level:g}% prediction intervals"
+        return Report([title], Grid([self.by, "Rows", *self.models], rows))
 
     @lists_keywords
     def tidy(self, *, library: str | None = None) -> Any:
@@ -67,7 +81,7 @@ class Calibration(Result):
         columns |= {name: np.tile(values, len(self.models)) for name, values in bins.items()}
         columns |= {"coverage": self.coverage.flatten(), "width": self.width.flatten()}
         return make_frame(
-            columns | {"pinball": self.pinball.repeat(len(self.counts))}, library or self._library
+            columns | {"pinball": self.pinball.repeat(len(self.counts))}, library or self.library
         )
 
 
@@ -84,7 +98,7 @@ def held_out(models: Mapping[str, Any], data: Data) -> tuple[Table, Floats]:
     if isinstance(data, tuple) and len(data) == 2:
         table = Table(data[0])
         return table, stored_values(table.numbers(data[1], "y"))
-    responses = {response_text(model.formula) for model in models.values()}
+    responses = {response_text(fit.formula) for fit in models.values()}
     if "" in responses:
         raise DataError("for fits to arrays, pass the rows as a pair (X, y)")
     if len(responses) > 1:
@@ -93,26 +107,26 @@ def held_out(models: Mapping[str, Any], data: Data) -> tuple[Table, Floats]:
             "`transformed` fits a log or power and predicts y itself"
         )
     table = Table(data)
-    y = next(iter(models.values()))._predictors.response(table)
+    y = next(iter(models.values())).model.predictors.response(table)
     return table, evaluate(Design(table, [], y), [y])[0][0]
 
 
-def intervals(model: Any, table: Table, level: float, weights: PerRow) -> Floats:
+def intervals(fit: Any, table: Table, level: float, weights: PerRow) -> Floats:
     """Give prediction intervals, with the weights if the model needs them."""
-    weighting = getattr(getattr(model, "_fit", model), "_weighting", None)
+    weighting = fit.model.weighting
     extra = {}
-    if weighting and weighting.kind == "precision":
+    if weighting.kind == "precision":
         extra["weights"] = weighting.origin if weights is None else weights
-    elif weighting and weighting.kind == "known" and not weighting.model:
+    elif weighting.kind == "known" and not weighting.model:
         extra["variances"] = weighting.origin
-    ends: Floats = model.predict_interval(table, level=level, **extra)
+    ends: Floats = fit.predict_interval(table, level=level, **extra)
     return ends
 
 
 def _row_weights(models: Mapping[str, Any], table: Table, weights: PerRow) -> tuple[Floats, bool]:
     """Give the held-out rows' weights, and whether they count rows rather than give precisions."""
-    weightings = [getattr(model, "_weighting", None) for model in models.values()]
-    kinds = {(w.kind != "precision", w.origin) for w in weightings if w and w.kind in WEIGHT_KINDS}
+    weightings = [fit.model.weighting for fit in models.values()]
+    kinds = {(w.kind != "precision", w.origin) for w in weightings if w.kind in WEIGHT_KINDS}
     counting = {origin for counts, origin in kinds if counts}
     if len(counting if weights is None else {counts for counts, _ in kinds}) > 1:
         raise DataError("the models' weights mean different things here; calibrate them apart")
@@ -159,21 +173,16 @@ def calibration(
     table, y = held_out(named, data)
     w, counted = _row_weights(named, table, weights)
     kept = np.isfinite(y) & (w > 0)
-    for model in named.values():
-        kept &= Design(table, model._predictors.columns(table), constant(0)).kept_counts() > 0
-        weighting = getattr(model, "_weighting", None)
-        if (
-            weights is None
-            and weighting
-            and weighting.origin in table.names
-            and not weighting.model
-        ):
+    for fit in named.values():
+        kept &= Design(table, fit.model.predictors.columns(table), constant(0)).kept_counts() > 0
+        weighting = fit.model.weighting
+        if weights is None and weighting.origin in table.names and not weighting.model:
             kept &= stored_values(table.numbers(weighting.origin)) != 0
     x = np.zeros(len(y)) if by is None else stored_values(table.numbers(by, "by"))
     if not len(rows := np.flatnonzero(kept & np.isfinite(x))):
         raise DataError("no held-out row is complete")
     own = weights if weights is None or isinstance(weights, str) else w[rows]
-    ends = [intervals(model, TableRows(table, rows), level, own).T for model in named.values()]
+    ends = [intervals(fit, TableRows(table, rows), level, own).T for fit in named.values()]
     if not (bounded := ~np.isnan(ends).any(axis=(0, 1))).any():
         raise DataError("no held-out row has an interval from every model")
     (low, high), rows = np.swapaxes(ends, 0, 1)[..., bounded], rows[bounded]

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from hetreg._base.errors import DataError, listed
 from hetreg._base.options import lists_keywords, probability
+from hetreg._base.report import Grid, Report, number
 from hetreg._base.results import Result, frozen
 from hetreg._base.types import Floats
 from hetreg._data.design import Design
@@ -48,7 +49,19 @@ class Margins(Result):
     conf_low: Floats
     conf_high: Floats
     level: float
-    _library: str | None
+    library: str | None
+
+    def summary(self) -> Report:
+        """List the predictions."""
+        numbers = (self.estimate, self.se, self.conf_low, self.conf_high)
+        values = [number(v) if isinstance(v, float) else str(v) for v in self.values]
+        rows = [[value, *map(number, row)] for value, *row in zip(values, *numbers, strict=True)]
+        header = [self.variable, "Estimate", "Std. error", "Lower", "Upper"]
+        if self.percentiles:
+            header = ["Percentile", *header]
+            rows = [[f"{p:g}", *row] for p, row in zip(self.percentiles, rows, strict=True)]
+        title = f"Predictions of {self.response} with {100 * self.level:g}% intervals"
+        return Report([f"{title}, other predictors at their means"], Grid(header, rows))
 
     @lists_keywords
     def tidy(self, *, library: str | None = None) -> Any:
@@ -66,7 +79,7 @@ class Margins(Result):
         columns |= {"value": self.values, "estimate": self.estimate, "std_error": self.se}
         columns |= {"conf_low": self.conf_low, "conf_high": self.conf_high}
         return make_frame(
-            {name: np.array(v) for name, v in columns.items()}, library or self._library
+            {name: np.array(v) for name, v in columns.items()}, library or self.library
         )
 
 
@@ -92,19 +105,19 @@ class Typical:
     """A fit's rows, boiled down to their means, so that one variable can be moved."""
 
     def __init__(self, fit: Regression, variable: str) -> None:
-        if not isinstance(fit, Regression) or getattr(fit, "weight_kind", None) == "omega":
+        if not isinstance(fit, Regression) or fit.weight_kind == "omega":
             raise DataError("this needs a single fit to independent rows")
-        predictors: Any = fit._predictors
-        self._is_matrix = isinstance(fit._predictors, MatrixPredictors)
+        predictors: Any = fit.model.predictors
+        self._is_matrix = isinstance(fit.model.predictors, MatrixPredictors)
         self._predictors = predictors
         self._variables = predictors.names if self._is_matrix else predictors.variables
         if variable not in self._variables:
             raise DataError(f"{variable!r} is not a predictor; they are {listed(self._variables)}")
-        design = fit._whole("a predictor's percentiles").given()
-        self._design = fit._counted(design)
-        self._is_sample = getattr(fit, "weight_kind", None) == "probability"
+        design = fit.rows.whole("a predictor's percentiles").given()
+        self._is_sample = fit.weight_kind == "probability"
+        self._design = design if self._is_sample else design.unweighted()
         self.variable, self.table, self.counts = variable, design.table, self._design.kept_counts()
-        fit._verify(evaluate(design, [])[1])
+        fit.rows.verify_all()
 
     def _means(self, columns: Sequence[Column]) -> list[float]:
         factor = Factor.of(replace(self._design, x=columns, y=constant(0)))
@@ -222,12 +235,13 @@ def margins(
         if not all(0 <= p <= 100 for p in shown):
             raise DataError(f"percentiles must lie between 0 and 100, not {percentiles!r}")
         values = typical.percentiles(np.divide(shown, 100))
-    design = fit._at_average(typical.design(values), variable)
-    estimate, se = fit._predict(design), np.sqrt(fit._prediction_variance(design))
-    half = critical_value(probability("level", level), fit._prediction_degrees()) * se
+    predictor = fit.predictor
+    design = predictor.at_average(typical.design(values), variable)
+    estimate, se = predictor.means(design), np.sqrt(predictor.variances(design))
+    half = critical_value(probability("level", level), predictor.degrees(design)) * se
     values, estimate, se, low, high = map(
         frozen, (values, estimate, se, estimate - half, estimate + half)
     )
     return Margins(
-        fit.response, variable, shown, values, estimate, se, low, high, level, fit._library
+        fit.response, variable, shown, values, estimate, se, low, high, level, fit.library
     )

@@ -9,17 +9,21 @@ import numpy as np
 
 from hetreg._base.errors import DataError
 from hetreg._base.options import lists_keywords
+from hetreg._base.report import Grid, Report, number, pvalue
 from hetreg._base.results import TestResult, frozen
 from hetreg._base.types import Floats
 from hetreg._data.design import Design, check_width
 from hetreg._diagnostics.residuals import checked_fit, predictor_positions, scaled_fit
 from hetreg._engine.states import Factor
+from hetreg._inference.classical import Classical
+from hetreg._inference.covariance import estimate_sandwich
 from hetreg._inference.distributions import two_sided_pvalue
-from hetreg._inference.estimators import estimate
+from hetreg._inference.least_squares_scores import LeastSquaresScores
+from hetreg._inference.robust import Robust
 from hetreg._kernels.column import Column, linear
 from hetreg._models.linear.result import LinearFit
-from hetreg._solve.absorb import Absorbed
-from hetreg._solve.checksum import witnessed
+from hetreg._solve.absorption import Absorption
+from hetreg._solve.checksum import FitRows, checksummed
 from hetreg._solve.least_squares import solve_factor
 
 
@@ -28,6 +32,12 @@ class NamedTests(TestResult):
     """A `TestResult` of arrays, with the `names` of their entries."""
 
     names: tuple[str, ...]
+
+    def summary(self) -> Report:
+        """List the tests."""
+        rows = zip(self.names, self.statistic, self.pvalue, strict=True)
+        cells = [[name, number(t, 4), pvalue(p)] for name, t, p in rows]
+        return Report([self.method], Grid(["", "Statistic", "p"], cells))
 
 
 @lists_keywords
@@ -44,29 +54,34 @@ def curvature(fit: LinearFit) -> NamedTests:
         The classical t of each added square (HC3 under probability weights), then Tukey's z.
         NaN where the square adds nothing, as for a dummy.
     """
-    parts = checked_fit(fit, "the curvature test", about_variance=False).without_rows()
-    solution, positions, p = fit._solution, predictor_positions(fit), len(fit._predictors.names)
+    estimate = checked_fit(fit, "the curvature test", about_variance=False).estimate
+    solution, positions, p = (
+        fit.estimate.solution,
+        predictor_positions(fit),
+        len(fit.model.predictors.names),
+    )
     check_width(2 * p + 1)
     # Centring a square changes nothing if the model has a constant.
-    given, absorb = fit._given_factor, fit._absorbed and fit._absorbed.spec
-    means = given.means * (solution.has_constant or absorb is not None)
+    given, absorption = fit.given_factor, estimate.absorption
+    means = given.means * (solution.has_constant or absorption is not None)
     sizes = np.hypot(given.deviations, given.means - means)
     units = 1 / np.where(sizes, sizes, 1)
 
     def with_squares(design: Design) -> Design:
-        design, residual = witnessed(design, solution)
+        design, residual = checksummed(design, solution)
         x = design.given().x
         roots: list[Column] = [linear([x[j]], [units[j]], 0, [means[j]]) for j in positions]
-        roots.append(scaled_fit(parts, design, means, 1 / units[-1]))
+        roots.append(scaled_fit(estimate, design, means, 1 / units[-1]))
         return replace(design.given(), x=[*x, *(root * root for root in roots)], y=residual)
 
-    source, removed, levels = fit._rows().map(with_squares), None, 0
-    if absorb is not None:
-        source, absorbed = Absorbed.remove(source, absorb)
-        removed, levels = absorbed.removed_norms(), len(absorbed.levels)
-    factor = source.reduce(Factor.of)
-    fit._verify(factor)
-    cov = "HC3" if fit.weight_kind == "probability" else "classical"
+    source, removed, levels = fit.rows.open().map(with_squares), None, 0
+    if absorption:
+        fit.rows.verify_all()
+        source, factor, absorption = Absorption.remove(source, absorption.key)
+        removed, levels = absorption.removed_norms(), absorption.rank
+    else:
+        fit.rows.verify(factor := source.reduce(Factor.of))
+    covariance = Robust("HC3") if fit.weight_kind == "probability" else Classical()
 
     def added_t(square: int) -> float:
         columns = [*range(p), p + square]
@@ -75,18 +90,20 @@ def curvature(fit: LinearFit) -> NamedTests:
         added = solve_factor(factor.select(picks), solution.intercept, True, norms, levels)
 
         def picked(design: Design) -> Design:
-            return replace(design, x=[design.x[j] for j in columns], witness=None)
+            return replace(design, x=[design.x[j] for j in columns], summed=None)
 
         if added.rank == fit.rank:
             return math.nan
-        covariance = estimate(cov, added, lambda: source.map(picked))
-        return float(added.coef[-1] / covariance.errors(added.bread[-1:])[0])
+        scores = LeastSquaresScores(FitRows(source.map(picked), added))
+        return float(
+            added.coef[-1] / estimate_sandwich(covariance, scores).errors(added.bread[-1:])[0]
+        )
 
     statistic = np.array([added_t(i) for i in range(len(positions) + 1)])
     df = np.append(np.full(len(positions), fit.df_resid - 1.0), math.inf)
-    names = (*(fit._predictors.names[j] for j in positions), "Tukey")
-    pvalue, method = two_sided_pvalue(statistic, df), "Curvature tests (t of each added square)"
-    return NamedTests(frozen(statistic), frozen(pvalue), frozen(df), method, names=names)
+    names = (*(fit.model.predictors.names[j] for j in positions), "Tukey")
+    pvalues, method = two_sided_pvalue(statistic, df), "Curvature tests (t of each added square)"
+    return NamedTests(frozen(statistic), frozen(pvalues), frozen(df), method, names=names)
 
 
 @lists_keywords
@@ -105,8 +122,8 @@ def vif(fit: LinearFit) -> Floats:
     """
     if not isinstance(fit, LinearFit) or fit.weight_kind == "omega":
         raise DataError("vif needs a least-squares fit to independent rows")
-    factor = fit._factor
+    factor = fit.estimate.factor
     bread = solve_factor(factor, True, underdetermined=True).bread[1:]
-    spread = fit._given_factor.deviations[:-1] * math.sqrt(factor.sum_weights)
+    spread = fit.given_factor.deviations[:-1] * math.sqrt(factor.sum_weights)
     values: Floats = ((bread * spread[:, None]) ** 2).sum(axis=1)[predictor_positions(fit)]
     return np.where(values > 0, values, np.nan)

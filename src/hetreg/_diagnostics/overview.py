@@ -10,15 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetreg._base.options import lists_keywords, positive_integer
+from hetreg._base.report import Report
 from hetreg._base.results import Result, TestResult, frozen
 from hetreg._base.types import Floats
 from hetreg._data.design import Design
 from hetreg._data.libraries import make_frame
+from hetreg._diagnostics.overview_summary import LOG_WEIGHT, diagnosis_summary
 from hetreg._diagnostics.residuals import (
     ResidualView,
     checked_fit,
     residuals_and_counts,
     studentized,
+    used_columns,
 )
 from hetreg._diagnostics.score_tests import (
     auxiliary_factor,
@@ -27,13 +30,16 @@ from hetreg._diagnostics.score_tests import (
     white_size,
     white_terms,
 )
+from hetreg._engine.per_row import leverages
 from hetreg._engine.states import Tally
-from hetreg._inference.estimators import CLUSTERED, estimate
+from hetreg._inference.classical import Classical
+from hetreg._inference.lone import FULL_LEVERAGE
+from hetreg._inference.request import CLUSTERED
 from hetreg._kernels.column import Column
+from hetreg._kernels.solution import Solution
 from hetreg._models.linear.result import LinearFit
 from hetreg._solve.least_squares import solve_factor
 
-LOG_WEIGHT = "log(weight)"
 _QUICK_WHITE_TERMS = 300
 _ROW = np.dtype(
     [("row", "i8"), ("leverage", "f8"), ("studentized", "f8"), ("cooks_distance", "f8")]
@@ -67,7 +73,11 @@ class Diagnosis(Result):
     high_leverage: NDArray[Any]
     influential: NDArray[Any]
     weight_kind: str | None
-    _library: str | None
+    library: str | None
+
+    def summary(self) -> Report:
+        """Give the verdict, and the tables behind it."""
+        return diagnosis_summary(self)
 
     @property
     def se_ratio(self) -> Floats:
@@ -110,7 +120,7 @@ class Diagnosis(Result):
             "df": [test.df for test in tests],
             "p_value": [test.pvalue for test in tests],
         }
-        return make_frame(columns, library or self._library)
+        return make_frame(columns, library or self.library)
 
 
 @dataclass
@@ -123,12 +133,16 @@ class _Extremes:
     tally: Tally
 
     @classmethod
-    def of(cls, fit: LinearFit, design: Design, count: int) -> Self:
-        residuals, counts, tally = residuals_and_counts(fit, design)
-        h = fit._leverage_of(design)
+    def of(cls, solution: Solution, design: Design, count: int) -> Self:
+        residuals, counts, tally = residuals_and_counts(solution, design)
+        h = leverages(design.also_requiring(design.y), solution)[0]
         with np.errstate(all="ignore"):
-            cooks = (residuals / (1 - h)) ** 2 * h * (fit.df_resid / fit._solution.rss / fit.rank)
-        cooks[h > 1 - 1e-10] = np.nan
+            cooks = (
+                (residuals / (1 - h)) ** 2
+                * h
+                * ((solution.n - solution.rank) / solution.rss / solution.rank)
+            )
+        cooks[h > FULL_LEVERAGE] = np.nan
         tables = []
         for values in (h, cooks):
             values = np.where(counts > 0, values, np.nan)
@@ -138,11 +152,11 @@ class _Extremes:
                 else np.arange(len(values))
             )
             rows = rows[~np.isnan(values[rows])]
-            fields = (rows, h[rows], studentized(fit, residuals[rows], h[rows]), cooks[rows])
+            fields = (rows, h[rows], studentized(solution, residuals[rows], h[rows]), cooks[rows])
             tables.append(np.array(list(zip(*fields, strict=True)), dtype=_ROW))
-        return cls(tables, count, len(h), tally)._sorted()
+        return cls(tables, count, len(h), tally).ranked()
 
-    def _sorted(self) -> Self:
+    def ranked(self) -> Self:
         pairs = zip(self.tables, ("leverage", "cooks_distance"), strict=True)
         self.tables = [t[np.lexsort((t["row"], -t[key]))[: self.count]] for t, key in pairs]
         return self
@@ -152,21 +166,21 @@ class _Extremes:
             table["row"] += self.n_rows
         self.tables = list(map(np.concatenate, zip(self.tables, other.tables, strict=True)))
         self.n_rows, self.tally = self.n_rows + other.n_rows, self.tally.merge(other.tally)
-        return self._sorted()
+        return self.ranked()
 
 
 def _variance_tests(
     fit: LinearFit,
 ) -> tuple[dict[str, TestResult], dict[str, tuple[float, TestResult]]]:
     """Take one pass for all of them, and select columns of its factor."""
-    names = [fit._predictors.names[j] for j in ResidualView.used_columns(fit)]
+    names = [fit.model.predictors.names[j] for j in used_columns(fit.estimate)]
     p, weighted = len(names), fit.weight_kind not in (None, "frequency")
     full = white_size(p) <= min(_QUICK_WHITE_TERMS, fit.nobs / 2)
     fitted = white_size(p) if full else p  # the position of the fitted values
 
     def regressors(view: ResidualView) -> list[Column]:
         columns = [*(white_terms(view) if full else view.design.x), *fitted_and_square(view)]
-        return columns + ([view.precisions.log()] if view.precisions else [])
+        return [*columns, view.precisions.log()] if view.precisions else columns
 
     factor = auxiliary_factor(fit, regressors)
     last = factor.n_columns - 1
@@ -189,8 +203,8 @@ def _variance_tests(
             "cook_weisberg": test([fitted], False, "Cook-Weisberg (fitted values)"),
             "white": test(white, True, f"White ({variant})"),
         }
-    if weighted and (found := driver(fitted + 2, LOG_WEIGHT))[1].df:
-        drivers[LOG_WEIGHT], tests["weights"] = found, found[1]
+    if weighted and (on_weights := driver(fitted + 2, LOG_WEIGHT))[1].df:
+        drivers[LOG_WEIGHT], tests["weights"] = on_weights, on_weights[1]
     return tests, dict(sorted(drivers.items(), key=lambda item: -abs(item[1][0])))
 
 
@@ -208,14 +222,14 @@ def diagnose(fit: LinearFit, *, rows: int = 5) -> Diagnosis:
     -------
     Diagnosis
     """
-    parts = checked_fit(fit, "diagnose", about_variance=False).without_rows()
-    count, solution = positive_integer("rows", rows), fit._solution
+    checked_fit(fit, "diagnose", about_variance=False)
+    count, solution = positive_integer("rows", rows), fit.estimate.solution
     tests, drivers = _variance_tests(fit) if fit.weight_kind != "probability" else ({}, {})
     cov = fit.cov if fit.cov in CLUSTERED else "HC3"
-    robust = fit.se if fit.cov == cov else estimate(cov, solution, fit._rows).errors(solution.bread)
-    classical = estimate("classical", solution, fit._rows).errors(solution.bread)
-    extremes = fit._rows().reduce(lambda design: _Extremes.of(parts, design, count))
-    fit._verify(extremes.tally)
+    robust = fit.se if fit.cov == cov else fit.scores.by_row(cov).errors(solution.bread)
+    classical = Classical().estimate(fit.scores).errors(solution.bread)
+    extremes = fit.rows.open().reduce(lambda design: _Extremes.of(solution, design, count))
+    fit.rows.verify(extremes.tally)
     leverage, influence = map(frozen, extremes.tables)
     return Diagnosis(
         tests,
@@ -227,5 +241,5 @@ def diagnose(fit: LinearFit, *, rows: int = 5) -> Diagnosis:
         leverage,
         influence,
         fit.weight_kind,
-        fit._library,
+        fit.library,
     )

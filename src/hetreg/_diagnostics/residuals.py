@@ -13,16 +13,19 @@ from hetreg._base.types import Floats
 from hetreg._data.design import Design
 from hetreg._engine.per_row import evaluate
 from hetreg._engine.states import Factor, Tally
+from hetreg._fit.parts import Estimate
+from hetreg._inference.lone import FULL_LEVERAGE
 from hetreg._kernels.column import Column, constant, linear
+from hetreg._kernels.solution import Solution
 from hetreg._models.linear.result import LinearFit
-from hetreg._solve.checksum import witnessed
+from hetreg._solve.checksum import checksummed
 
 
 def checked_fit(fit: Any, purpose: str, about_variance: bool = True) -> LinearFit:
     """Refuse a fit whose residuals cannot serve the purpose."""
     if not isinstance(fit, LinearFit):
         raise DataError(f"{purpose} needs a least-squares fit, not a {type(fit).__name__}")
-    if fit._solution.rss == 0:
+    if fit.estimate.solution.rss == 0:
         raise DataError(f"{purpose} needs residuals, and this model fits every row exactly")
     if fit.weight_kind == "omega":
         raise DataError(f"{purpose} needs independent rows, and whitening by omega mixes them")
@@ -31,14 +34,19 @@ def checked_fit(fit: Any, purpose: str, about_variance: bool = True) -> LinearFi
             f"{purpose} does not apply to probability weights, which are not variances; "
             "use robust errors, or test the unweighted fit"
         )
-    _ = fit._given_factor  # before tasks take a copy of the fit
     return fit
 
 
 def predictor_positions(fit: LinearFit) -> list[int]:
     """List the columns of X that are predictors: all but a constant given as a column."""
-    varies = fit._factor.deviations[:-1] > 0
-    return np.flatnonzero(varies | fit._predictors.intercept).tolist()
+    varies = fit.estimate.factor.deviations[:-1] > 0
+    return np.flatnonzero(varies | fit.model.predictors.intercept).tolist()
+
+
+def used_columns(estimate: Estimate) -> list[int]:
+    """List the columns of X that vary and have a coefficient."""
+    estimated = ~np.isnan(estimate.coef[int(estimate.solution.intercept) :])
+    return np.flatnonzero((estimate.factor.deviations[:-1] > 0) & estimated).tolist()
 
 
 def whitened(design: Design, residual: Column) -> Column:
@@ -46,11 +54,11 @@ def whitened(design: Design, residual: Column) -> Column:
     return residual * design.weights.sqrt() if design.weights and not design.frequency else residual
 
 
-def scaled_fit(fit: LinearFit, design: Design, centres: Floats, unit: float) -> Column:
+def scaled_fit(estimate: Estimate, design: Design, centres: Floats, unit: float) -> Column:
     """Build the fitted values, about those at the centres of [X, y], in a unit."""
-    if design.original:
-        return (fit._fitted_column(design) - float(centres[-1])) * (1 / unit)
-    return linear(design.x, fit._line.slopes / unit, 0, centres[:-1])
+    if estimate.absorption:
+        return (estimate.fitted(design) - float(centres[-1])) * (1 / unit)
+    return linear(design.x, estimate.line.slopes / unit, 0, centres[:-1])
 
 
 @dataclass(frozen=True)
@@ -62,21 +70,15 @@ class ResidualView:
     fitted: Column  # near zero and of unit size, so that it can be squared
     precisions: Column | None = None
 
-    @staticmethod
-    def used_columns(fit: LinearFit) -> list[int]:
-        """List the columns of X that vary and have a coefficient."""
-        estimated = ~np.isnan(fit.coef[int(fit._predictors.intercept) :])
-        return np.flatnonzero((fit._factor.deviations[:-1] > 0) & estimated).tolist()
-
     @classmethod
-    def of(cls, fit: LinearFit, design: Design) -> ResidualView:
-        """View one part of a fit's rows."""
-        solution, factor = fit._solution, fit._given_factor
-        design, residual = witnessed(design, solution)
-        squares = residual * residual if design.frequency else design.witness
+    def of(cls, estimate: Estimate, factor: Factor, design: Design) -> ResidualView:
+        """View one part of a fit's rows. `factor` is that of the caller's own columns."""
+        solution = estimate.solution
+        design, residual = checksummed(design, solution)
+        squares = residual * residual if design.frequency else design.summed
         assert squares is not None
         means, deviations = factor.means, factor.deviations
-        used = cls.used_columns(fit)
+        used = used_columns(estimate)
         given = design.given()
         x = [given.x[j] for j in used]
 
@@ -85,34 +87,23 @@ class ResidualView:
 
         y = squares * (solution.n / solution.rss)
         auxiliary = replace(given.unweighted(), x=x, y=y, intercept=True, refuse_missing=False)
-        fitted = scaled_fit(fit, design, means, deviations[-1] or 1)
+        fitted = scaled_fit(estimate, design, means, deviations[-1] or 1)
         return cls(auxiliary, standardised, fitted, None if design.frequency else design.weights)
 
 
-def verify_rows(fit: LinearFit, tally: Tally, argument: str) -> None:
-    """Check a pass that also read an argument, telling its missing values from changed data."""
-    if tally.n < fit.nobs:
-        plain = fit._rows().reduce(lambda d: Factor.of(replace(fit._witnessed(d), x=[])))
-        fit._verify(plain)
-        raise DataError(
-            f"{argument} is missing in {fit.nobs - tally.n:,} of the rows that the fit uses"
-        )
-    fit._verify(tally)
-
-
-def residuals_and_counts(fit: LinearFit, design: Design) -> tuple[Floats, Floats, Tally]:
+def residuals_and_counts(solution: Solution, design: Design) -> tuple[Floats, Floats, Tally]:
     """Give each row's whitened residual, and its count, which is zero if it is left out."""
-    design, residual = witnessed(design, fit._solution)
+    design, residual = checksummed(design, solution)
     (values, counts), tally = evaluate(
         design, [whitened(design, residual), design.counts() or constant(1)]
     )
     return values, np.fmax(counts, 0, out=counts), tally
 
 
-def studentized(fit: LinearFit, residuals: Floats, leverage: Floats) -> Floats:
+def studentized(solution: Solution, residuals: Floats, leverage: Floats) -> Floats:
     """Divide whitened residuals by their standard errors, estimated without their own rows."""
     with np.errstate(all="ignore"):
-        room = np.where(leverage < 1 - 1e-10, 1 - leverage, np.nan)
-        others = (fit._solution.rss - residuals**2 / room) / (fit.df_resid - 1)
-        values: Floats = residuals / np.sqrt(others) / np.sqrt(room)
+        gap = np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.nan)
+        others = (solution.rss - residuals**2 / gap) / (solution.n - solution.rank - 1)
+        values: Floats = residuals / np.sqrt(others) / np.sqrt(gap)
     return values

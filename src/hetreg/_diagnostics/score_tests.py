@@ -12,18 +12,20 @@ import numpy as np
 from hetreg._base.errors import DataError, quietly
 from hetreg._base.options import lists_keywords
 from hetreg._base.results import TestResult, frozen
+from hetreg._base.types import Codes
+from hetreg._batch.lines import member_lines
+from hetreg._batch.members import Groups
 from hetreg._batch.result import BatchFit
 from hetreg._batch.routes import fit_each_group
 from hetreg._data.design import Design, check_width, requiring
-from hetreg._diagnostics.residuals import ResidualView, checked_fit, verify_rows, whitened
-from hetreg._engine.group_sums import group_scores
-from hetreg._engine.grouping import Grouping
+from hetreg._diagnostics.residuals import ResidualView, checked_fit, whitened
+from hetreg._engine.group_sums import code_sums
 from hetreg._engine.problem import learn_auxiliary
 from hetreg._engine.source import Source
 from hetreg._engine.states import Factor
 from hetreg._formula.auxiliary import auxiliary_columns, auxiliary_inputs
 from hetreg._inference.distributions import chi2_pvalue
-from hetreg._kernels.column import Column, from_codes
+from hetreg._kernels.column import Column, constant, from_codes
 from hetreg._models.linear.result import LinearFit
 from hetreg._solve.least_squares import solve_factor
 
@@ -50,14 +52,14 @@ def fitted_and_square(view: ResidualView) -> list[Column]:
 
 def auxiliary_factor(fit: LinearFit, regressors: Regressors, z: Any = None) -> Factor:
     """Take one pass for the factor of [z, squared residual]."""
-    parts = fit.without_rows()
+    estimate, given = fit.estimate, fit.given_factor
 
     def task(design: Design) -> Factor:
-        view = ResidualView.of(parts, design)
-        return Factor.of(replace(view.design, x=regressors(view)))
+        view = ResidualView.of(estimate, given, design)
+        return Factor.of(view.design.changed(x=regressors(view)))
 
-    factor = (fit._rows() if z is None else fit._rows().including(z)).reduce(task)
-    verify_rows(fit, factor, "z")
+    factor = (fit.rows.open() if z is None else fit.rows.open(z)).reduce(task)
+    fit.rows.verify(factor, "z")
     return factor
 
 
@@ -82,15 +84,13 @@ def score_test(factor: Factor, studentize: bool, method: str) -> TestResult:
     return _result(explained, solution.tss, solution.n, solution.rank - 1, studentize, method)
 
 
-def _batch_view(fits: BatchFit, design: Design, grouping: Grouping) -> ResidualView:
+def _batch_view(fits: BatchFit, design: Design, codes: Codes) -> ResidualView:
     """View a batch's rows in their input order, each with its own group's fit."""
-    codes = np.full(design.table.n_rows, -1, dtype=np.int32)
-    codes[slice(None) if grouping.order is None else grouping.order] = grouping.codes()
     with np.errstate(all="ignore"):
-        scale = np.sqrt(fits.nobs / fits._stack["rss"])
+        scale = np.sqrt(fits.nobs / fits.stack["rss"])
     usable = np.isfinite(scale)
     group = from_codes(np.where(np.append(usable, False)[codes], codes, -1))
-    fitted, unit = fits._line(design, codes, fits.coef), group.lookup(np.where(usable, scale, 0))
+    fitted, unit = member_lines(design, codes, fits.coef), group.lookup(np.where(usable, scale, 0))
     residual = whitened(design, design.y - fitted) * unit
     counts = design.counts()
     counts = counts and requiring(counts, [group])  # a bad count has already failed its group
@@ -99,14 +99,14 @@ def _batch_view(fits: BatchFit, design: Design, grouping: Grouping) -> ResidualV
     )
 
     def centred(columns: Sequence[Column], scaled: bool) -> list[Column]:
-        ones = replace(auxiliary, x=columns, y=auxiliary.y * 0 + 1)
-        sums = group_scores(ones, codes, len(fits))[0]
-        means = sums[:, 1:-2] / np.maximum(sums[:, :1], 1)
-        moved = [x - group.lookup(mean) for x, mean in zip(columns, means.T, strict=True)]
+        ones = auxiliary.changed(x=columns, y=constant(1)).also_requiring(auxiliary.y)
+        sums = code_sums(ones, codes, len(fits))[0]
+        means = sums["xy"] / np.maximum(sums["y"], 1)[:, None]
+        deviations = [x - group.lookup(mean) for x, mean in zip(columns, means.T, strict=True)]
         if not scaled:
-            return moved
-        sizes = Factor.of(replace(auxiliary, x=moved)).deviations
-        return [x * (1 / (size or 1)) for x, size in zip(moved, sizes, strict=False)]
+            return deviations
+        sizes = Factor.of(replace(auxiliary, x=deviations)).deviations
+        return [x * (1 / (size or 1)) for x, size in zip(deviations, sizes, strict=False)]
 
     return ResidualView(
         auxiliary, lambda: centred(design.x, True), centred([fitted * unit], False)[0]
@@ -116,14 +116,15 @@ def _batch_view(fits: BatchFit, design: Design, grouping: Grouping) -> ResidualV
 def _batch_test(
     fits: BatchFit, regressors: Regressors, studentize: bool, method: str
 ) -> TestResult:
-    batch = fits._members()
-    fits._refit("none", False)
-    members = batch.members
-    if not isinstance(members, Grouping):
-        tests = [_response_test(fits, i, regressors, studentize, method) for i in range(len(fits))]
+    fits.run_again()
+    if not isinstance(fits.members, Groups) or fits.members.whole_task().absorb:
+        tests = [_member_test(fits, i, regressors, studentize, method) for i in range(len(fits))]
         statistic, pvalue, df = map(frozen, np.array(tests).reshape(-1, 3).T)
         return TestResult(statistic, pvalue, df, method)
-    view = _batch_view(fits, batch.problem.source.sample(), members)
+    view, members = (
+        _batch_view(fits, fits.members.whole_design(), fits.members.input_codes()),
+        fits.members.split,
+    )
     design = replace(view.design, x=regressors(view))
     design = design if members.order is None else design.take(members.order)
     stack = fit_each_group(replace(members, design=design), "none")
@@ -132,13 +133,13 @@ def _batch_test(
     return _result(explained, total, stack["n"], stack["rank"].astype(int) - 1, studentize, method)
 
 
-def _response_test(
+def _member_test(
     fits: BatchFit, index: int, regressors: Regressors, studentize: bool, method: str
 ) -> tuple[float, float, float]:
-    if not fits._stack["rss"][index] > 0:
+    if not fits.sigma[index] > 0:
         return np.nan, np.nan, 0
     with quietly():
-        fit = fits[fits.keys[index]]
+        fit = fits.member(index)
     test = score_test(auxiliary_factor(fit, regressors), studentize, method)
     return test.statistic, test.pvalue, test.df
 
@@ -148,7 +149,9 @@ def _run(
 ) -> TestResult:
     method = f"{name} test ({variant})"
     if isinstance(fit, BatchFit):
-        if fit._weighting.kind == "probability":
+        if not fit.family.is_least_squares:
+            raise DataError(f"the {name} test needs least-squares fits")
+        if fit.model.weighting.kind == "probability":
             raise DataError(f"the {name} test does not apply to probability weights")
         return _batch_test(fit, regressors, studentize, method)
     result = score_test(
@@ -164,9 +167,9 @@ def _run(
 def _given(fit: Any, z: Any) -> tuple[Regressors, str]:
     source: Source[Design]
     if isinstance(fit, BatchFit):
-        source = fit._members().problem.source
+        source = fit.members.whole_task().problem.source
     else:
-        source = checked_fit(fit, "this test")._rows().including(z)
+        source = checked_fit(fit, "this test").rows.open(z)
     predictors = learn_auxiliary(source, z, "z")
     check_width(len(predictors.names))
     if len(predictors.names) > 100 and isinstance(fit, LinearFit):  # refuse before the long pass

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from hetreg._base.errors import DataError
 from hetreg._base.types import Floats
 from hetreg._diagnostics.residuals import checked_fit, residuals_and_counts
-from hetreg._engine.per_row import evaluate
+from hetreg._engine.per_row import values_of
 from hetreg._kernels.column import Column, constant
 from hetreg._models.linear.result import LinearFit
 
@@ -29,9 +29,9 @@ class KeptRows:
     @classmethod
     def of(cls, fit: LinearFit) -> KeptRows:
         """Compute the residuals. Probability weights do not rescale them."""
-        design = checked_fit(fit, "this plot", about_variance=False)._rows().whole("a plot")
-        residuals, counts, tally = residuals_and_counts(fit, design)
-        fit._verify(tally)
+        design = checked_fit(fit, "this plot", about_variance=False).rows.open().whole("a plot")
+        residuals, counts, tally = residuals_and_counts(fit.estimate.solution, design)
+        fit.rows.verify(tally)
         kept = counts > 0
         return cls(
             fit,
@@ -42,17 +42,17 @@ class KeptRows:
 
     def values(self, column: Column) -> Floats:
         """Compute a column."""
-        design = self.fit._rows().whole("a plot")
-        values: Floats = evaluate(replace(design, weights=constant(0)), [column])[0][0][self.kept]
+        design = self.fit.rows.open().whole("a plot")
+        values: Floats = values_of(design.changed(screened=False), column)[self.kept]
         return values
 
     def weights(self) -> Floats:
         """Compute the weights."""
-        return self.values(self.fit._rows().whole("a plot").weights or constant(1))
+        return self.values(self.fit.rows.open().whole("a plot").weights or constant(1))
 
     def predictor(self, name: str) -> Floats:
         """Compute a column of X, or read any numeric column of the data."""
-        design, names = self.fit._rows().whole("a plot"), self.fit._predictors.names
+        design, names = self.fit.rows.open().whole("a plot"), self.fit.model.predictors.names
         return self.values(
             design.given().x[names.index(name)] if name in names else design.table.numbers(name)
         )

@@ -10,24 +10,32 @@ import numpy as np
 
 from hetreg._base.errors import DataError, listed, warn
 from hetreg._base.options import lists_keywords, one_of
+from hetreg._base.report import Report, number
 from hetreg._base.results import TestResult
 from hetreg._base.types import Floats, PerRow
 from hetreg._data.design import Design
+from hetreg._data.keys import key_labels
 from hetreg._data.labels import Labels
 from hetreg._data.numbers import numeric_column, stored_values
 from hetreg._data.table import Table, describe
 from hetreg._diagnostics.residuals import checked_fit, residuals_and_counts, studentized
-from hetreg._engine.group_sums import group_scores
+from hetreg._engine.group_sums import code_sums
 from hetreg._engine.order_statistics import group_quantiles, lowest
-from hetreg._engine.per_row import evaluate
+from hetreg._engine.per_row import leverages, values_of
 from hetreg._engine.source import Memory
 from hetreg._engine.states import Factor
+from hetreg._fit.parts import Estimate
+from hetreg._inference.covariance import estimate_sandwich
 from hetreg._inference.distributions import f_pvalue, two_sided_pvalue
-from hetreg._inference.estimators import estimate
+from hetreg._inference.least_squares_scores import LeastSquaresScores
+from hetreg._inference.robust import Robust
 from hetreg._kernels.column import from_array, from_codes
 from hetreg._models.linear.result import LinearFit
-from hetreg._solve.absorb import solve_within
+from hetreg._solve.absorption import solve_within
+from hetreg._solve.checksum import FitRows
 from hetreg._solve.least_squares import least_squares
+
+_NO_SPREAD = 1e-20  # of distances, in units of the residuals' norm
 
 
 def _require_present(missing: Floats, table: Table, spec: PerRow, argument: str) -> None:
@@ -79,16 +87,16 @@ def goldfeld_quandt(
         F = high variance / low variance, with df = (high, low). It assumes normal errors.
     """
     one_of("alternative", alternative, ("greater", "less", "two-sided"))
-    design = checked_fit(fit, "the Goldfeld-Quandt test")._rows().whole("sorting for this test")
-    _, counts, tally = residuals_and_counts(fit, design)
-    fit._verify(tally)
+    design = checked_fit(fit, "the Goldfeld-Quandt test").rows.open().whole("sorting for this test")
+    _, counts, tally = residuals_and_counts(fit.estimate.solution, design)
+    fit.rows.verify(tally)
     keys = _sort_keys(design.table, order_by)
     _require_present(np.isnan(keys) * counts, design.table, order_by, "order_by")
     n_low, before_high = _split(fit.nobs, drop)
     if min(n_low, fit.nobs - before_high) <= fit.rank:
         raise DataError(f"each end has about {n_low} rows, too few for {fit.rank} coefficients")
 
-    variances, df, absorb = [], [], fit._absorbed and fit._absorbed.spec
+    variances, df, absorb = [], [], fit.estimate.absorption.key if fit.estimate.absorption else ()
     for name, share in (
         ("high", counts - lowest(keys, counts, before_high)),
         ("low", lowest(keys, counts, n_low)),
@@ -97,8 +105,8 @@ def goldfeld_quandt(
         if design.weights and not design.frequency:
             weights = weights * design.weights
         part = solve_within(
-            Memory(replace(design.given(), weights=weights)), design.intercept, absorb
-        ).solution
+            Memory(design.given().changed(weights=weights)), design.intercept, absorb
+        )[2]
         if part.rss == 0:
             raise DataError(f"the model fits the {name} end exactly, so it has no variance")
         df.append(part.n - part.rank)
@@ -112,10 +120,11 @@ def goldfeld_quandt(
 
 def residuals_by_group(fit: LinearFit, groups: PerRow) -> tuple[Floats, Floats, Labels]:
     """Give the kept rows' whitened residuals, counts and labels, without unused levels."""
-    design = fit._rows().whole("sorting for group medians")
-    residuals, counts, tally = residuals_and_counts(fit, design)
-    fit._verify(tally)
-    labels = design.table.labels(groups, "groups")
+    key = fit.rows.key(groups, "groups")
+    design = fit.rows.open(labels=key).whole("sorting for group medians")
+    residuals, counts, tally = residuals_and_counts(fit.estimate.solution, design)
+    fit.rows.verify(tally)
+    labels = key_labels(design.table, key, "groups")
     if labels.codes.min(initial=0) < 0:
         _require_present((labels.codes < 0) * counts, design.table, groups, "groups")
     if not counts.all():
@@ -146,15 +155,15 @@ def equal_variances(fit: LinearFit, groups: PerRow) -> TestResult:
             f"comparing variances needs two groups, with 3 rows or more: {listed(labels.levels)}"
         )
     medians = group_quantiles(residuals, counts, codes, g, [0.5])[:, 0]
-    group, unit = from_codes(codes), math.sqrt(fit._solution.rss)
+    group, unit = from_codes(codes), math.sqrt(fit.estimate.solution.rss)
     offset = (from_array(residuals) - group.lookup(medians)) * (1 / unit)
     rows = Design(Table(residuals), [], (offset * offset).sqrt(), from_array(counts), True)
-    rows.threads = fit._rows().sample().threads
-    means = group_scores(rows, codes, g)[0][:, 0] / sizes
+    rows.threads = fit.rows.open().sample().threads
+    means = code_sums(rows, codes, g)[0]["y"] / sizes
     between = (sizes * (means - np.average(means, weights=sizes)) ** 2).sum()
     within = (Factor.of(replace(rows, y=rows.y - group.lookup(means))).r[1, 1]) ** 2
     df = (g - 1, fit.nobs - g)
-    statistic = float(between / df[0] / (within / df[1])) if within > 1e-20 else math.nan
+    statistic = float(between / df[0] / (within / df[1])) if within > _NO_SPREAD else math.nan
     method = "Brown-Forsythe test (Levene's, about the medians)"
     return TestResult(statistic, float(f_pvalue(statistic, *df)), df, method)
 
@@ -175,14 +184,20 @@ class SpreadLevel(TestResult):
     intercept: float
     power: float
 
+    def summary(self) -> Report:
+        """Give the slope, and the power that it suggests."""
+        slope = f"Slope: {number(self.slope, 3)}; suggested power of y: {number(self.power, 3)}"
+        return Report([self.method, slope, f"Statistic: {self.outcome()}"])
 
-def spread_and_level(fit: LinearFit, design: Design) -> tuple[Floats, Floats, Floats]:
+
+def spread_and_level(estimate: Estimate, design: Design) -> tuple[Floats, Floats, Floats]:
     """Give each row's |studentized residual|, fitted value, and count; 0 if it has no logs."""
-    residuals, counts, _ = residuals_and_counts(fit, design)
-    spread = np.abs(studentized(fit, residuals, fit._leverage_of(design)))
-    level = evaluate(design, [fit._fitted_column(design)])[0][0]
+    solution = estimate.solution
+    residuals, counts, _ = residuals_and_counts(solution, design)
+    spread = np.abs(studentized(solution, residuals, leverages(design, solution)[0]))
+    level = values_of(design, estimate.fitted(design))
     usable = (
-        (level > 0) & (spread < np.inf) & (np.abs(residuals) > fit._solution.noise / fit.nobs**0.5)
+        (level > 0) & (spread < np.inf) & (np.abs(residuals) > solution.noise / solution.n**0.5)
     )
     return spread, level, counts * usable
 
@@ -200,14 +215,14 @@ def spread_level(fit: LinearFit) -> SpreadLevel:
     -------
     SpreadLevel
     """
-    parts = checked_fit(fit, "the spread-level fit").without_rows()
+    estimate = checked_fit(fit, "the spread-level fit").estimate
 
     def logs(design: Design) -> Design:
-        spread, level, counts = map(from_array, spread_and_level(parts, design))
+        spread, level, counts = map(from_array, spread_and_level(estimate, design))
         return Design(design.table, [level.log()], spread.log(), counts, True, True, design.threads)
 
-    fit._verify(fit._rows().reduce(lambda design: residuals_and_counts(parts, design)[2]))
-    source = fit._rows().map(logs)
+    fit.rows.verify_all()
+    source = fit.rows.open().map(logs)
     try:
         line = least_squares(source, True)[1]
     except DataError:
@@ -216,7 +231,10 @@ def spread_level(fit: LinearFit) -> SpreadLevel:
         raise DataError("the spread-level fit needs fitted values that are positive, and that vary")
     if line.n < fit.nobs:
         warn(f"left out {fit.nobs - line.n:,} rows whose fitted value or residual has no log")
-    covariance, (intercept, slope) = estimate("HC3", line, lambda: source), line.coef.tolist()
+    covariance, (intercept, slope) = (
+        estimate_sandwich(Robust("HC3"), LeastSquaresScores(FitRows(source, line))),
+        line.coef.tolist(),
+    )
     t = slope / float(covariance.errors(line.bread)[1])
     pvalue, method = float(two_sided_pvalue(t, covariance.df)), "Spread-level fit (t of its slope)"
     return SpreadLevel(

@@ -7,9 +7,10 @@ draw's statistic is known for every d at once, and the test can be inverted with
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,17 +18,24 @@ import numpy as np
 from hetreg._base.errors import DataError
 from hetreg._base.extras import progress_bar
 from hetreg._base.memory import check_memory
-from hetreg._base.options import generator, lists_keywords, one_of, positive_integer, probability
+from hetreg._base.options import (
+    generator,
+    lists_keywords,
+    number_of_draws,
+    one_of,
+    probability,
+)
+from hetreg._base.report import Report, number
 from hetreg._base.results import TestResult
 from hetreg._base.types import Floats, Seed
 from hetreg._data.design import Design
 from hetreg._diagnostics.residuals import checked_fit, residuals_and_counts
 from hetreg._engine.group_sums import GroupSums
 from hetreg._engine.per_row import projected
-from hetreg._inference.clusters import cluster_sums, enough
+from hetreg._inference.sandwich import BLIND_SHARE
+from hetreg._inference.scores import check_clusters
 from hetreg._kernels.column import linear
 from hetreg._models.linear.result import LinearFit
-from hetreg._solve.nesting import is_nested
 
 _POINTS = {
     "rademacher": np.array([-1.0, 1.0]),
@@ -57,36 +65,45 @@ class WildBootstrap(TestResult):
     draws: int
     enumerated: bool
 
+    def summary(self) -> Report:
+        """Give the test, and any interval."""
+        lines = [self.method, f"Statistic: {self.outcome()}"]
+        if self.interval:
+            ends = " to ".join(map(number, self.interval))
+            lines.append(
+                f"Estimate: {number(self.estimate)}, {100 * self.level:g}% interval {ends}"
+            )
+        return Report(lines)
+
 
 def _cluster_parts(fit: LinearFit, loadings: Floats) -> tuple[Floats, Floats]:
-    solution, k, cluster = fit._solution, fit._solution.k, fit._errors.cluster
-    source, first = fit._rows().including(cluster), int(solution.intercept)
+    """Give each cluster's score, and its Z'Z times each row of the loadings."""
+    solution, key = fit.estimate.solution, fit.request.cluster
+    first, k = int(solution.intercept), solution.k
     basis, shift = solution.basis[:k, :k], solution.shift[first:k]
 
-    def moved(slopes: Floats) -> Floats:
-        def task(design: Design) -> GroupSums:
-            along = linear(
-                [*design.x, design.y],
-                np.append(slopes[first:], 0),
-                slopes[0] * first,
-                np.append(shift, 0),
-            )
-            return GroupSums.of(
-                replace(design, y=along), design.table.labels(cluster, "cluster"), shift
-            )
+    def along(design: Design, slopes: Floats) -> GroupSums:
+        z = linear(design.x, slopes[first:], slopes[0] if first else 0, shift)
+        return GroupSums.of(design.with_columns(design.x, z), key, "cluster", shift)
 
-        return source.reduce(task).occupied("cluster").sums[:, 1 - first : -2] @ basis
-
-    scores = cluster_sums(source, solution, [cluster]).sums[:, :k]
-    return scores, np.array([moved(basis @ c) for c in loadings])
+    tasks = [functools.partial(along, slopes=basis @ c) for c in loadings]
+    clusters, *sums = fit.scores.totals(unchecked=[key], alongside=tasks)
+    products = (
+        np.column_stack([each.occupied()["y"], each["xy"]])[:, 1 - first :] for each in sums
+    )
+    return clusters.sums["scores"], np.array([each @ basis for each in products])
 
 
 def _row_parts(fit: LinearFit, loadings: Floats) -> tuple[Floats, Floats]:
-    design, solution, k = fit._rows().whole("a bootstrap by row"), fit._solution, fit._solution.k
+    design, solution, k = (
+        fit.rows.open().whole("a bootstrap by row"),
+        fit.estimate.solution,
+        fit.estimate.solution.k,
+    )
     check_memory(design.table.n_rows * k * (len(loadings) + 3), "a bootstrap by row")
-    e, counts, tally = residuals_and_counts(fit, design)
-    fit._verify(tally)
-    z = projected(design, solution)[1:, counts > 0].T
+    e, counts, tally = residuals_and_counts(solution, design)
+    fit.rows.verify(tally)
+    z = projected(design, solution)[:, counts > 0].T
     return z * e[counts > 0, None], z * (loadings @ z.T)[:, :, None]
 
 
@@ -134,20 +151,17 @@ def _reach(accepts: Any, step: float) -> float:
 
 
 def _units_of(fit: LinearFit) -> str:
-    fit._rows()
-    errors = fit._errors
-    if len(errors.keys) > 1 or errors.strata is not None:
+    cluster, absorption = fit.request.cluster, fit.estimate.absorption
+    source = fit.rows.open(labels=cluster)
+    if len(cluster) > 1 or fit.request.strata:
         raise DataError("the wild bootstrap allows one way of clustering, and no strata")
-    if fit._absorbed and not (
-        errors.keys
-        and is_nested(fit._rows().including(errors.cluster), fit._absorbed, errors.cluster)
-    ):
+    if absorption and not (cluster and absorption.nested_in(source, cluster)):
         raise DataError(
             "the wild bootstrap needs each absorbed level within one cluster; use C(...)"
         )
-    if fit.weight_kind == "frequency" and not errors.keys:
+    if fit.weight_kind == "frequency" and not cluster:
         raise DataError("a bootstrap by row needs the repeated rows themselves, not their counts")
-    return "cluster" if errors.keys else "row"
+    return "cluster" if cluster else "row"
 
 
 @lists_keywords
@@ -184,20 +198,20 @@ def wild_bootstrap(
     """
     by = _units_of(checked_fit(fit, "the wild bootstrap", False))
     points = _POINTS[one_of("weights", weights, _POINTS)]
-    raw, distance, estimate = fit._restrictions(hypothesis, value)
+    raw, distance, estimate = fit.restrictions(hypothesis, value)
     sizes, q = np.abs(raw).max(axis=1), len(raw)
     basis, triangle = np.linalg.qr((raw / sizes[:, None]).T)
-    unit = math.sqrt(fit._solution.rss)
+    unit = math.sqrt(fit.estimate.solution.rss)
     loadings, miss = basis.T, np.linalg.solve(triangle.T, distance / sizes) / unit
     scores, moved = (_cluster_parts if by == "cluster" else _row_parts)(fit, loadings)
-    scores, g = scores / unit, enough(len(scores))
+    scores, g = scores / unit, check_clusters(len(scores))
     own = loadings @ scores.T
-    blind = fit._covariance.blind if by == "cluster" else None
-    unseen = blind is not None and np.trace(loadings @ blind @ loadings.T) > 1e-13
+    blind = fit.sandwich.blind if by == "cluster" else None
+    unseen = blind is not None and np.trace(loadings @ blind @ loadings.T) > BLIND_SHARE
     if unseen or np.linalg.eigvalsh(own @ own.T)[0] < 1e-14 / fit.nobs or q >= g:
         raise DataError(f"the {by}s' residuals say nothing of this hypothesis")
-    every = g < 63 and len(points) ** g <= positive_integer("draws", draws)
-    count, parts = len(points) ** g if every else positive_integer("draws", draws), []
+    every = g < 63 and len(points) ** g <= number_of_draws(draws)
+    count, parts = len(points) ** g if every else number_of_draws(draws), []
     with progress_bar(progress, count, "draws") as advance:
         for v in _weights(points, g, count, every, seed):
             if q > 1:

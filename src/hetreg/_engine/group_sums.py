@@ -1,100 +1,174 @@
-"""Sums by label. Each table codes its own labels, and merging matches them up."""
+"""Sums by key. Each table codes its own labels, and merging matches them up."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from hetreg._base.memory import check_memory
 from hetreg._base.types import Codes, Floats
-from hetreg._data.design import Design, requiring
-from hetreg._data.labels import Labels, object_array, plain, sort_order
+from hetreg._data.design import Design
+from hetreg._data.keys import Key, SeenLevels, ascending, combine
+from hetreg._data.labels import Labels, as_tuples, factorize, object_array, plain
+from hetreg._data.table import Table
 from hetreg._engine.blocks import run_blocks
 from hetreg._engine.states import Meat, Tally, add_sums, merge_meats
+from hetreg._kernels.column import constant
 from hetreg._kernels.rows import GRAMS, SCORES, TALLY_SIZE, gram_row
-from hetreg._kernels.solution import Solution
+from hetreg._kernels.solution import COVARIANCE_CODES, Solution
+
+Sums: TypeAlias = dict[str, Floats]  # by name, each with a row for each group; always "counts"
+_BLOCK_STATES = 8  # copies of a state that threads may hold at once
 
 
-def group_scores(
+def code_sums(
     design: Design, codes: Codes, n_groups: int, shift: Floats | None = None
-) -> tuple[Floats, Tally]:
-    """Sum w y [1, x - shift, y], and the count, over the rows of each code."""
-    rows = design.labelled(codes)
-    centres = np.append(np.zeros(len(design.x)) if shift is None else shift, 0)
-    slots, width = max(n_groups, 1), rows.n_columns + 2
-    arguments = (centres, slots)
-    state = run_blocks(rows, design.threads, rows.group_scores, arguments, add_sums, slots * width)
+) -> tuple[Sums, Tally]:
+    """Sum over the rows of each code: w y as "y", w y (x - shift) as "xy", and w y² as "yy"."""
+    rows, p = design.labelled(codes), len(design.x)
+    centres = np.append(np.zeros(p) if shift is None else shift, 0)
+    slots = max(n_groups, 1)
+    arguments, size = (centres, slots), slots * (p + 3)
+    state = run_blocks(rows, design.threads, rows.group_scores, arguments, add_sums, size)
     design.check(rows, state)
-    sums = state[TALLY_SIZE:].reshape(slots, -1)[:n_groups, :width]
-    return sums, Tally(state[:TALLY_SIZE])
+    table = state[TALLY_SIZE:].reshape(slots, -1)[:n_groups]
+    y, xy, yy, counts = table[:, 0], table[:, 1 : p + 1], table[:, p + 1], table[:, p + 2]
+    return {"y": y, "xy": xy, "yy": yy, "counts": counts}, Tally(state[:TALLY_SIZE])
+
+
+def row_groups(table: Table, key: Key, argument: str) -> tuple[Codes, list[Labels]]:
+    """Code a table's rows by a key. Also gives each of its columns' label in each group."""
+    return combine([ascending(table.labels(part, argument), argument) for part in key], argument)
 
 
 @dataclass
 class GroupSums:
-    """A row of sums for each label, of which the last is its count; and a state for all rows."""
+    """Named sums for each group, and a state for all rows. Read them after `occupied`."""
 
-    labels: list[Any]
-    sums: Floats
+    columns: list[Labels]  # for each column of the key, its label in each group
+    sums: Sums
     overall: Any
-    _row_of: dict[Any, int] | None = None
+    argument: str
+    _pending: list[GroupSums] = field(default_factory=list)
+    _n_pending: int = 0
+
+    def __len__(self) -> int:
+        return len(self.sums["counts"])
+
+    def __getitem__(self, name: str) -> Floats:
+        return self.sums[name]
 
     @classmethod
-    def of(cls, design: Design, labels: Labels, shift: Floats | None = None) -> Self:
-        """Run `group_scores`."""
-        return cls(
-            plain(labels.levels), *group_scores(design, labels.codes, len(labels.levels), shift)
-        )
+    def of(cls, design: Design, key: Key, argument: str, shift: Floats | None = None) -> Self:
+        """Run `code_sums`."""
+        codes, columns = row_groups(design.table, key, argument)
+        return cls(columns, *code_sums(design, codes, len(columns[0].codes), shift), argument)
+
+    @classmethod
+    def of_labels(cls, table: Table, key: Key, argument: str) -> Self:
+        """Count every row that has a label, whether or not a fit keeps it."""
+        codes, columns = row_groups(table, key, argument)
+        counts = np.bincount(codes + 1, minlength=len(columns[0].codes) + 1)[1:]
+        return cls(columns, {"counts": counts.astype(np.float64)}, Tally.empty(), argument)
 
     @classmethod
     def with_meat(
         cls,
         design: Design,
-        labels: Labels,
+        key: Key,
+        argument: str,
         solution: Solution,
-        cov: int,
-        inverse_powers: int = 0,
+        cov: int = COVARIANCE_CODES["none"],
         kind: int = SCORES,
+        inverse_powers: int = 0,
         top_leverage: float = 0,
     ) -> Self:
-        """Run a meat pass that also keeps a kind of sums by label; see hr_group_kind."""
-        rows, k = design.labelled(labels.codes), solution.k
-        slots, end = max(len(labels.levels), 1), TALLY_SIZE + 1 + (2 + inverse_powers) * k * k
-        arguments, width = (solution, cov, top_leverage, inverse_powers, slots, kind), k + 2
+        """Run a meat pass that also keeps a kind of sums by group; see hr_group_kind.
+
+        They are "scores" and "squares" or, for GRAMS, "scores" and "grams".
+        """
+        codes, columns = row_groups(design.table, key, argument)
+        rows, k, n_groups = design.labelled(codes), solution.k, len(columns[0].codes)
+        slots, width = max(n_groups, 1), gram_row(k + 1) if kind == GRAMS else k + 2
         if kind == GRAMS:
-            width = gram_row(k + 1)
-            check_memory(8 * slots * width, f"CR2 or CR3 for {slots:,} clusters, unlike cov='CR1',")
-        state = run_blocks(
-            rows, design.threads, rows.meat, arguments, merge_meats, end + slots * width
-        )
+            purpose = f"a matrix for each of {slots:,} clusters, which cov='CR1' does without,"
+            check_memory(_BLOCK_STATES * slots * width, purpose)
+        arguments = (solution, cov, top_leverage, inverse_powers, slots, kind)
+        end = TALLY_SIZE + 1 + (2 + inverse_powers) * k * k
+        size = end + slots * width
+        state = run_blocks(rows, design.threads, rows.meat, arguments, merge_meats, size)
         design.check(rows, state)
-        sums = state[end:].reshape(slots, -1)[: len(labels.levels), :width]
-        if kind == GRAMS:  # a row at the centre of every column would leave no other trace
-            present = sums[:, 0]
-            if not present.all():
-                counted = replace(design, x=[], y=requiring(design.y, design.x))
-                present = group_scores(counted, labels.codes, len(sums))[0][:, -1]
-            sums = np.column_stack([sums, present])
-        return cls(plain(labels.levels), sums, Meat(state[:end]))
+        table = state[end:].reshape(slots, -1)[:n_groups]
+        if kind == GRAMS:
+            sums = _unpacked_grams(table, k)
+            sums["counts"] = sums["grams"][:, 0, 0]  # not a count, but positive if there are rows
+            if not sums["counts"].all():  # a row at the centre of every column leaves no trace
+                counted = design.with_columns([], constant(1))
+                sums["counts"] = code_sums(counted, codes, n_groups)[0]["counts"]
+        else:
+            sums = {"scores": table[:, :k], "squares": table[:, k], "counts": table[:, k + 1]}
+        return cls(columns, sums, Meat(state[:end]), argument)
 
     def merge(self, other: Self) -> Self:
-        """Add later rows."""
-        row_of = self._row_of or {label: i for i, label in enumerate(self.labels)}
-        rows = [row_of.setdefault(label, len(row_of)) for label in other.labels]
-        if len(row_of) > len(self.sums):  # room doubles, so that many small chunks stay cheap
-            self.sums = np.pad(self.sums, [(0, len(row_of)), (0, 0)])
-        known = len(self.labels)
-        self.labels += [x for x, row in zip(other.labels, rows, strict=True) if row >= known]
-        self.sums[rows] += other.sums[: len(rows)]
-        self.overall, self._row_of = self.overall.merge(other.overall), row_of
+        """Add later rows. Matching waits until as many groups have come as there were."""
+        self.overall = self.overall.merge(other.overall)
+        self._pending += [replace(other, _pending=[]), *other._pending]
+        self._n_pending += len(other) + other._n_pending
+        if self._n_pending > max(len(self), 1000):
+            self._match_pending()
         return self
 
-    def occupied(self, argument: str) -> GroupSums:
-        """Keep the labels that have rows, in sorted order."""
-        used = np.flatnonzero(self.sums[:, -1])
-        labels = object_array(self.labels)[used]
-        order = sort_order(labels, argument)
-        return replace(
-            self, labels=labels[order].tolist(), sums=self.sums[used[order]], _row_of=None
-        )
+    def _match_pending(self) -> None:
+        parts, self._pending, self._n_pending = [self, *self._pending], [], 0
+        by_column = zip(*(part.columns for part in parts), strict=True)
+        codes, columns = combine([self._joined(pieces) for pieces in by_column], self.argument)
+        order = np.argsort(codes, kind="stable")
+        starts = codes[order].searchsorted(np.arange(len(columns[0].codes)))
+        stacked = {name: np.concatenate([part[name] for part in parts]) for name in self.sums}
+        if len(order):
+            self.sums = {name: np.add.reduceat(v[order], starts) for name, v in stacked.items()}
+        self.columns = columns
+
+    def _joined(self, pieces: Sequence[Labels]) -> Labels:
+        """Lay labels end to end, on common levels."""
+        levels = [level for piece in pieces for level in plain(piece.levels)]
+        common = factorize(object_array(levels), self.argument)
+        starts = np.cumsum([0] + [len(piece.levels) for piece in pieces])
+        codes = [
+            common.codes[start + piece.codes] for start, piece in zip(starts, pieces, strict=False)
+        ]
+        return Labels(np.concatenate(codes), common.levels)
+
+    def occupied(self) -> Self:
+        """Keep the groups that have rows, in sorted order."""
+        if self._pending:
+            self._match_pending()
+        used = np.flatnonzero(self["counts"])
+        if len(used) < len(self):
+            self.columns = [Labels(each.codes[used], each.levels) for each in self.columns]
+            self.sums = {name: values[used] for name, values in self.sums.items()}
+        return self
+
+    def levels(self) -> SeenLevels:
+        """Give each group's label; a tuple if the key has several columns."""
+        values = [each.values() for each in self.columns]
+        return SeenLevels(plain(values[0]) if len(values) == 1 else as_tuples(values))
+
+    def coarser(self, columns: slice) -> Labels:
+        """Number the combinations of some of the key's columns, in sorted order."""
+        return factorize(combine(self.columns[columns], self.argument)[0], self.argument)
+
+
+def _unpacked_grams(packed: Floats, k: int) -> Sums:
+    """Give each group's Z'Z and Z'e from its packed lower triangle."""
+    starts, (i, j) = np.array([gram_row(row) for row in range(k + 1)]), np.indices((k, k))
+    grams = packed.take(starts[np.maximum(i, j)] + np.minimum(i, j), axis=1)
+    return {"grams": grams, "scores": packed[:, starts[k] : starts[k] + k]}
+
+
+def totals_by(labels: Labels, values: Floats) -> Floats:
+    """Add up the rows of a matrix by their labels."""
+    return np.column_stack([labels.counts(column) for column in values.T])

@@ -21,15 +21,31 @@ def evaluate(design: Design, columns: Sequence[Column]) -> tuple[Floats, Tally]:
     return out, Tally(tally)
 
 
+def values_of(design: Design, column: Column) -> Floats:
+    """Compute one column."""
+    values: Floats = evaluate(design, [column])[0][0]
+    return values
+
+
 def projection(solution: Solution) -> tuple[Floats, Floats]:
     """Give the shift and the upper triangle that take a row to its z."""
     return solution.shift[:-1], solution.basis[:-1, :-1]
 
 
 def projected(design: Design, solution: Solution) -> Floats:
-    """Give the rows' squared norms, and then each column of their z."""
+    """Give the rows' z, a row of the result for each coefficient."""
     out = np.empty((solution.k + 1, design.table.n_rows))
-    return squared_norms(design, *projection(solution), out)[0]
+    return squared_norms(design, *projection(solution), out)[0][1:]
+
+
+def leverages(design: Design, solution: Solution) -> tuple[Floats, Tally]:
+    """Give each row's leverage; under frequency weights, that of one of the repeated rows."""
+    values, tally = squared_norms(design, *projection(solution))
+    if design.leverage:
+        values += values_of(design, design.leverage)
+    if design.frequency and design.weights:
+        values /= np.maximum(values_of(design, design.weights), 1)
+    return np.minimum(values, 1, out=values), tally
 
 
 def squared_norms(

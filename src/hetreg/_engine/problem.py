@@ -1,96 +1,28 @@
-"""The door: turns an estimator's arguments into a source of designs."""
+"""The one way in: from any data, in memory or not, to a source of designs."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
 
 from hetreg._base.errors import DataError
-from hetreg._base.options import one_of, positive_integer
-from hetreg._base.types import Data, PerRow
-from hetreg._data.design import Design, check_width, requiring
+from hetreg._base.types import PerRow
+from hetreg._data.design import Design, check_width
+from hetreg._data.keys import Key, split_key
+from hetreg._data.libraries import home_of, library_of
 from hetreg._data.predictors import MatrixPredictors, Predictors
-from hetreg._data.table import Table, as_table, describe, label_columns
+from hetreg._data.table import Table, as_table, label_columns
+from hetreg._engine.reading import IN_CHUNKS, Reading
 from hetreg._engine.source import Memory, Source
 from hetreg._formula.auxiliary import auxiliary_inputs, auxiliary_predictors
-from hetreg._kernels.column import Column, constant, from_codes
+from hetreg._kernels.column import Column, constant
 
 if TYPE_CHECKING:
     from hetreg._formula.terms import Survey
-
-WEIGHT_KINDS = ("precision", "frequency", "probability")
-
-
-@dataclass(slots=True)
-class Reading:
-    """How to read rows: the keywords that all estimators share."""
-
-    intercept: bool = True
-    missing: str = "drop"
-    threads: int | None = None
-    weights: PerRow = None
-    weight_kind: str = "precision"
-    variances: PerRow = None
-    labels: Mapping[str, PerRow] = field(default_factory=dict)  # by argument
-    auxiliary: Mapping[str, Any] = field(default_factory=dict)  # one-sided formulas or arrays
-    reserved: Sequence[PerRow] = ()  # columns that a dot in the formula does not stand for
-
-    def __post_init__(self) -> None:
-        one_of("missing", self.missing, ("drop", "raise"))
-        one_of("weight_kind", self.weight_kind, WEIGHT_KINDS)
-        if self.threads is not None:
-            self.threads = positive_integer("threads", self.threads)
-        if self.intercept not in (True, False):
-            raise DataError(f"intercept must be True or False, not {self.intercept!r}")
-
-    def design(self, table: Table, x: Any, y: Column, intercept: bool) -> Design:
-        """Add the weights, and one row mask for every input."""
-        weights = None
-        if self.weights is not None:
-            weights = table.numbers(self.weights, "weights")
-        elif self.variances is not None:
-            weights = precisions(table.numbers(self.variances, "variances"))
-        for argument, spec in self.labels.items():
-            codes = table.labels(spec, argument).codes
-            if codes.min(initial=0) < 0:
-                y = requiring(y, [from_codes(codes, describe(spec, argument))])
-        for argument, spec in self.auxiliary.items():
-            y = requiring(y, auxiliary_inputs(table, spec, argument))
-        frequency, refuse = self.weight_kind == "frequency", self.missing == "raise"
-        inputs = [*x, y, weights] if weights else [*x, y]
-        return Design(
-            table, x, y, weights, frequency, intercept, self.threads, refuse, inputs=inputs
-        )
-
-    def with_labels(self, **specs: PerRow) -> Reading:
-        """Add the label arguments that were given to the row mask."""
-        given = {argument: spec for argument, spec in specs.items() if spec is not None}
-        if isinstance(keys := given.get("cluster"), list | tuple) and len(keys) in (1, 3):
-            raise DataError("cluster takes one key, or a list of two")
-        if isinstance(factors := given.get("absorb"), list | tuple) and len(factors) <= 3:
-            raise DataError(
-                "absorb takes one factor: write 'a:b' for combinations of columns, or put the "
-                "others in the formula, as C(...)"
-            )
-        if is_two_way(given.get("cluster")):
-            given["cluster"], given["the second cluster"] = given["cluster"]
-        return replace(self, labels={**self.labels, **given}) if given else self
-
-    def named_columns(self) -> list[str]:
-        """List the columns that arguments refer to."""
-        specs = (self.weights, self.variances, *self.labels.values(), *self.reserved)
-        return [spec for spec in specs if isinstance(spec, str)]
-
-
-def is_two_way(cluster: PerRow) -> bool:
-    """Tell a pair of cluster keys from one vector of labels."""
-    return isinstance(cluster, list | tuple) and len(cluster) == 2
-
-
-def precisions(variances: Column) -> Column:
-    """Invert variances. An infinite one gives an undefined weight, rather than zero."""
-    return (variances * 0 + 1) / variances
 
 
 @dataclass(slots=True)
@@ -103,53 +35,132 @@ class Problem:
     library: str | None
 
 
-def open_problem(formula: str | Data, data: Data, reading: Reading) -> Problem:
-    """Read (formula, data) or (X, y) from memory."""
-    if isinstance(formula, str):
-        return formula_problem(formula, Memory(as_table(data)), reading)
-    if isinstance(data, str):
-        raise DataError("the formula comes first: pass (formula, data), or (X, y)")
-    return matrix_problem(Memory(Table(formula)), data, reading)
+@dataclass(slots=True)
+class Rowset:
+    """An estimator's first two arguments: tables, with a formula or with X's response."""
+
+    tables: Source[Table]
+    formula: str | None
+    y: PerRow = None  # absent if the tables are (X, y) chunks
+
+    @classmethod
+    def of(
+        cls, formula: Any, data: Any, threads: int | None = None, progress: bool = False
+    ) -> Self:
+        """Read (formula, data), (X, y), or (None, a reader of array chunks)."""
+        if isinstance(formula, str):
+            if _is_in_memory(data):
+                return cls(Memory(as_table(data)), formula)
+            return cls(_stream(data, threads, progress), formula)
+        if formula is None:
+            return cls(_stream(data, threads, progress), None)
+        if home_of(formula).startswith("dask") and hasattr(formula, "columns"):
+            return cls(_stream((formula, data), threads, progress), None)
+        if isinstance(data, str):
+            raise DataError("the formula comes first: pass (formula, data), or (X, y)")
+        return cls(Memory(as_table(formula)), None, data)
+
+    def key(self, spec: Any, argument: str) -> Key:
+        """Read an argument that gives labels."""
+        return () if spec is None else read_key(self.tables, spec, argument)
+
+    def problem(self, reading: Reading) -> Problem:
+        """Learn the predictors, and give the designs."""
+        tables = self.tables
+        if not isinstance(tables, Memory):
+            tables, reading = self._stream_for(reading)
+        if self.formula is not None:
+            return _formula_problem(self.formula, tables, reading)
+        sample, y = tables.sample(), self.y
+        predictors = MatrixPredictors(sample.names, bool(reading.intercept), sample.matrix is None)
+        n_parts = 2 if reading.weights is IN_CHUNKS else 1
+
+        def response(table: Any) -> Column:
+            if y is None and len(getattr(table, "parts", ())) != n_parts:
+                raise DataError(
+                    "y is missing: each chunk must be (X, y) for ols, and (X, y, weights) for wls"
+                )
+            column: Column = table.numbers(table.parts[0] if y is None else y, "y")
+            return column
+
+        return _assemble(tables, predictors, response, reading, None)
+
+    def _stream_for(self, reading: Reading) -> tuple[Source[Table], Reading]:
+        """Tell a stream which columns to read."""
+        from hetreg._engine.partitions import Partitions
+        from hetreg._io.reader import ArrayChunk
+
+        if isinstance(self.tables, Partitions) and reading.threads is None:
+            reading = replace(reading, threads=1)  # Dask already runs a task on each core
+        formulas = [spec for _, spec in reading.auxiliary]
+        if self.formula is not None:
+            formulas.insert(0, self.formula)
+        elif reading.named_columns() or formulas:
+            raise DataError("(X, y) chunks have no named columns; stream frames, with a formula")
+        labels = [spec for _, spec in reading.labels]
+        specs = (*formulas, *reading.number_columns())
+        tables = self.tables.including(*specs, labels=labels, subset=reading.subset)
+        if isinstance(tables.sample(), ArrayChunk) == (self.formula is not None):
+            raise DataError("chunks that are frames need a formula, and (X, y) chunks take none")
+        return tables, reading
 
 
-def matrix_problem(tables: Source[Table], y: PerRow, reading: Reading) -> Problem:
-    """Take every column of the tables as a predictor."""
-    first = tables.sample()
-    predictors = MatrixPredictors(first.names, bool(reading.intercept), first.matrix is None)
-    return _assemble(tables, predictors, lambda table: table.numbers(y, "y"), reading, None)
+def read_key(tables: Source[Table], spec: Any, argument: str) -> Key:
+    """Split labels into columns. A stream's are always names."""
+    if isinstance(tables, Memory):
+        return split_key(spec, tables.sample(), argument)
+    return tuple(spec) if isinstance(spec, list | tuple) else (spec,)
 
 
-def formula_problem(text: str, tables: Source[Table], reading: Reading) -> Problem:
+def _is_in_memory(data: Any) -> bool:
+    if library_of(data) or isinstance(data, Table | Mapping | np.ndarray):
+        return True
+    if isinstance(data, list | tuple):  # rows of a matrix, unless they are paths or frames
+        return not any(isinstance(item, str | os.PathLike) or library_of(item) for item in data[:1])
+    return False
+
+
+def _stream(data: Any, threads: int | None, progress: bool) -> Source[Table]:
+    """Open a source. Its modules are imported late, since a fit in memory needs none of them."""
+    from hetreg._engine.chunks import Chunks
+    from hetreg._engine.partitions import Partitions
+    from hetreg._io.dask import DaskReader
+    from hetreg._io.sources import open_reader
+
+    reader = open_reader(data)
+    return (Partitions if isinstance(reader, DaskReader) else Chunks)(reader, (), progress, threads)
+
+
+def _formula_problem(text: str, tables: Source[Table], reading: Reading) -> Problem:
     """Learn the formula's levels and transforms from the rows that the fit will keep."""
     from hetreg._formula.parser import parse
     from hetreg._formula.terms import Terms
 
-    first = tables.sample()
-    taken = [name for spec in reading.named_columns() for name in label_columns(spec, first.names)]
+    sample = tables.sample()
+    taken = {name for spec in reading.named_columns() for name in label_columns(spec, sample.names)}
     if "~" not in text:
         raise DataError(f"the formula {text!r} needs a response, as in 'y ~ x'")
-    text = text if reading.intercept or "absorb" in reading.labels else f"{text} - 1"
-    formula = parse(text, [name for name in first.names if name not in taken])
+    text = text if reading.intercept else f"{text} - 1"
+    formula = parse(text, [name for name in sample.names if name not in taken])
     if formula.response is None:
         raise DataError(f"the formula {text!r} needs a response before the '~'")
     for name in formula.removed:
-        first.raw(name)  # a misspelt name would leave its column in the model
+        sample.raw(name)  # a misspelt name would leave its column in the model
 
     def inputs(table: Table) -> Design:
         return reading.design(
             table, list(map(table.presence, formula.variables)), constant(0), True
         )
 
-    terms = Terms.of(formula, first, survey_of(tables, inputs))
+    terms = Terms.of(formula, sample, _survey_of(tables, inputs))
     return _assemble(tables, terms, terms.response, reading, text)
 
 
-def survey_of(source: Source[Any], design_of: Callable[[Any], Design]) -> Survey:
+def _survey_of(source: Source[Any], design_of: Callable[[Any], Design]) -> Survey:
     """Let a formula learn from the rows that these designs keep."""
 
     def survey(task: Any) -> Any:
-        designs = source.map(design_of)
-        return designs.reduce(lambda design: task(design.table, design.kept_counts()))
+        return source.map(design_of).reduce(lambda design: task(design.table, design.kept_counts()))
 
     return survey
 
@@ -158,19 +169,9 @@ def learn_auxiliary(source: Source[Design], spec: Any, argument: str) -> Predict
     """Read further predictors, from a one-sided formula or an array, for the same rows."""
 
     def inputs(design: Design) -> Design:
-        return replace(
-            design, y=requiring(design.y, auxiliary_inputs(design.table, spec, argument))
-        )
+        return design.also_requiring(*auxiliary_inputs(design.table, spec, argument))
 
-    return auxiliary_predictors(source.sample().table, spec, argument, survey_of(source, inputs))
-
-
-def check_size(predictors: Predictors) -> None:
-    """Refuse a model with no terms, or too many."""
-    k = len(predictors.names) + predictors.intercept
-    if k == 0:
-        raise DataError("the model has no predictors and no intercept")
-    check_width(k)
+    return auxiliary_predictors(source.sample().table, spec, argument, _survey_of(source, inputs))
 
 
 def _assemble(
@@ -180,8 +181,14 @@ def _assemble(
     reading: Reading,
     formula: str | None,
 ) -> Problem:
-    check_size(predictors)
-    source = tables.map(
-        lambda t: reading.design(t, predictors.columns(t), response(t), predictors.intercept)
-    )
-    return Problem(source, predictors, formula, tables.sample().library)
+    k = len(predictors.names) + predictors.intercept
+    if k == 0:
+        raise DataError("the model has no predictors and no intercept")
+    check_width(k)
+
+    def design(table: Table) -> Design:
+        return reading.design(
+            table, predictors.columns(table), response(table), predictors.intercept
+        )
+
+    return Problem(tables.map(design), predictors, formula, tables.sample().library)

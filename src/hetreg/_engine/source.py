@@ -4,13 +4,24 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, Self, TypeVar
 
 from hetreg._base.errors import DataError
 from hetreg._base.types import State
 
 Item = TypeVar("Item")
 Other = TypeVar("Other")
+
+
+@dataclass
+class _Several:
+    states: list[Any]
+
+    def merge(self, other: Self) -> Self:
+        pairs = zip(self.states, other.states, strict=True)
+        self.states = [ours.merge(theirs) for ours, theirs in pairs]
+        return self
 
 
 class Source(ABC, Generic[Item]):
@@ -26,7 +37,11 @@ class Source(ABC, Generic[Item]):
 
     @abstractmethod
     def sample(self) -> Item:
-        """Give a part that shows the columns and their types."""
+        """Give a part that shows the columns and their types. It may hold only some rows."""
+
+    def reduce_all(self, *tasks: Callable[[Item], Any]) -> list[Any]:
+        """Run several tasks in one reading of the rows."""
+        return self.reduce(lambda part: _Several([task(part) for task in tasks])).states
 
     def including(
         self, *specs: Any, labels: Sequence[Any] = (), subset: Any = None
@@ -39,9 +54,7 @@ class Source(ABC, Generic[Item]):
 
     def whole(self, purpose: str) -> Item:
         """Give all rows as one part."""
-        raise DataError(
-            f"{purpose} needs all the rows in memory at once, and this fit was streamed"
-        )
+        raise DataError(f"{purpose} needs all the rows in memory at once, and these are streamed")
 
 
 class Memory(Source[Item]):

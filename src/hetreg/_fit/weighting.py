@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from hetreg._base.errors import DataError
+from hetreg._base.options import one_of
 from hetreg._base.types import Floats, PerRow
 from hetreg._data.design import Design
-from hetreg._data.levels import code_column
+from hetreg._data.keys import Key, SeenLevels, split_key
 from hetreg._data.predictors import Predictors
-from hetreg._data.table import Table, describe
-from hetreg._engine.per_row import evaluate, projection, squared_norms
-from hetreg._engine.problem import precisions
+from hetreg._data.table import Table
+from hetreg._engine.per_row import projection, squared_norms, values_of
+from hetreg._engine.problem import Problem
+from hetreg._engine.reading import WEIGHT_KINDS, precisions
 from hetreg._formula.auxiliary import auxiliary_columns
 from hetreg._kernels.column import Column, constant
 from hetreg._kernels.solution import Solution
@@ -41,27 +42,27 @@ class VarianceModel(Protocol):
 class GroupVariances:
     """A variance for each label."""
 
-    variances: Mapping[Any, float]
-    column: str | None  # where new rows keep their labels
+    levels: SeenLevels
+    variances: Floats
+    key: Key  # where new rows keep their labels; empty if they were an array
     df: Floats | None = None  # of each variance, if it was estimated
 
     def _codes(self, table: Table, given: PerRow, strict: bool) -> Column:
-        spec = self.column if given is None else given
-        if spec is None:
+        key = split_key(given, table, "groups") or self.key
+        if not key:
             raise DataError("the variances are by group: pass groups= for the new rows")
-        labels = table.labels(spec, "groups")
-        return code_column(labels, list(self.variances), describe(spec, "groups"), strict)
+        return self.levels.codes(table, key, "groups", strict)
 
     def weights(self, table: Table, given: PerRow, strict: bool) -> Column:
         """Look up each row's group."""
-        return self._codes(table, given, strict).lookup(1 / np.array(list(self.variances.values())))
+        return self._codes(table, given, strict).lookup(1 / self.variances)
 
     def degrees(self, table: Table, given: PerRow) -> Floats | float:
         """Look up each row's group."""
         if self.df is None:
             return np.inf
         column = self._codes(table, given, True).lookup(self.df)
-        return np.ravel(evaluate(Design(table, [], column), [column])[0])
+        return values_of(Design(table, [], column), column)
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ class Weighting:
         given = self._column(design.table, weights, variances, by_model)
         if given is None:
             return np.broadcast_to(1.0, design.table.n_rows)
-        precision = evaluate(replace(design, weights=given), [given])[0][0]
+        precision = values_of(design.changed(weights=given), given)
         return np.where(precision > 0, precision, np.nan)
 
     def _column(
@@ -137,4 +138,11 @@ def column_name(spec: PerRow) -> str | None:
 
 def optional_weighting(weights: PerRow, weight_kind: str) -> Weighting:
     """Describe weights that may be absent."""
+    one_of("weight_kind", weight_kind, WEIGHT_KINDS)
     return Weighting(None if weights is None else weight_kind, column_name(weights))
+
+
+def reweighted(problem: Problem, model: VarianceModel, given: PerRow) -> Problem:
+    """Weight a problem's rows by a model of their variances."""
+    source = problem.source.map(lambda d: d.changed(weights=model.weights(d.table, given, False)))
+    return replace(problem, source=source)

@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from hetreg._base.errors import DataError, listed, quietly
-from hetreg._base.options import lists_keywords
+from hetreg._base.options import ReadOptions, RowOptions, lists_keywords
 from hetreg._base.results import frozen
 from hetreg._base.types import Data, Floats, PerRow, Seed
-from hetreg._batch.layouts import open_batch
+from hetreg._batch.estimate import fit_layout
+from hetreg._batch.layouts import read_layout
 from hetreg._batch.result import BatchFit
 from hetreg._batch.routes import fit_each_group
 from hetreg._engine.grouping import Grouping
-from hetreg._engine.problem import Reading
 from hetreg._engine.source import Memory
 from hetreg._engine.states import Factor
 from hetreg._fit.weighting import optional_weighting
 from hetreg._groups.result import GroupComparison
 from hetreg._groups.statistic import METHODS, GroupEstimates, Method
-from hetreg._inference.errors import Errors
 from hetreg._kernels.column import constant, linear
 from hetreg._solve.least_squares import least_squares
 from hetreg._solve.predictor import LinearPredictor
@@ -50,14 +49,13 @@ def _compare(
         se=frozen(sizes * np.sqrt(np.einsum("ij,gjk,ik->gi", unit, estimates.vcov, unit))),
         pooled=frozen(origin + bread @ pooled),
         shares=frozen(parts / (parts.sum() or 1)),
-        _estimates=estimates,
+        estimates=estimates,
         **fields,
     )
 
 
 def _tested(fits: BatchFit, terms: str | Sequence[str] | None) -> list[int]:
-    predictors = fits._members().problem.predictors
-    known = {term: [j + predictors.intercept for j in js] for term, js in predictors.groups.items()}
+    known = fits.model.term_positions()
     known |= {name: [j] for j, name in enumerate(fits.names)}
     wanted = fits.names if terms is None else [terms] if isinstance(terms, str) else terms
     if not wanted or (unknown := [term for term in wanted if term not in known]):
@@ -69,7 +67,7 @@ def _tested(fits: BatchFit, terms: str | Sequence[str] | None) -> list[int]:
 
 def _refuse_bad_groups(fits: BatchFit) -> None:
     if (fits.status == "bad_value").any():
-        Factor.of(fits._members().problem.source.sample())
+        Factor.of(fits.members.whole_design())
     k, present = len(fits.names), fits.nobs > 0
     faults = {
         f"has too few rows for {k} coefficients and a variance": fits.nobs <= k,
@@ -77,25 +75,27 @@ def _refuse_bad_groups(fits: BatchFit) -> None:
         "has collinear predictors": fits.rank < k,
         "is fitted exactly, and so has no variance": fits.sigma == 0,
     }
-    for fault, found in faults.items():
-        if (found := found & present).any():
-            raise DataError(f"cannot compare a group that {fault}: {listed(fits.keys[found])}")
+    for fault, has_fault in faults.items():
+        if (faulty := has_fault & present).any():
+            raise DataError(f"cannot compare a group that {fault}: {listed(fits.keys[faulty])}")
 
 
 def _compare_batch(fits: BatchFit, terms: Any, method: Method) -> GroupComparison:
-    grouping = fits._members().members
+    task, grouping = fits.members.whole_task(), fits.members.split
+    if task.absorb or not fits.family.is_least_squares:
+        raise DataError("a comparison needs least-squares fits, without absorbed effects")
     if not isinstance(grouping, Grouping):
         raise DataError("responses on the same rows are not independent groups")
-    if fits._weighting.kind == "probability" or fits._errors.is_grouped:
+    if task.weighting.kind == "probability" or task.request.has_labels:
         raise DataError(
             "this test assumes independent normal errors: no probability weights or clusters"
         )
     _refuse_bad_groups(fits)
-    fits._refit("none", False)
+    fits.run_again()
     # Refit in the pooled orthonormal basis, with the tested terms last. Units and offsets then
     # cost no digits, and the last coefficients are equal just when the tested ones are.
     design, tested, present = grouping.design, _tested(fits, terms), fits.nobs > 0
-    columns = [constant(1)] * design.intercept + [*design.x]
+    columns = [constant(1), *design.x] if design.intercept else design.x
     free = [j for j in range(len(columns)) if j not in tested]
     x = [columns[j] for j in free + tested]
     design = replace(design, x=x, intercept=False)
@@ -125,14 +125,22 @@ def _compare_batch(fits: BatchFit, terms: Any, method: Method) -> GroupCompariso
     )
 
 
-def _fit_groups(formula: Any, data: Data, groups: PerRow, reading: Reading) -> BatchFit:
+def _fit_groups(
+    formula: Any,
+    data: Data,
+    groups: PerRow,
+    weights: PerRow,
+    weight_kind: str,
+    options: Mapping[str, Any],
+) -> BatchFit:
     if groups is None and len(getattr(formula, "shape", ())) != 3:
         raise DataError("pass groups=, the label of each row; or a batch of least-squares fits")
-    weighting = optional_weighting(reading.weights, reading.weight_kind)
+    layout = read_layout(
+        formula, data, groups, weights, {**options, "cov": "classical", "progress": False}
+    )
+    weighting = optional_weighting(weights, weight_kind)
     with quietly():
-        return BatchFit(
-            open_batch(formula, data, groups, reading), weighting, Errors("classical"), False
-        )
+        return fit_layout(layout, weighting)
 
 
 @lists_keywords
@@ -147,10 +155,7 @@ def compare_regressions(
     method: str = "bootstrap",
     draws: int = DRAWS,
     seed: Seed = None,
-    intercept: bool = True,
-    missing: str = "drop",
-    threads: int | None = None,
-    progress: bool = False,
+    **options: Unpack[ReadOptions],
 ) -> GroupComparison:
     """Test that every group has the same regression, when each has its own error variance.
 
@@ -167,20 +172,20 @@ def compare_regressions(
         The fiducial and generalized p-values are equal. Chi-square needs large groups.
     draws, seed
         For the simulated methods. A seed gives the same p-value on any number of threads.
-    intercept, missing, threads, progress
-        As for `hetreg.batch.ols`.
+    **options
+        `subset`, `intercept`, `missing`, `threads` and `progress`, as for `ols`.
 
     Returns
     -------
     GroupComparison
     """
-    how = Method(method, draws, seed, threads, progress, one_way=False)
+    how = Method(
+        method, draws, seed, options.get("threads"), options.get("progress", False), one_way=False
+    )
     if not isinstance(formula, BatchFit):
-        formula = _fit_groups(
-            formula, data, groups, Reading(intercept, missing, threads, weights, weight_kind)
-        )
-    elif any(given is not None for given in (data, groups, weights)):
-        raise DataError("a batch brings its own data, groups and weights")
+        formula = _fit_groups(formula, data, groups, weights, weight_kind, options)
+    elif any(given is not None for given in (data, groups, weights, options.get("subset"))):
+        raise DataError("a batch brings its own rows, groups and weights")
     return _compare_batch(formula, terms, how)
 
 
@@ -195,9 +200,7 @@ def compare_means(
     method: str = "bootstrap",
     draws: int = DRAWS,
     seed: Seed = None,
-    missing: str = "drop",
-    threads: int | None = None,
-    progress: bool = False,
+    **options: Unpack[RowOptions],
 ) -> GroupComparison:
     """Test that every group has the same mean, when each has its own variance.
 
@@ -206,19 +209,21 @@ def compare_means(
     y, groups : array_like, or names of columns of `data`
     data : frame or dict, optional
     method : {"bootstrap", "fiducial", "generalized", "chi2", "welch"}
-    weights, weight_kind, draws, seed, missing, threads, progress
+    weights, weight_kind, draws, seed, **options
         As for `compare_regressions`.
 
     Returns
     -------
     GroupComparison
     """
-    how = Method(method, draws, seed, threads, progress, one_way=True)
+    how = Method(
+        method, draws, seed, options.get("threads"), options.get("progress", False), one_way=True
+    )
     if isinstance(y, str) != (data is not None):
         raise DataError("pass y as values, or as a column's name together with data=")
     formula, rows = (np.empty((len(y), 0)), y) if data is None else (f"`{y}` ~ 1", data)
     return _compare_batch(
-        _fit_groups(formula, rows, groups, Reading(True, missing, threads, weights, weight_kind)),
+        _fit_groups(formula, rows, groups, weights, weight_kind, options),
         None,
         how,
     )

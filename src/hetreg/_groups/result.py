@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from hetreg._base.memory import check_memory
 from hetreg._base.options import lists_keywords, probability
+from hetreg._base.report import Grid, Report, number, pvalue, with_error
 from hetreg._base.results import Result, TestResult, frozen
 from hetreg._base.types import Floats
 from hetreg._batch.result import BatchFit
@@ -17,6 +18,8 @@ from hetreg._data.labels import object_array
 from hetreg._data.libraries import make_frame
 from hetreg._groups.statistic import GroupEstimates
 from hetreg._inference.distributions import f_pvalue
+
+_SHOWN = 20
 
 
 def _frame_keys(keys: NDArray[Any]) -> NDArray[Any]:
@@ -44,12 +47,23 @@ class Pairwise(Result):
     pvalue: Floats
     adjusted: Floats
     alpha: float
-    _library: str | None
+    library: str | None
 
     @property
     def differ(self) -> NDArray[np.bool_]:
         """Which pairs differ."""
         return self.adjusted <= self.alpha
+
+    def summary(self) -> Report:
+        """List the most different pairs."""
+        columns = (self.first, self.second, self.statistic, self.df, self.pvalue, self.adjusted)
+        rows = [
+            [str(a), str(b), number(f, 4), number(df, 3), pvalue(p), pvalue(holm)]
+            for a, b, f, df, p, holm in zip(*(values[:_SHOWN] for values in columns), strict=True)
+        ]
+        title = f"{self.differ.sum():,} of {len(self.df):,} pairs differ (Holm, {self.alpha:g})"
+        grid = Grid(["First", "Second", "F", "df", "p", "Holm's p"], rows, 2)
+        return Report([title], grid, ["tidy() has the rest."] if len(self.df) > _SHOWN else [])
 
     @lists_keywords
     def tidy(self, *, library: str | None = None) -> Any:
@@ -66,7 +80,7 @@ class Pairwise(Result):
         columns = {"first": _frame_keys(self.first), "second": _frame_keys(self.second)}
         columns |= {"statistic": self.statistic, "df": self.df, "p_value": self.pvalue}
         return make_frame(
-            columns | {"p_adjusted": self.adjusted, "differ": self.differ}, library or self._library
+            columns | {"p_adjusted": self.adjusted, "differ": self.differ}, library or self.library
         )
 
 
@@ -97,7 +111,25 @@ class GroupComparison(TestResult):
     pooled: Floats
     shares: Floats
     fits: BatchFit | None
-    _estimates: GroupEstimates
+    estimates: GroupEstimates
+
+    def summary(self) -> Report:
+        """Give the test, and the groups with the largest shares of its statistic."""
+        rows = []
+        for i in np.sort(np.argsort(-self.shares)[:_SHOWN]):
+            cells = [*map(with_error, self.coef[i], self.se[i]), number(self.sigma[i], 3)]
+            rows.append([str(self.keys[i]), f"{self.nobs[i]:,}", *cells, f"{self.shares[i]:.1%}"])
+        rows.append(
+            ["Pooled", f"{self.nobs.sum():,}", *(number(b, 4) for b in self.pooled), "", ""]
+        )
+        names, note = (
+            ["Mean"] if "means" in self.method else self.names,
+            "Standard errors in parentheses.",
+        )
+        if len(self.keys) > _SHOWN:
+            note += f" These are the {_SHOWN} of {len(self.keys):,} groups with the largest shares."
+        grid = Grid(["Group", "Rows", *names, "σ", "Share of Q"], rows)
+        return Report([self.method, f"Statistic: {self.outcome()}"], grid, [note])
 
     @lists_keywords
     def tidy(self, *, library: str | None = None) -> Any:
@@ -126,7 +158,7 @@ class GroupComparison(TestResult):
             "statistic": np.full(g * p, self.statistic),
             "p_value": np.full(g * p, self.pvalue),
         }
-        return make_frame(columns, library or (self.fits._library if self.fits else None))
+        return make_frame(columns, library or (self.fits.library if self.fits else None))
 
     @lists_keywords
     def pairwise(self, alpha: float = 0.05) -> Pairwise:
@@ -140,34 +172,34 @@ class GroupComparison(TestResult):
         -------
         Pairwise
         """
-        found, (g, p) = self._estimates, self.coef.shape
+        estimates, (g, p) = self.estimates, self.coef.shape
         check_memory(6 * g * g, f"comparing every pair of {g:,} groups")
         rows = []
         for i in range(g - 1):
-            inverse = np.linalg.inv(found.vcov[i] + found.vcov[i + 1 :])
-            gap = found.coef[i + 1 :] - found.coef[i]
-            own, other = inverse @ found.vcov[i], inverse @ found.vcov[i + 1 :]
+            inverse = np.linalg.inv(estimates.vcov[i] + estimates.vcov[i + 1 :])
+            gap = estimates.coef[i + 1 :] - estimates.coef[i]
+            own, other = inverse @ estimates.vcov[i], inverse @ estimates.vcov[i + 1 :]
             # Satterthwaite's degrees of freedom, from each side's share of the variance.
             spread = (
-                np.einsum("gij,gji->g", own, own) / found.dof[i]
-                + np.einsum("gij,gji->g", other, other) / found.dof[i + 1 :]
+                np.einsum("gij,gji->g", own, own) / estimates.dof[i]
+                + np.einsum("gij,gji->g", other, other) / estimates.dof[i + 1 :]
             )
             rows.append([np.einsum("gi,gij,gj->g", gap, inverse, gap) / p, p / spread])
         statistic, df = np.hstack(rows)
-        pvalue = f_pvalue(statistic, p, df)
-        order = np.argsort(pvalue, kind="stable")
+        pvalues = f_pvalue(statistic, p, df)
+        order = np.argsort(pvalues, kind="stable")
         adjusted = np.minimum(
-            np.maximum.accumulate(pvalue[order] * np.arange(len(order), 0, -1)), 1
+            np.maximum.accumulate(pvalues[order] * np.arange(len(order), 0, -1)), 1
         )
         first, second = (frozen(self.keys[side[order]]) for side in np.triu_indices(g, 1))
-        statistic, df, pvalue = (frozen(values[order]) for values in (statistic, df, pvalue))
-        library = self.fits._library if self.fits else None
+        statistic, df, pvalues = (frozen(values[order]) for values in (statistic, df, pvalues))
+        library = self.fits.library if self.fits else None
         return Pairwise(
             first,
             second,
             statistic,
             df,
-            pvalue,
+            pvalues,
             frozen(adjusted),
             probability("alpha", alpha),
             library,

@@ -10,7 +10,7 @@ import numpy as np
 
 from hetreg._base.errors import DataError
 from hetreg._base.extras import progress_bar
-from hetreg._base.options import generator, one_of, positive_integer
+from hetreg._base.options import generator, number_of_draws, one_of
 from hetreg._base.types import Floats, Seed
 from hetreg._engine.threads import run_in_order
 from hetreg._inference.distributions import chi2_pvalue, f_pvalue
@@ -62,7 +62,7 @@ class Method:
 
     def __post_init__(self) -> None:
         one_of("method", self.name, [m for m in METHODS if self.one_way or m != "welch"])
-        positive_integer("draws", self.draws)
+        number_of_draws(self.draws)
 
     def test(self, q0: float, roots: Floats, dof: Floats) -> tuple[float, float, Any, float | None]:
         """Give the statistic, p-value, degrees of freedom and Monte Carlo error."""

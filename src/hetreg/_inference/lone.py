@@ -1,54 +1,110 @@
 """Directions that only one cluster informs, such as that of a cluster's own dummy.
 
-The fit reproduces the cluster there, so its residuals say nothing of the variance. Every score is
-zero along such a direction. And if each cluster's rows are weighted by a number of its own, the
-direction is an eigenvector of Z'Z with that number as its eigenvalue. So no matrix is needed for
-each cluster.
+The fit reproduces the cluster there, so its residuals say nothing of the variance. Such a
+direction is an eigenvector of the cluster's Z'Z, with eigenvalue one. Both searches here spare a
+matrix for each cluster, and most fits need no pass for them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from hetreg._base.types import Floats, PerRow
+from hetreg._base.types import Floats
 from hetreg._data.design import Design
-from hetreg._data.keys import joint_labels
-from hetreg._data.levels import code_column
-from hetreg._engine.source import Source
+from hetreg._data.keys import key_labels
+from hetreg._engine.group_sums import GroupSums
 from hetreg._engine.states import Factor
+from hetreg._inference.cells import CellShifts, is_nested
+from hetreg._inference.scores import Clusters
+from hetreg._kernels.rows import GRAMS
 from hetreg._kernels.solution import Solution
+from hetreg._solve.absorption import Absorption
+from hetreg._solve.checksum import FitRows
+
+FULL_LEVERAGE = 1 - 1e-10  # from here on, a row or a cluster fits itself
+_SILENT = 1e-12  # a direction's scores are all zero up to this share of the largest variance
+_EIGENVALUE_ROUNDING = 1e-14  # times the condition number
+
+# A task for one more pass, and what turns its state into directions, as columns.
+_Search = tuple[Callable[[Design], Any], Callable[[Any], Floats]]
 
 
 def lone_in_clusters(
-    source: Source[Design],
-    solution: Solution,
-    keys: Sequence[PerRow],
-    labels: Sequence[Any],
-    scores: Floats,
+    rows: FitRows, ways: Sequence[Clusters], absorption: Absorption | None
 ) -> Floats:
-    """Sum vv' over those directions, given the labels and a row of scores for each."""
+    """Sum vv' over those directions, for each way of clustering."""
+    solution, total = rows.solution, np.zeros((rows.solution.k,) * 2)
+    planned = (
+        (_by_marks if is_nested(way, absorption) else _across_levels)(way, solution) for way in ways
+    )
+    if searches := [search for search in planned if search]:
+        source = rows.open(labels=[part for way in ways for part in way.key])
+        states = source.reduce_all(*(task for task, _ in searches))
+        for (_, finish), state in zip(searches, states, strict=True):
+            directions = finish(state)
+            total += directions @ directions.T
+    return total
+
+
+def _by_marks(way: Clusters, solution: Solution) -> _Search | None:
+    """Search among the directions in which every cluster's score is zero.
+
+    If each cluster's rows are weighted by a mark of its own, a lone direction is an eigenvector
+    of the whole Z'Z, with that mark as its eigenvalue.
+    """
     known = np.flatnonzero(~np.isnan(solution.coef))
+    scores = way.sums["scores"]
     variances, directions = np.linalg.eigh(np.einsum("gi,gj->ij", scores, scores)[known][:, known])
-    silent = variances <= 1e-12 * variances.max(initial=solution.rss / solution.n)
-    if not silent.any():
-        return np.zeros((solution.k,) * 2)
-    candidates = np.zeros((solution.k, silent.sum()))
-    candidates[known] = directions[:, silent]
-    marks = np.sort(np.random.default_rng(0).uniform(1, 2, len(labels)))
+    is_silent = variances <= _SILENT * variances.max(initial=solution.rss / solution.n)
+    if not is_silent.any():
+        return None
+    candidates = np.zeros((solution.k, is_silent.sum()))
+    candidates[known] = directions[:, is_silent]
+    key, levels = way.key, way.sums.levels()
+    marks = np.sort(np.random.default_rng(0).uniform(1, 2, len(levels)))
 
-    def marked(design: Design) -> Factor:
-        found = joint_labels(design.table, keys, "cluster")
-        own = code_column(found, labels, "cluster", False).lookup(marks)
+    def marked_factor(design: Design) -> Factor:
+        own = levels.codes(design.table, key, "cluster").lookup(marks)
         weights = design.weights.reweighed(own) if design.weights else own
-        return Factor.of(replace(design, weights=weights, frequency=False))
+        return Factor.of(design.changed(weights=weights, frequency=False))
 
-    rows = source.reduce(marked).rows_in_basis(solution) @ candidates
-    values, vectors = np.linalg.eigh(rows.T @ rows)
-    tolerance = max(1e-10, 1e-14 * solution.condition)
-    matched = marks.searchsorted(values - tolerance) < marks.searchsorted(values + tolerance)
-    lone = candidates @ vectors[:, matched]
-    return np.asarray(lone @ lone.T, dtype=np.float64)
+    def matching_a_mark(factor: Factor) -> Floats:
+        root = factor.rows_in_basis(solution) @ candidates
+        values, vectors = np.linalg.eigh(root.T @ root)
+        tolerance = max(1 - FULL_LEVERAGE, _EIGENVALUE_ROUNDING * solution.condition)
+        matches = marks.searchsorted(values - tolerance) < marks.searchsorted(values + tolerance)
+        return np.asarray(candidates @ vectors[:, matches], dtype=np.float64)
+
+    return marked_factor, matching_a_mark
+
+
+def _across_levels(way: Clusters, solution: Solution) -> _Search | None:
+    """Search the few clusters that take a trace of one or more from Z'Z, their cells included."""
+    assert way.leverages is not None
+    shifts = CellShifts.of(way, solution)
+    suspects = np.flatnonzero(way.leverages["y"] + shifts.traces() > FULL_LEVERAGE).tolist()
+    if not suspects:
+        return None
+    key, labels = way.key, way.sums.levels().values
+    number_of = {labels[cluster]: i for i, cluster in enumerate(suspects)}
+
+    def suspects_grams(design: Design) -> GroupSums:
+        own = key_labels(design.table, key, "cluster")
+        numbers = own.recode(own.positions_in(number_of))  # all others are group -1
+        return GroupSums.with_meat(design, (numbers,), "cluster", solution, kind=GRAMS)
+
+    def fully_taken(sums: GroupSums) -> Floats:
+        grams = sums.occupied()["grams"][-len(suspects) :]
+        grams += [shifts.gram_of(cluster) for cluster in suspects]
+        return full_directions(*np.linalg.eigh(grams))
+
+    return suspects_grams, fully_taken
+
+
+def full_directions(values: Floats, vectors: Floats) -> Floats:
+    """Pick, as columns, the eigenvectors of clusters' matrices whose eigenvalue is one."""
+    directions: Floats = vectors.mT[values > FULL_LEVERAGE].T
+    return directions

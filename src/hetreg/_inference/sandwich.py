@@ -1,4 +1,4 @@
-"""A covariance as a value: meat in an orthonormal basis, to be joined with any bread.
+"""An estimated covariance: meat in an orthonormal basis, to be joined with any bread.
 
 A linear function of the coefficients has `loadings` L @ bread on that basis, and the variance
 loadings @ meat @ loadings'. Units and collinearity stay in the bread, out of the meat.
@@ -7,11 +7,13 @@ loadings @ meat @ loadings'. Units and collinearity stay in the bread, out of th
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from hetreg._base.types import Floats
 from hetreg._kernels.solution import sandwich
+
+BLIND_SHARE = 1e-13  # a function that loads this much on uninformed directions has no error
 
 
 class SmallSample(Protocol):
@@ -25,7 +27,7 @@ class SmallSample(Protocol):
 
 
 @dataclass(slots=True)
-class Covariance:
+class Sandwich:
     """The meat, and the distribution that goes with it."""
 
     name: str
@@ -35,11 +37,19 @@ class Covariance:
     blind: Floats | None = None  # directions that only one row, or one cluster, informs
     rank: float = math.inf  # no joint test can have more restrictions
     correction: SmallSample | None = None
-    for_predictions: Covariance | None = None  # if they need more than this one knows
+    for_predictions: Sandwich | None = None  # if they need more than this one knows
+    clusters: tuple[str, ...] = ()  # the name of each way of clustering
+
+    def block(self, entries: slice) -> Sandwich:
+        """Give that of some entries of the scores."""
+        part = replace(self, meat=self.meat[entries, entries].copy(), blind=None)
+        if self.blind is not None:
+            part.add_blind(self.blind[entries, entries].copy())
+        return part
 
     def add_blind(self, directions: Floats) -> None:
         """Add a sum of vv' to the uninformed directions, unless it is rounding error."""
-        if directions.trace() > 1e-13:
+        if directions.trace() > BLIND_SHARE:
             self.blind = directions if self.blind is None else self.blind + directions
 
     def errors(self, loadings: Floats) -> Floats:
@@ -57,7 +67,9 @@ class Covariance:
     def joint_reference(self, loadings: Floats) -> tuple[float, float]:
         """Give the factor on a joint F statistic, and its denominator degrees of freedom."""
         q = len(loadings)
-        if q > self.rank or not self.correction:
-            return 1.0 if q <= self.rank else math.nan, self.df
+        if q > self.rank:
+            return math.nan, self.df
+        if not self.correction:
+            return 1.0, self.df
         eta = self.correction.hotelling(loadings)
         return ((eta - q + 1) / eta, eta - q + 1) if eta > q - 1 else (math.nan, math.nan)

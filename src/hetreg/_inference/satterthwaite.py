@@ -12,7 +12,7 @@ from __future__ import annotations
 import functools
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -20,12 +20,9 @@ import numpy as np
 from hetreg._base.errors import DataError
 from hetreg._base.types import Floats
 from hetreg._data.design import Design
-from hetreg._engine.per_row import evaluate, projected
-from hetreg._engine.source import Source
-from hetreg._engine.states import Factor
+from hetreg._engine.per_row import evaluate, leverages, projected
 from hetreg._kernels.column import constant
-from hetreg._kernels.solution import Solution
-from hetreg._solve.checksum import check_unchanged, witnessed
+from hetreg._solve.checksum import FitRows
 
 _MAX_SIDE = 5000  # of the sum of vec(U) vec(U)'
 _BLOCK = 2**19
@@ -136,23 +133,16 @@ class ClusterCorrection(_Correction):
 class RowCorrection(_Correction):
     """Bell and McCaffrey's: each row is a cluster, and each request is a pass."""
 
-    source: Source[Design] | None
-    solution: Solution
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"source": None}
+    rows: FitRows
 
     def _sums(self, sets: Floats) -> _Each:
-        if self.source is None:
-            raise DataError("this test needs the rows, which pickling leaves out; fit again")
-        solution = self.solution
+        solution = self.rows.solution
 
         def block(design: Design) -> _Each:
-            design = replace(design, witness=design.y)
-            store = projected(design, solution)
+            design = design.also_requiring(design.y)
+            z, h = projected(design, solution), leverages(design, solution)[0]
             counts = np.fmax(evaluate(design, [design.counts() or constant(1)])[0][0], 0)
-            repeats = np.maximum(counts, 1)
-            z, h = store[1:] / np.sqrt(repeats), store[0] / repeats
+            z = z / np.sqrt(np.maximum(counts, 1))
             counts[~(h < 1 - 1e-10)] = 0
             moved = z / np.sqrt(np.where(counts, 1 - h, np.inf))
             along = (c @ z for c in sets)
@@ -167,8 +157,5 @@ class RowCorrection(_Correction):
             )
             return functools.reduce(_Each.merge, blocks)
 
-        check_unchanged(
-            self.source.reduce(lambda d: Factor.of(replace(witnessed(d, solution)[0], x=[]))),
-            solution,
-        )
-        return self.source.reduce(task)
+        self.rows.verify_all()
+        return self.rows.open().reduce(task)

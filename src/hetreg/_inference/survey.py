@@ -1,81 +1,139 @@
-"""The design-based covariance of a survey, with sampling units drawn with replacement."""
+"""The design-based covariance of a survey, with sampling units drawn with replacement.
+
+A stratum of m units adds m / (m - 1) times the squares of their scores about their mean. A unit
+in which the fit keeps no row has a score of zero, and still counts: a subpopulation's size is
+random.
+"""
 
 from __future__ import annotations
 
-import math
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from hetreg._base.errors import DataError, listed
-from hetreg._base.types import Floats, PerRow
+from hetreg._base.errors import TooFewClusters, listed
+from hetreg._base.types import Floats
 from hetreg._data.design import Design
-from hetreg._data.labels import factorize, object_array
-from hetreg._data.levels import code_column
-from hetreg._engine.group_sums import GroupSums
-from hetreg._engine.source import Source
-from hetreg._engine.states import Factor
-from hetreg._inference.clusters import cluster_sums, enough, from_meat
-from hetreg._inference.estimators import estimate
-from hetreg._inference.lone import lone_in_clusters
-from hetreg._inference.sandwich import Covariance
-from hetreg._kernels.column import constant
-from hetreg._kernels.solution import Solution
-from hetreg._solve.predictor import LinearPredictor
+from hetreg._data.keys import Key
+from hetreg._data.labels import Labels, as_tuples
+from hetreg._engine.group_sums import GroupSums, totals_by
+from hetreg._engine.reading import counted_factor
+from hetreg._inference.clustered import cluster_names
+from hetreg._inference.covariance import Covariance, Inputs, key_inputs
+from hetreg._inference.sandwich import Sandwich
+from hetreg._inference.scores import Scores, check_clusters
+
+LONELY = ("raise", "certainty", "adjust", "average")
 
 
-def _inflation(strata: list[object], sizes: Floats) -> Floats:
-    if lonely := [strata[i] for i in np.flatnonzero(sizes < 2)]:
-        raise DataError(f"a stratum with one sampling unit has no variance; merge {listed(lonely)}")
-    return sizes / (sizes - 1)
+@dataclass
+class Survey(Covariance):
+    """Linearisation. Without `units`, each row is a sampling unit."""
 
+    units: Key
+    strata: Key
+    lonely: str  # what to do with a stratum of one unit
+    name = "design"
 
-def _by_row(source: Source[Design], solution: Solution, strata: PerRow) -> tuple[Floats, int]:
-    """Sum m / (m - 1) times each stratum's rows' squared scores, less its total's share."""
-    if strata is None:
-        meat = estimate("HC0", solution, lambda: source).meat
-        return meat * (solution.n / (solution.n - 1)), solution.n - 1
-    found, k = cluster_sums(source, solution, [strata], argument="strata"), solution.k
-    labels, totals, sizes = found.labels, found.sums[:, :k], found.sums[:, -1]
-    inflation = _inflation(labels, sizes)
-    line = LinearPredictor.of(solution)
-    unit = math.sqrt(solution.rss / solution.n)
+    def inputs(self) -> Inputs:
+        """List the units and the strata."""
+        return key_inputs(cluster=self.units, strata=self.strata)
 
-    def squared_scores(design: Design) -> Factor:
-        e = line.residual(design) * (1 / unit)
-        w = design.weights or constant(1)
-        codes = code_column(design.table.labels(strata, "strata"), labels, "strata", False)
-        return Factor.of(replace(design, weights=w.reweighed(w * e * e * codes.lookup(inflation))))
+    def estimate(self, scores: Scores) -> Sandwich:
+        """Give the covariance, on the kept units less the strata less the slopes as df."""
+        meat, blind, free = self._by_unit(scores) if self.units else self._by_row(scores)
+        if (df := free + 1 - scores.rank) < 1:
+            raise TooFewClusters(
+                f"the design has {free} degrees of freedom, too few for {scores.rank} coefficients"
+            )
+        sandwich = scores.cluster_sandwich(self.name, meat, blind, free)
+        sandwich.df, sandwich.clusters = df, cluster_names(self.units)
+        return sandwich
 
-    rows = source.reduce(squared_scores).rows_in_basis(solution) * unit
-    return rows.T @ rows - (totals.T * (inflation / sizes)) @ totals, solution.n - len(labels)
+    def _factors(self, sizes: Floats, labels: Sequence[Any]) -> tuple[Floats, Floats]:
+        """Give each stratum's factor on its units' squared scores, and on its squared total."""
+        is_lonely = sizes < 2
+        if is_lonely.any() and (
+            self.lonely == "raise" or (is_lonely.all() and self.lonely != "adjust")
+        ):
+            names = listed(labels[i] for i in np.flatnonzero(is_lonely).tolist())
+            raise TooFewClusters(
+                f"a stratum with one sampling unit has no variance; merge {names}, or pass "
+                "lonely='adjust', 'average' or 'certainty'"
+            )
+        on_units = np.where(is_lonely, self.lonely == "adjust", sizes / np.maximum(sizes - 1, 1))
+        if self.lonely == "average":
+            on_units /= np.mean(~is_lonely)
+        return on_units, np.where(is_lonely, 0, on_units / sizes)
 
+    def _by_unit(self, scores: Scores) -> tuple[Floats, Floats, int]:
+        """A label in two strata is two units."""
+        key, split = (*self.strata, *self.units), len(self.strata)
+        roster_task = [lambda design: GroupSums.of_labels(design.table, key, "cluster")]
+        units, roster = scores.totals(key, alongside=roster_task)
+        count, totals = check_clusters(len(units)), units.sums["scores"]
+        if split:
+            strata, everyone = (
+                units.sums.coarser(slice(split)),
+                roster.occupied().coarser(slice(split)),
+            )
+            labels = _stratum_labels(units.sums, strata, split)
+            size_of = dict(
+                zip(_stratum_labels(roster, everyone, split), everyone.counts(), strict=True)
+            )
+            sizes = np.array([size_of[label] for label in labels], dtype=np.float64)
+        else:
+            strata, labels = Labels(np.zeros(count, np.int32), np.zeros(1)), [None]
+            sizes = np.array([len(roster.occupied())], dtype=np.float64)
+        on_units = self._factors(sizes, labels)[0]
+        # Centring first keeps the digits. The units without rows lie at minus the mean.
+        means = totals_by(strata, totals) / np.where(sizes < 2, np.inf, sizes)[:, None]
+        centred, n_empty = totals - means[strata.codes], sizes - strata.counts()
+        meat = (centred.T * on_units[strata.codes]) @ centred + (
+            means.T * on_units * n_empty
+        ) @ means
+        return meat, scores.lone_directions([units]), count - len(sizes)
 
-def _by_unit(found: GroupSums, k: int, stratified: bool) -> tuple[Floats, int]:
-    """Centre the units' scores in their strata. A label in two strata is two units."""
-    scores, g = found.sums[:, :k], enough(len(found.labels))
-    homes = factorize(object_array([key[0] if stratified else 0 for key in found.labels]), "strata")
-    sizes = homes.counts()
-    means = np.transpose([homes.counts(column) for column in scores.T]) / sizes[:, None]
-    factors = np.sqrt(_inflation(homes.levels.tolist(), sizes))
-    centred = (scores - means[homes.codes]) * factors[homes.codes, None]
-    return centred.T @ centred, g - len(sizes)
-
-
-def linearised(
-    source: Source[Design], solution: Solution, cluster: PerRow, strata: PerRow
-) -> Covariance:
-    """Give the covariance, on the units less the strata less the slopes as degrees of freedom."""
-    k = solution.k
-    if cluster is None:
-        (meat, free), blind = _by_row(source, solution, strata), np.zeros((k, k))
-    else:
-        keys = [cluster] if strata is None else [strata, cluster]
-        found = cluster_sums(source, solution, keys)
-        meat, free = _by_unit(found, k, strata is not None)
-        blind = lone_in_clusters(source, solution, keys, found.labels, found.sums[:, :k])
-    if (df := free + 1 - solution.rank) < 1:
-        raise DataError(
-            f"the design has {free} degrees of freedom, too few for {solution.rank} coefficients"
+    def _by_row(self, scores: Scores) -> tuple[Floats, Floats, int]:
+        if not self.strata:
+            n_rows = scores.rows.open().reduce(_RowCount.of).count
+            sandwich = scores.by_row("HC0")
+            blind = np.zeros_like(sandwich.meat) if sandwich.blind is None else sandwich.blind
+            return sandwich.meat * (n_rows / (n_rows - 1)), blind, scores.n - 1
+        key = self.strata
+        roster_task = [lambda design: GroupSums.of_labels(design.table, key, "strata")]
+        strata, roster = scores.totals(unchecked=[key], alongside=roster_task, argument="strata")
+        levels, position = strata.sums.levels(), roster.occupied().levels().positions
+        sizes = roster["counts"][[position[label] for label in levels.values]]
+        on_rows, on_totals = self._factors(sizes, levels.values)
+        squares = scores.cross_products(
+            lambda design: levels.codes(design.table, key, "strata").lookup(on_rows), labels=key
         )
-    return from_meat("design", meat, blind, solution, df, free)
+        totals = strata.sums["scores"]
+        meat = squares - (totals.T * on_totals) @ totals
+        return meat, scores.lone_directions([]), scores.n - len(sizes)
+
+
+def _stratum_labels(units: GroupSums, strata: Labels, split: int) -> list[Any]:
+    """Give the label of each stratum, from that of its first unit."""
+    first = np.unique(strata.codes, return_index=True)[1]
+    labels = as_tuples(column.values()[first] for column in units.columns[:split])
+    return [label[0] for label in labels] if split == 1 else labels
+
+
+@dataclass
+class _RowCount:
+    """The rows of a design without strata or clusters: all but those with a missing value."""
+
+    count: int
+
+    @classmethod
+    def of(cls, design: Design) -> Self:
+        return cls(
+            design.table.n_rows - counted_factor(design.with_columns([], design.y)).n_missing
+        )
+
+    def merge(self, other: Self) -> Self:
+        return replace(self, count=self.count + other.count)

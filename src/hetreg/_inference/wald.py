@@ -10,11 +10,13 @@ from hetreg._base.errors import DataError
 from hetreg._base.results import TestResult
 from hetreg._base.types import Floats
 from hetreg._inference.distributions import chi2_pvalue, f_pvalue
-from hetreg._inference.sandwich import Covariance
+from hetreg._inference.sandwich import Sandwich
 from hetreg._kernels.solution import Solution
 
 # An eigenvalue this small beside the largest is rounding error.
 _SINGULAR = 1e-13
+_INDEPENDENT = 1e-10  # the share of a restriction that the earlier ones must leave
+_CONTRADICTION = 1e-8  # the share by which a dependent restriction's value must be off
 
 
 def independent_restrictions(matrix: Floats, values: Floats) -> list[int]:
@@ -24,37 +26,35 @@ def independent_restrictions(matrix: Floats, values: Floats) -> list[int]:
     units = np.abs(matrix).max(axis=0)
     for i, row in enumerate(np.column_stack([matrix / np.where(units, units, 1), values])):
         left = row - (basis[:, :-1] @ row[:-1]) @ basis
-        if (length := np.linalg.norm(left[:-1])) > 1e-10 * np.linalg.norm(row[:-1]):
+        if (length := np.linalg.norm(left[:-1])) > _INDEPENDENT * np.linalg.norm(row[:-1]):
             kept.append(i)
             basis = np.vstack([basis, left / length])
-        elif abs(left[-1]) > 1e-8 * np.abs(values).max():
+        elif abs(left[-1]) > _CONTRADICTION * np.abs(values).max():
             raise DataError("the restrictions contradict each other")
     return kept
 
 
-def wald_test(loadings: Floats, distance: Floats, covariance: Covariance) -> TestResult:
+def wald_test(loadings: Floats, distance: Floats, sandwich: Sandwich) -> TestResult:
     """Test that independent linear functions, estimated at `distance`, are zero."""
     size = np.abs(loadings).max(axis=1, keepdims=True)
     basis, triangle = np.linalg.qr((loadings / size).T)
-    return orthonormal_test(basis.T, np.linalg.solve(triangle.T, distance / size[:, 0]), covariance)
+    return orthonormal_test(basis.T, np.linalg.solve(triangle.T, distance / size[:, 0]), sandwich)
 
 
-def orthonormal_test(loadings: Floats, distance: Floats, covariance: Covariance) -> TestResult:
+def orthonormal_test(loadings: Floats, distance: Floats, sandwich: Sandwich) -> TestResult:
     """Do the same for orthonormal loadings. NaN if their covariance is singular."""
     q, loadings = len(loadings), np.ascontiguousarray(loadings)
-    matrix, statistic = covariance.matrix(loadings), math.nan
+    matrix, statistic = sandwich.matrix(loadings), math.nan
     if q and np.isfinite(matrix).all():
         variances, directions = np.linalg.eigh(matrix)
-        if variances[0] > max(_SINGULAR * variances[-1], covariance.noise**2):
+        if variances[0] > max(_SINGULAR * variances[-1], sandwich.noise**2):
             statistic = float((((distance @ directions) / np.sqrt(variances)) ** 2).sum())
-    if math.isinf(covariance.df):
-        method = f"Wald chi-square test ({covariance.name} covariance)"
+    if math.isinf(sandwich.df):
+        method = f"Wald chi-square test ({sandwich.name} covariance)"
         return TestResult(statistic, float(chi2_pvalue(statistic, q)), q, method)
-    factor, df = (
-        (1.0, covariance.df) if math.isnan(statistic) else covariance.joint_reference(loadings)
-    )
+    factor, df = (1.0, sandwich.df) if math.isnan(statistic) else sandwich.joint_reference(loadings)
     statistic *= factor / max(q, 1)
-    method = f"Wald F test ({covariance.name} covariance)"
+    method = f"Wald F test ({sandwich.name} covariance)"
     return TestResult(statistic, float(f_pvalue(statistic, q, df)), (q, df), method)
 
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -19,6 +18,10 @@ from hetreg._engine.threads import run_in_order
 from hetreg._kernels.column import constant, from_array
 from hetreg._kernels.quantile import ROW_STEP, solve_quantile
 from hetreg._kernels.solution import Solution
+from hetreg._solve.predictor import root_of_x
+
+_ON_THE_LINE = 1e-12  # a residual this small beside its terms is zero
+_WORTH_THREADS = 100_000  # entries of z, over all solves
 
 
 def padded(values: Floats) -> Floats:
@@ -48,7 +51,7 @@ class Dense:
         store = np.empty((k + 1, size + 8))  # the extra line keeps rows out of one cache set
         store[:, n:] = 0
         weights = design.weights
-        kept = design.changed(weights=weights and weights.positive(), witness=design.y)
+        kept = design.changed(weights=weights and weights.positive()).also_requiring(design.y)
         shift, basis = projection(solution)
         squared_norms(kept, shift, basis * math.sqrt(sum_weights), store)
         y, w = padded(evaluate(design, [design.y, weights or constant(1)])[0])
@@ -75,14 +78,15 @@ class Dense:
             raise ConvergenceError(f"no optimum could be certified for the quantile {q:g}")
         return coef, loss * self.unit
 
-    def solve_all(self, quantiles: Sequence[float], advance: Any = None) -> tuple[Floats, Floats]:
+    def solve_all(
+        self, quantiles: Sequence[float], advance: Callable[[int], object] = lambda _: None
+    ) -> tuple[Floats, Floats]:
         """Solve for each quantile, on threads if there is enough work."""
-        found: list[tuple[Floats, float]] = []
+        optima: list[tuple[Floats, float]] = []
 
-        def take(solved: tuple[Floats, float]) -> None:
-            found.append(solved)
-            if advance:
-                advance(1)
+        def take(optimum: tuple[Floats, float]) -> None:
+            optima.append(optimum)
+            advance(1)
 
         run_in_order(
             len(quantiles),
@@ -90,11 +94,11 @@ class Dense:
             take,
             self.threads_for(len(quantiles)),
         )
-        return np.array([coef for coef, _ in found]), np.array([loss for _, loss in found])
+        return np.array([coef for coef, _ in optima]), np.array([loss for _, loss in optima])
 
     def threads_for(self, solves: int) -> int | None:
         """Use threads only where they repay their start."""
-        return self.threads if solves * self.z.size > 100_000 else 1
+        return self.threads if solves * self.z.size > _WORTH_THREADS else 1
 
     def fit(self, coef: Floats) -> Floats:
         """Give z'coef for every row."""
@@ -104,18 +108,13 @@ class Dense:
     def residuals(self, coef: Floats) -> Floats:
         """Give y - z'coef, with exact zeros in the rows that it fits."""
         values = self.y - self.fit(coef)
-        values[np.abs(values) <= 1e-12 * np.linalg.norm(coef) * self.norms] = 0
+        values[np.abs(values) <= _ON_THE_LINE * np.linalg.norm(coef) * self.norms] = 0
         return values
-
-    def design(self, weights: Floats, y: Floats | None = None) -> Design:
-        """View z as a design, for the usual passes."""
-        table = Table(self.z[:, : len(self.y)].T)
-        response = constant(0) if y is None else from_array(y)
-        return Design(
-            table, table.matrix or (), response, from_array(weights), False, False, self.threads
-        )
 
     def gram_root(self, weights: Floats) -> Floats:
         """Give a few rows whose cross products are the sum of weight z z'."""
-        factor = Factor.of(self.design(weights))
-        return factor.unshifted_rows()[:, 1:-1]
+        table = Table(self.z[:, : len(self.y)].T)
+        design = Design(
+            table, table.matrix or (), constant(0), from_array(weights), threads=self.threads
+        )
+        return root_of_x(Factor.of(design))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from hetreg._base.types import Floats
 from hetreg._data.design import Design
+from hetreg._engine.states import Factor
 from hetreg._kernels.column import Column, linear
 from hetreg._kernels.solution import Solution
 
@@ -50,3 +51,8 @@ class LinearPredictor:
         """Build y - x'b."""
         slopes, centres = [*(-self.slopes).tolist(), 1], [*self.centres.tolist(), self.origin]
         return linear([*design.x, design.y], slopes, -self.offset, centres)
+
+
+def root_of_x(factor: Factor) -> Floats:
+    """Give a few rows with the weighted cross products of X, without the constant and y."""
+    return factor.unshifted_rows()[:, 1:-1]

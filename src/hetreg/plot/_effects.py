@@ -12,9 +12,9 @@ from hetreg._base.errors import DataError, listed
 from hetreg._base.options import lists_keywords
 from hetreg._diagnostics import margins as predicted
 from hetreg._engine.per_row import evaluate
+from hetreg._fit.comparison import single_fits
 from hetreg._fit.regression import Regression
 from hetreg._formula.mentions import response_text
-from hetreg._report.comparison import single_fits
 from hetreg.plot._canvas import COLOURS, cloud, colour, label, legend, literal, one_panel
 
 
@@ -38,7 +38,7 @@ def margins(fit: Regression, variable: str, *, level: float = 0.95, ax: Axes | N
     Axes
     """
     marks, typical = predicted.margins(fit, variable, level=level), predicted.Typical(fit, variable)
-    design, kept, ax = fit._rows().whole("a plot"), typical.counts > 0, one_panel(ax)
+    design, kept, ax = fit.rows.open().whole("a plot"), typical.counts > 0, one_panel(ax)
     y, at = evaluate(design, [design.given().y])[0][0][kept], marks.values
     if marks.percentiles:
         x = typical.observed()

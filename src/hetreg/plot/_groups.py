@@ -53,7 +53,7 @@ def group_lines(
     fits, level = found.fits, probability("level", level)
     if fits is None or fits.names == ("Intercept",):
         return _means(found, level, ax)
-    predictors = fits._members().problem.predictors
+    predictors = fits.model.predictors
     name = x or getattr(predictors, "variables", predictors.names)[0]
     keys, ax, handles = found.keys[np.argsort(-found.shares)[:_MAX_LINES]], one_panel(ax), []
     for i, key in enumerate(keys):
@@ -64,15 +64,19 @@ def group_lines(
         grid = np.linspace(across.min(), across.max(), 50)
         design = typical.design(grid)
         if i >= len(COLOURS):
-            ax.plot(grid, fit._predict(design), color="0.45", lw=0.6, zorder=1.5)
+            ax.plot(grid, fit.predictor.means(design), color="0.45", lw=0.6, zorder=1.5)
             continue
-        rows, step = fit._rows().sample(), len(across) * len(COLOURS) // MAX_POINTS + 1
+        rows, step = fit.rows.open().sample(), len(across) * len(COLOURS) // MAX_POINTS + 1
         y = evaluate(rows, [rows.y])[0][0][typical.counts > 0]
         ax.scatter(across[::step], y[::step], s=8, color=colour(i), alpha=0.3, linewidths=0)
         ax.fill_between(
-            grid, *fit._confidence_interval(design, level).T, color=colour(i), alpha=0.2, lw=0
+            grid,
+            *fit.predictor.confidence_interval(design, level).T,
+            color=colour(i),
+            alpha=0.2,
+            lw=0,
         )
-        handles += ax.plot(grid, fit._predict(design), color=colour(i))
+        handles += ax.plot(grid, fit.predictor.means(design), color=colour(i))
     label(ax, f"Each group's line, with its {100 * level:g}% band", name, response_name(fits))
     legend(ax, handles, keys[: len(handles)])
     return ax

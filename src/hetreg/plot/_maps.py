@@ -45,7 +45,7 @@ def residual_map(
     Axes
     """
     rows = KeptRows.of(fit)
-    table = fit._rows().whole("a plot").table
+    table = fit.rows.open().whole("a plot").table
     if x is None and y is None and shapes is None and "geometry" in table.names:
         shapes = table.whole().raw("geometry")
     if (x is None, y is None) != (shapes is not None,) * 2 or not (

@@ -12,7 +12,8 @@ from hetreg._base.errors import DataError
 from hetreg._base.options import lists_keywords
 from hetreg._base.types import Floats, PerRow
 from hetreg._diagnostics import spread
-from hetreg._diagnostics.overview import LOG_WEIGHT, diagnose
+from hetreg._diagnostics.overview import diagnose
+from hetreg._diagnostics.overview_summary import LOG_WEIGHT
 from hetreg._diagnostics.residuals import checked_fit, predictor_positions
 from hetreg._diagnostics.smoothing import KeptRows, smooth
 from hetreg._engine.order_statistics import group_quantiles
@@ -89,7 +90,7 @@ def residuals_by_predictor(
     Axes, or ndarray of Axes
         One Axes if `predictors` is one name.
     """
-    rows, model = KeptRows.of(fit), fit._predictors
+    rows, model = KeptRows.of(fit), fit.model.predictors
     if predictors is None:
         predictors = [model.names[j] for j in predictor_positions(fit)]
         if len(predictors) > MAX_PANELS:
@@ -119,7 +120,7 @@ def spread_level(fit: LinearFit, *, ax: Axes | None = None) -> Axes:
     Axes
     """
     line = spread.spread_level(fit)
-    sizes, level, counts = spread.spread_and_level(fit, fit._rows().whole("a plot"))
+    sizes, level, counts = spread.spread_and_level(fit.estimate, fit.rows.open().whole("a plot"))
     kept, ax = counts > 0, one_panel(ax)
     cloud(ax, level[kept], sizes[kept], counts[kept], log=True)
     ends = np.array([level[kept].min(), level[kept].max()])

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
+import threading
 from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,43 +18,39 @@ from hetreg._base.types import Data, Floats, PerRow
 from hetreg._data.design import Design, check_width
 from hetreg._data.predictors import MatrixPredictors
 from hetreg._data.table import Table, matrix_names
-from hetreg._engine.problem import Problem, Reading
-from hetreg._engine.source import Memory
+from hetreg._engine.reading import Reading
 from hetreg._engine.states import Factor
+from hetreg._fit.parts import Estimate, Model
+from hetreg._fit.regression import announced
 from hetreg._fit.weighting import Weighting
-from hetreg._inference.errors import Errors
-from hetreg._inference.sandwich import Covariance
+from hetreg._inference.covariance import estimate_sandwich
+from hetreg._inference.request import CovarianceRequest
 from hetreg._models.accumulator import saved_file
+from hetreg._models.accumulator.scores import OnePassScores, one_pass_covariance
 from hetreg._models.accumulator.sums import Sums, gram_root, sums_of
 from hetreg._models.linear.result import LinearFit
+from hetreg._solve.checksum import FitRows
 from hetreg._solve.fourth_moments import MAX_FEATURES, FourthMoments
 from hetreg._solve.least_squares import solve_factor
 
+_UNIT_WEIGHTS = 1e-12  # how near n the sum of the weights lies if there were none
 
-class OnePassFit(LinearFit):
-    """A fit whose rows are gone, and whose robust errors come from fourth moments."""
 
-    _moments: FourthMoments | None
+@dataclass(frozen=True)
+class _Totals:
+    """What the rows have left. It is replaced whole, so that no thread sees half of it."""
 
-    def __init__(self, moments: FourthMoments | None, *arguments: Any) -> None:
-        vars(self)["_moments"] = moments
-        super().__init__(*arguments)
-        vars(self)["_source"] = None
+    factor: Factor
+    moments: FourthMoments | None
+    names: tuple[str, ...] | None
+    weighted: bool = False
+    complete: bool = True  # False if made from sums without n and y'Wy
 
-    def _estimate(self, errors: Errors) -> Covariance:
-        solution, cov = self._solution, errors.name
-        if cov in ("classical", "none"):
-            return super()._estimate(errors)
-        if self._moments is None or cov not in ("HC0", "HC1"):
-            raise DataError(
-                f"{cov} needs a second pass over the rows, which hetreg.stream.ols and .wls take. "
-                "One pass gives cov='classical' or 'none' and, from an Accumulator(robust=True), "
-                "'HC0' or 'HC1'"
-            )
-        if solution.rss == 0:
-            return super()._estimate(errors)
-        meat = self._moments.meat(solution) * (solution.n / self.df_resid if cov == "HC1" else 1)
-        return Covariance(cov, meat, self.df_resid, solution.noise / math.sqrt(solution.n))
+    def merged_factor(self, other: Factor) -> Factor:
+        total = Factor(self.factor.values.copy(), other.n_columns).merge(other)
+        if not math.isfinite(total.r[-1, -1]):
+            raise DataError("a weighted value is too large to square; rescale the data")
+        return total
 
 
 class Accumulator:
@@ -92,36 +91,44 @@ class Accumulator:
         if names is not None and len(names) != p:
             raise DataError(f"there are {len(names)} names for {p} features")
         self._reading = Reading(intercept, missing, threads, weight_kind=weight_kind)
-        self._names = None if names is None else tuple(map(str, names))
-        self._factor = Factor.from_triangle(np.zeros((p + 2, p + 2)), np.zeros(p + 2), 0)
-        self._moments = FourthMoments.empty(p + 2) if robust else None
-        self._weighted = False
-        self._complete = True  # False if made from sums without n and y'Wy
+        empty = Factor.from_triangle(np.zeros((p + 2, p + 2)), np.zeros(p + 2), 0)
+        moments = FourthMoments.empty(p + 2) if robust else None
+        self._totals = _Totals(empty, moments, None if names is None else tuple(map(str, names)))
+        self._lock = threading.Lock()
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.n_features, self._reading, self._totals
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.n_features, self._reading, self._totals = state
+        self._lock = threading.Lock()
 
     def __repr__(self) -> str:
-        robust = self._moments is not None
+        robust = self._totals.moments is not None
         return f"Accumulator({self.n_features}, robust={robust}) with {self.nobs:,} rows"
 
     @property
     def nobs(self) -> int:
         """The observations so far."""
-        return self._factor.n
+        return self._totals.factor.n
 
     @property
     def coef(self) -> Floats:
         """The coefficients so far."""
-        factor = self._factor
-        if not self._complete:  # enough rows, whatever their number
+        factor = self._totals.factor
+        if not self._totals.complete:  # enough rows, whatever their number
             factor = Factor.from_triangle(factor.r, factor.shift, factor.n_columns + 2)
         return solve_factor(factor, self._reading.intercept).coef
 
     def _predictors(self) -> MatrixPredictors:
-        names = self._names or matrix_names(self.n_features)[0]
-        return MatrixPredictors(names, self._reading.intercept, self._names is not None)
+        names = self._totals.names
+        return MatrixPredictors(
+            names or matrix_names(self.n_features)[0], self._reading.intercept, names is not None
+        )
 
     @lists_keywords
     def update(self, X: Data, y: PerRow, weights: PerRow = None) -> Self:
-        """Add rows, in place. If they are refused, nothing changes.
+        """Add rows, in place, from any thread. If they are refused, nothing changes.
 
         Parameters
         ----------
@@ -133,24 +140,21 @@ class Accumulator:
         self
         """
         table, reading = Table(X), self._reading
-        x, response = self._predictors().columns(table), table.numbers(y, "y")
+        response = table.numbers(y, "y")
         w = None if weights is None else table.numbers(weights, "weights")
         frequency, refuse = reading.weight_kind == "frequency", reading.missing == "raise"
-        design = Design(table, x, response, w, frequency, True, reading.threads, refuse)
-        total = self._merged(Factor.of(design))
-        if self._moments and total.n > self.nobs:
-            moments = self._moments.about(total)
-            self._moments = moments.plus(moments.root_of(design))
-        self._factor, self._weighted = total, self._weighted or w is not None
-        if self._names is None and table.matrix is None:
-            self._names = table.names
+        with self._lock:
+            before, x = self._totals, self._predictors().columns(table)
+            design = Design(table, x, response, w, frequency, True, reading.threads, refuse)
+            factor, moments = before.merged_factor(Factor.of(design)), before.moments
+            if moments and factor.n > before.factor.n:
+                moments = moments.about(factor)
+                moments = moments.plus(moments.root_of(design))
+            names = before.names or (table.names if table.matrix is None else None)
+            self._totals = _Totals(
+                factor, moments, names, before.weighted or w is not None, before.complete
+            )
         return self
-
-    def _merged(self, other: Factor) -> Factor:
-        total = Factor(self._factor.values.copy(), other.n_columns).merge(other)
-        if not math.isfinite(total.values[-1]):
-            raise DataError("a weighted value is too large to square; rescale the data")
-        return total
 
     def merge(self, other: Accumulator) -> Self:
         """Add another accumulator's rows, in place.
@@ -166,16 +170,20 @@ class Accumulator:
         """
         if not isinstance(other, Accumulator):
             raise DataError(f"cannot merge a {type(other).__name__} into an Accumulator")
-        ours, theirs = self._settings(), other._settings()
-        for key, value in ours.items():
-            if key != "missing" and value != theirs[key] and None not in (value, theirs[key]):
-                raise DataError(f"the accumulators differ in {key}: {value!r} and {theirs[key]!r}")
-        total = self._merged(other._factor)
-        if self._moments and other._moments and total.n:
-            self._moments = self._moments.about(total).plus(other._moments.about(total).root)
-        self._factor, self._names = total, self._names or other._names
-        self._weighted |= other._weighted
-        self._complete &= other._complete
+        with self._lock:
+            their_settings = other._settings()
+            for key, value in self._settings().items():
+                other_value = their_settings[key]
+                if key != "missing" and value != other_value and None not in (value, other_value):
+                    raise DataError(
+                        f"the accumulators differ in {key}: {value!r} and {other_value!r}"
+                    )
+            ours, theirs = self._totals, other._totals
+            factor, moments = ours.merged_factor(theirs.factor), ours.moments
+            if moments and theirs.moments and factor.n:
+                moments = moments.about(factor).plus(theirs.moments.about(factor).root)
+            flags = ours.weighted or theirs.weighted, ours.complete and theirs.complete
+            self._totals = _Totals(factor, moments, ours.names or theirs.names, *flags)
         return self
 
     @lists_keywords
@@ -193,13 +201,24 @@ class Accumulator:
         LinearFit
             It holds no rows.
         """
-        if not self._complete:
+        totals = self._totals
+        if not totals.complete:
             raise DataError("these sums lack n and ytwy, so they give only the coefficients: .coef")
-        kind = self._reading.weight_kind if self._weighted else None
-        errors = Errors.of("HC1" if cov == "auto" and self._moments else cov, kind)
-        solution = solve_factor(self._factor, self._reading.intercept)
-        problem = Problem(Memory[Any](None), self._predictors(), None, None)
-        return OnePassFit(self._moments, problem, self._factor, solution, Weighting(kind), errors)
+        kind = self._reading.weight_kind if totals.weighted else None
+        factor, choose = (
+            totals.factor,
+            functools.partial(one_pass_covariance, robust=totals.moments is not None),
+        )
+        solution, request = (
+            solve_factor(factor, self._reading.intercept),
+            CovarianceRequest(cov, weight_kind=kind),
+        )
+        model = Model(self._predictors(), None, None, Weighting(kind), choose)
+        estimate = Estimate(solution.coef, solution.n, factor.n_missing, factor, solution)
+        scores = OnePassScores(FitRows(None, solution), moments=totals.moments)
+        return announced(
+            LinearFit(model, estimate, scores, request, estimate_sandwich(choose(request), scores))
+        )
 
     def sums(self) -> Sums:
         """Give the weighted sums.
@@ -209,9 +228,9 @@ class Accumulator:
         Sums
             n, sum_weights, x_means, y_mean, xtwx, xtwy and ytwy.
         """
-        if not self._factor.sum_weights:
+        if not self._totals.factor.sum_weights:
             raise DataError("the accumulator has no rows")
-        return sums_of(self._factor, self._complete)
+        return sums_of(self._totals.factor, self._totals.complete)
 
     @classmethod
     @lists_keywords
@@ -254,27 +273,25 @@ class Accumulator:
         if vector.ndim != 1 or matrix.shape != 2 * vector.shape:
             raise DataError("xtwx must be k by k, and xtwy of length k, both counting the constant")
         self = cls(len(vector) - 1, names=names, weight_kind=weight_kind, intercept=intercept)
-        self._complete = n is not None and ytwy is not None and not math.isnan(ytwy)
-        gram = np.block(
-            [[matrix, vector[:, None]], [vector, np.array(ytwy if self._complete else 0.0)]]
+        complete = n is not None and ytwy is not None and not math.isnan(ytwy)
+        gram = np.block([[matrix, vector[:, None]], [vector, np.array(ytwy if complete else 0.0)]])
+        count = positive_integer("n", n) if complete else 0
+        weighted = weight_kind != "precision" or not math.isclose(
+            matrix[0, 0], count, rel_tol=_UNIT_WEIGHTS
         )
-        count = positive_integer("n", n) if self._complete else 0
-        self._factor = Factor.from_triangle(
-            gram_root(gram, self._complete), np.zeros(len(gram)), count
+        sum_log_weight = math.nan if weighted and weight_kind != "frequency" else 0
+        factor = Factor.from_triangle(
+            gram_root(gram, complete), np.zeros(len(gram)), count, 0, sum_log_weight
         )
-        self._weighted = (
-            not math.isclose(matrix[0, 0], count, rel_tol=1e-12) or weight_kind != "precision"
-        )
-        if self._weighted and weight_kind != "frequency":
-            self._factor.values[4] = math.nan  # the sum of log weights, for the likelihood
+        self._totals = replace(self._totals, factor=factor, weighted=weighted, complete=complete)
         return self
 
     def _settings(self) -> dict[str, Any]:
         reading = self._reading
         return {
             "n_features": self.n_features,
-            "robust": self._moments is not None,
-            "names": self._names,
+            "robust": self._totals.moments is not None,
+            "names": self._totals.names,
             "weight_kind": reading.weight_kind,
             "intercept": bool(reading.intercept),
             "missing": reading.missing,
@@ -287,14 +304,12 @@ class Accumulator:
         ----------
         path : str or PathLike
         """
-        factor = self._factor
-        arrays = {
-            "r": factor.r,
-            "shift": factor.shift,
-            **(vars(self._moments) if self._moments else {}),
-        }
-        arrays["counts"] = np.array([factor.n, factor.n_missing, factor.sum_log_weight])
-        flags = {"weighted": self._weighted, "complete": self._complete}
+        totals = self._totals
+        factor, flags = totals.factor, {"weighted": totals.weighted, "complete": totals.complete}
+        counts = np.array([factor.n, factor.n_missing, factor.sum_log_weight])
+        arrays = {"r": factor.r, "shift": factor.shift, "counts": counts}
+        if totals.moments:
+            arrays |= asdict(totals.moments)
         saved_file.write(path, {"settings": self._settings(), **flags}, arrays)
 
     @classmethod
@@ -311,13 +326,14 @@ class Accumulator:
         """
         with saved_file.reading(path) as (header, array):
             self = cls(**header["settings"])
-            self._weighted, self._complete = bool(header["weighted"]), bool(header["complete"])
-            empty = self._factor
-            self._factor = Factor.from_triangle(
+            empty, moments = self._totals.factor, self._totals.moments
+            factor = Factor.from_triangle(
                 array("r", empty.r.shape), array("shift", empty.shift.shape), *array("counts", (3,))
             )
-            if self._moments:
-                self._moments = FourthMoments(
-                    *(array(n, a.shape) for n, a in vars(self._moments).items())
+            if moments:
+                moments = FourthMoments(
+                    *(array(name, a.shape) for name, a in asdict(moments).items())
                 )
+            flags = bool(header["weighted"]), bool(header["complete"])
+            self._totals = _Totals(factor, moments, self._totals.names, *flags)
         return self

@@ -9,6 +9,9 @@ from hetreg._base.errors import DataError
 from hetreg._base.types import Floats
 from hetreg._engine.states import Factor
 
+_TYPED_IN = 1e-8  # the relative error allowed in the caller's sums
+_ROUNDING = 1e-14
+
 
 class Sums(NamedTuple):
     """Weighted sums. In `xtwx` and `xtwy`, X always starts with the column of ones."""
@@ -35,13 +38,13 @@ def gram_root(gram: Floats, has_last: bool) -> Floats:
     sizes = np.sqrt(np.abs(gram.diagonal()))
     if not np.isfinite(gram).all() or gram[0, 0] <= 0:
         raise DataError("the sums must be finite, and the sum of weights positive")
-    if (np.abs(gram - gram.T) > 1e-8 * np.outer(sizes, sizes)).any():
+    if (np.abs(gram - gram.T) > _TYPED_IN * np.outer(sizes, sizes)).any():
         raise DataError("xtwx is not symmetric")
     root = np.zeros_like(gram)
     for j in range(len(gram) - (not has_last)):
         row = gram[j, j:] - root[:j, j] @ root[:j, j:]
-        if row[0] < -1e-8 * sizes[j] ** 2:
+        if row[0] < -_TYPED_IN * sizes[j] ** 2:
             raise DataError("these sums cannot come from any data: they imply a negative variance")
-        if row[0] > 1e-14 * len(gram) * sizes[j] ** 2:
+        if row[0] > _ROUNDING * len(gram) * sizes[j] ** 2:
             root[j, j:] = row / math.sqrt(row[0])
     return root

@@ -7,36 +7,160 @@ are iterated to a fixed point, it is (I - D)^-1 times its own.
 
 from __future__ import annotations
 
-import math
-from dataclasses import replace
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 
+from hetreg._base.errors import DataError
 from hetreg._base.types import Floats
+from hetreg._data.design import Design
+from hetreg._data.keys import Key
+from hetreg._engine.group_sums import GroupSums
 from hetreg._engine.states import Factor, Meat
-from hetreg._inference.sandwich import Covariance
-from hetreg._kernels.solution import Solution
+from hetreg._fit.weighting import VarianceFunction
+from hetreg._inference.covariance import Covariance
+from hetreg._inference.least_squares_scores import LeastSquaresScores
+from hetreg._inference.request import CovarianceRequest, choose_covariance
+from hetreg._inference.sandwich import Sandwich
+from hetreg._inference.scores import Scores
+from hetreg._kernels.column import from_array
+from hetreg._kernels.rows import SCORES
+from hetreg._kernels.solution import COVARIANCE_CODES, CUBIC_CODE, Solution
 
 
-def _covariance(meat: Floats, state: Meat, solution: Solution, carry: Floats) -> Covariance:
-    blind = state.matrices(solution.k)[1]
-    noise, df = solution.noise / math.sqrt(solution.n), solution.n - solution.rank
-    plain = Covariance("corrected", (meat + meat.T) / 2, df, noise)
-    return replace(plain, blind=carry @ blind @ carry.T) if blind.any() else plain
+class Steps(Protocol):
+    """How the weights came about."""
+
+    def corrected(self, scores: LeastSquaresScores) -> Sandwich:
+        """Estimate the covariance."""
 
 
-def two_step(state: Meat, solution: Solution, first: Factor, derivative: Floats) -> Covariance:
+@dataclass(eq=False)
+class FeasibleScores(LeastSquaresScores):
+    """The last step's scores, and the steps before it."""
+
+    steps: Steps | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"steps": None}
+
+
+class Corrected(Covariance):
+    """Allows for each row's effect on the weights."""
+
+    name = "corrected"
+
+    def estimate(self, scores: Scores) -> Sandwich:
+        """Ask the steps."""
+        scores.rows.open()
+        assert isinstance(scores, FeasibleScores) and scores.steps is not None
+        return scores.steps.corrected(scores)
+
+
+def feasible_covariance(request: CovarianceRequest) -> Covariance:
+    """Add "corrected" to the covariances of least squares, as the default without labels."""
+    name, is_plain = (
+        request.name(["corrected"]),
+        not request.has_labels and request.df != "satterthwaite",
+    )
+    if name == "corrected" and not is_plain:
+        raise DataError("cov='corrected' takes no clusters, strata or df='satterthwaite'")
+    return Corrected() if name in ("auto", "corrected") and is_plain else choose_covariance(request)
+
+
+def _group_scores(
+    scores: LeastSquaresScores, key: Key, code: int, inverse_powers: int
+) -> GroupSums:
+    solution = scores.solution
+    sums = scores.rows.open().reduce(
+        lambda design: GroupSums.with_meat(
+            design, key, "groups", solution, code, SCORES, inverse_powers
+        )
+    )
+    scores.rows.verify(sums.occupied().overall)
+    return sums
+
+
+def _group_derivative(final: GroupSums, earlier_scores: Floats) -> Floats:
+    """Give D. A group's variance moves by -2 / size times the score that it was estimated at."""
+    slopes = final["scores"] * (2 / final["counts"])[:, None]
+    derivative: Floats = np.einsum("gi,gj->ij", slopes, earlier_scores)
+    return derivative
+
+
+@dataclass
+class GroupSteps:
+    """Variances by group, from the OLS residuals."""
+
+    key: Key
+    factor: Factor
+    ols: Solution
+    residual_sums: GroupSums
+
+    def corrected(self, scores: LeastSquaresScores) -> Sandwich:
+        """Use HC3's residuals."""
+        solution, k, sums = scores.solution, scores.size, self.residual_sums
+        final = _group_scores(scores, self.key, COVARIANCE_CODES["HC3"], 2)
+        products = np.column_stack([sums["y"], sums["xy"]]) if solution.intercept else sums["xy"]
+        products = products + np.outer(sums["y"], self.ols.shift[:k] - solution.shift[:k])
+        earlier = np.einsum(
+            "gi,ij,g->gj", products, solution.basis[:k, :k], sums["counts"] / sums["yy"]
+        )
+        return _two_step(scores, final.overall, self.factor, _group_derivative(final, earlier))
+
+
+@dataclass
+class IteratedGroups:
+    """Variances by group, at their fixed point."""
+
+    key: Key
+
+    def corrected(self, scores: LeastSquaresScores) -> Sandwich:
+        """Pass the meat of e² / (1 - h)³ through (I - D)^-1."""
+        final, k = _group_scores(scores, self.key, CUBIC_CODE, 0), scores.size
+        carry = np.linalg.inv(np.eye(k) - _group_derivative(final, final["scores"]))
+        meat, blind = (carry @ matrix @ carry.T for matrix in final.overall.matrices(k))
+        return scores.sandwich(Corrected.name, (meat + meat.T) / 2, blind)
+
+
+@dataclass
+class FunctionSteps:
+    """A variance function, fitted to the OLS residuals."""
+
+    model: VarianceFunction
+    given: Any
+    factor: Factor
+
+    def corrected(self, scores: LeastSquaresScores) -> Sandwich:
+        """Use HC2's residuals. A weight goes as |e|^(-2h), for h in the variance regression."""
+        solution, model, given = scores.solution, self.model, self.given
+
+        def meats(design: Design) -> Meat:
+            return Meat.of(design, solution, COVARIANCE_CODES["HC2"], 0, 2)
+
+        def own_influence(design: Design) -> Factor:
+            assert design.weights is not None
+            z = model.design(design.table, given, False).also_requiring(
+                *design.required, *design.x, design.y
+            )
+            return Factor.of(design.changed(weights=design.weights * from_array(model.leverage(z))))
+
+        state, influence = scores.rows.open().reduce_all(meats, own_influence)
+        scores.rows.verify(state)
+        root = influence.rows_in_basis(solution)
+        return _two_step(scores, state, self.factor, 2 * root.T @ root)
+
+
+def _two_step(
+    scores: LeastSquaresScores, state: Meat, first: Factor, derivative: Floats
+) -> Sandwich:
     """Combine the meats of w, 1 and 1/w. `first` is the factor of the unweighted rows."""
-    weighted, _, mixed, unweighted = state.matrices(solution.k)
-    rows, known = first.rows_in_basis(solution), ~np.isnan(solution.coef)
-    inverse = np.linalg.inv(np.linalg.qr(rows[:, known])[1])
-    carry = np.zeros_like(weighted)
+    solution, k = scores.solution, scores.size
+    mixed, unweighted = state.divided_meats(k)
+    root, known = first.rows_in_basis(solution), ~np.isnan(solution.coef)
+    inverse = np.linalg.inv(np.linalg.qr(root[:, known])[1])
+    carry = np.zeros((k, k))
     carry[:, known] = derivative[:, known] @ inverse @ inverse.T
-    meat = weighted + 2 * carry @ mixed + carry @ unweighted @ carry.T
-    return _covariance(meat, state, solution, np.eye(solution.k))
-
-
-def iterated(state: Meat, solution: Solution, derivative: Floats) -> Covariance:
-    """Pass the meat through (I - D)^-1."""
-    carry = np.linalg.inv(np.eye(solution.k) - derivative).astype(np.float64)
-    return _covariance(carry @ state.matrices(solution.k)[0] @ carry.T, state, solution, carry)
+    meat = state.matrix(k) + 2 * carry @ mixed + carry @ unweighted @ carry.T
+    return scores.sandwich(Corrected.name, (meat + meat.T) / 2, state.blind(k))

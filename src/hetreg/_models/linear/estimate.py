@@ -3,91 +3,96 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Unpack
 
 from hetreg._base.errors import DataError
-from hetreg._base.options import lists_keywords
+from hetreg._base.options import LeastSquaresOptions, lists_keywords
 from hetreg._base.types import Data, PerRow
-from hetreg._engine.problem import Problem, Reading, open_problem
-from hetreg._fit.weighting import Weighting, column_name
-from hetreg._inference.errors import Errors
-from hetreg._models.linear.absorbed import AbsorbedFit
+from hetreg._fit.parts import Estimate
+from hetreg._fit.regression import Parts, announced
+from hetreg._fit.task import Task, open_task
+from hetreg._fit.weighting import Weighting, optional_weighting
+from hetreg._inference.covariance import estimate_sandwich
+from hetreg._inference.least_squares_scores import LeastSquaresScores
 from hetreg._models.linear.result import LinearFit
-from hetreg._solve.least_squares import least_squares
+from hetreg._solve.absorption import solve_within
+from hetreg._solve.checksum import FitRows
+from hetreg._solve.least_squares import refined, refined_with_meat
 
-Fit = TypeVar("Fit", bound=LinearFit)
 
-
-def fit_problem(
-    problem: Problem, weighting: Weighting, errors: Errors, absorb: PerRow = None
-) -> LinearFit:
+def least_squares_parts(
+    task: Task,
+    scores_of: Callable[..., LeastSquaresScores] = LeastSquaresScores,
+    underdetermined: bool = False,
+) -> Parts:
     """Fit designs that already carry their weights."""
-    return fit_as(LinearFit, AbsorbedFit, problem, weighting, errors, absorb)
+    problem, covariance = task.problem, task.covariance
+    intercept = problem.predictors.intercept and task.weighting.kind != "omega"  # see correlated.py
+    source, factor, solution, absorption = solve_within(
+        problem.source, intercept, task.absorb, underdetermined
+    )
+    meats = {}
+    if covariance.row_meat is None:
+        solution = refined(source, solution)
+    else:
+        solution, meat = refined_with_meat(source, solution, covariance.row_meat)
+        meats = {covariance.row_meat: meat} if meat else {}
+    estimate = Estimate(solution.coef, solution.n, factor.n_missing, factor, solution, absorption)
+    scores = scores_of(FitRows(source, solution), absorption, meats)
+    return Parts(
+        task.model(), estimate, scores, task.request, estimate_sandwich(covariance, scores)
+    )
 
 
-def fit_as(
-    plain: type[Fit],
-    absorbed: Callable[..., Fit],
-    problem: Problem,
-    weighting: Weighting,
-    errors: Errors,
-    absorb: PerRow,
-    **fields: Any,
-) -> Fit:
-    """Do the same for a kind of `LinearFit`, and its twin with an absorbed factor."""
-    if absorb is not None:
-        return absorbed(problem, weighting, errors, absorb, **fields)
-    factor, solution = least_squares(problem.source, problem.predictors.intercept)
-    return plain(problem, factor, solution, weighting, errors, **fields)
+def fit_least_squares(task: Task) -> LinearFit:
+    """Do the same, and warn of what is NaN."""
+    return announced(LinearFit(*least_squares_parts(task)))
 
 
 def given_weighting(weights: PerRow, weight_kind: str) -> Weighting:
     """Describe the weights of a `wls` call."""
     if weights is None:
         raise DataError("wls needs weights=; ols fits without them")
-    return Weighting(weight_kind, column_name(weights))
+    return optional_weighting(weights, weight_kind)
 
 
 @lists_keywords
-def ols(
-    formula: str | Data,
-    data: Data,
-    *,
-    cov: str = "auto",
-    cluster: PerRow = None,
-    strata: PerRow = None,
-    absorb: PerRow = None,
-    df: str | None = None,
-    intercept: bool = True,
-    missing: str = "drop",
-    threads: int | None = None,
-) -> LinearFit:
+def ols(formula: str | Data, data: Data, **options: Unpack[LeastSquaresOptions]) -> LinearFit:
     """Fit ordinary least squares, with errors that allow for unequal variances.
 
     Parameters
     ----------
     formula : str or array_like
-        A formula such as ``"y ~ x + C(g)"``, or the predictors X. A formula is Python code:
-        never build one from text that you do not trust.
-    data : frame, dict or array_like
-        A pandas, Polars or Arrow table or a dict of columns; or, after X, the response y.
-    cov : str
+        A formula such as ``"y ~ x + C(g)"``, or the predictors X.
+    data : frame, dict, source or array_like
+        A pandas, Polars or Arrow table, a dict of columns, or a source of `hetreg.stream`; or,
+        after X, the response y.
+    cov : str or Covariance
         "auto" (HC3), "classical", "HC0" to "HC5", "HC4m", or "none" for coefficients only.
         With clusters: "auto" (CR2), "CR0" to "CR3". For surveys: "design".
-    cluster : str or array_like, or a list of two, optional
-        Labels of rows whose errors may be correlated; the sampling units of a survey.
-    strata : str or array_like, optional
+    cluster : str, array_like, or a list or frame of them, optional
+        Labels of rows whose errors may be correlated, in one or several ways; the sampling units
+        of a survey.
+    strata : str, array_like, or a list or frame of them, optional
         A survey's strata.
     absorb : str or array_like, optional
         A factor whose levels each get an intercept, without dummies.
     df : {"satterthwaite", "residual"}, optional
         By default Satterthwaite's for CR2. With HC2 they are Bell and McCaffrey's.
+    lonely : {"raise", "adjust", "average", "certainty"}
+        What a stratum of one sampling unit adds: its squared score, the other strata's average,
+        or nothing.
+    subset : str or array_like, optional
+        The rows to fit: a column of truth values, or an expression such as ``"year >= 2016"``.
+        In a survey, the other rows stay in the design.
     intercept : bool
         Whether to put an intercept first.
     missing : {"drop", "raise"}
         What to do with a row in which any input is missing.
     threads : int, optional
         By default, the CPUs that the process may use. The result does not depend on it.
+    progress : bool
+        Whether to show a bar for each long step, such as a pass over a stream.
 
     Returns
     -------
@@ -99,9 +104,7 @@ def ols(
     >>> hr.ols("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 4, 8]}).coef
     array([0.7, 2.2])
     """
-    errors = Errors.of(cov, None, cluster, strata, df)
-    reading = errors.reading(Reading(intercept, missing, threads), absorb)
-    return fit_problem(open_problem(formula, data, reading), Weighting(), errors, absorb)
+    return fit_least_squares(open_task(formula, data, options, Weighting()))
 
 
 @lists_keywords
@@ -111,33 +114,22 @@ def wls(
     *,
     weights: PerRow,
     weight_kind: str = "precision",
-    cov: str = "auto",
-    cluster: PerRow = None,
-    strata: PerRow = None,
-    absorb: PerRow = None,
-    df: str | None = None,
-    intercept: bool = True,
-    missing: str = "drop",
-    threads: int | None = None,
+    **options: Unpack[LeastSquaresOptions],
 ) -> LinearFit:
     """Fit weighted least squares.
 
     Parameters
     ----------
-    formula, data
-        ``(formula, data)`` or ``(X, y)``, as for `ols`.
+    formula, data, **options
+        As for `ols`.
     weights : str or array_like
         A column name, or a weight for each row. A row of weight zero is as if deleted.
     weight_kind : {"precision", "frequency", "probability"}
         Inverse variances up to scale, counts of repeated rows, or inverse sampling probabilities.
-    cov, cluster, strata, absorb, df, intercept, missing, threads
-        As for `ols`.
 
     Returns
     -------
     LinearFit
     """
     weighting = given_weighting(weights, weight_kind)
-    errors = Errors.of(cov, weight_kind, cluster, strata, df)
-    reading = errors.reading(Reading(intercept, missing, threads, weights, weight_kind), absorb)
-    return fit_problem(open_problem(formula, data, reading), weighting, errors, absorb)
+    return fit_least_squares(open_task(formula, data, options, weighting, weights=weights))

@@ -45,8 +45,8 @@ def ipw(treated: PerRow, propensity: PerRow, *, estimand: str = "ate") -> Any:
         if len(rows := np.flatnonzero(wrong & ~np.isnan(values))):
             raise DataError(f"{name} is {values[rows[0]]:g} in row {rows[0]}; it must be {rule}")
     weights = (p if estimand == "att" else 1) * (t / p + (1 - t) / (1 - p))
-    if table._index is None:
+    if table.index is None:
         return weights
     import pandas as pd
 
-    return pd.Series(weights, table._index)  # so that a fit can check the rows' order
+    return pd.Series(weights, table.index)  # so that a fit can check the rows' order

@@ -4,31 +4,35 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hetreg._base.errors import DataError, listed, warn
+from hetreg._base.errors import DataError
 from hetreg._base.options import lists_keywords, one_of
-from hetreg._base.results import TestResult, frozen
+from hetreg._base.report import Report
+from hetreg._base.results import TestResult, frozen, lazy, pickled
 from hetreg._base.types import Data, Floats, PerRow
-from hetreg._data.design import Design
 from hetreg._engine.order_statistics import quantiles
-from hetreg._engine.per_row import evaluate, projection, squared_norms
-from hetreg._engine.problem import Problem
-from hetreg._engine.states import Factor, Tally
-from hetreg._fit.estimates import lazy
+from hetreg._engine.per_row import leverages
+from hetreg._engine.states import Factor
+from hetreg._fit import goodness
 from hetreg._fit.regression import Regression
-from hetreg._fit.weighting import Weighting, column_name
-from hetreg._inference.errors import Errors
-from hetreg._inference.estimators import CLUSTERED
-from hetreg._inference.sandwich import Covariance
 from hetreg._inference.wald import orthonormal_test, slope_loadings
-from hetreg._kernels.solution import Solution
-from hetreg._solve.absorb import Absorbed
+from hetreg._models.linear.summary import linear_summary
+from hetreg._solve.absorption import Absorption
 
 
+class Whitening(NamedTuple):
+    """What whitening by a covariance matrix hides of the caller's own rows."""
+
+    constant: Floats | None  # the loadings of the whitened ones, if the model spans them
+    total: float  # the sum of squares about the generalized mean
+    log_determinant: float
+
+
+@dataclass(frozen=True, repr=False, eq=False)
 class LinearFit(Regression):
     """An immutable least-squares fit.
 
@@ -44,171 +48,114 @@ class LinearFit(Regression):
     f_test : TestResult
     fitted, resid, leverage : ndarray
         One entry for each input row, computed on first use.
+    effects, r2_within
+        After ``absorb=``. There is then no intercept, and `f_test` is of the slopes.
     """
 
-    _weighting: Weighting
+    whitening: Whitening | None = field(default=None, kw_only=True)
 
-    _errors: Errors
-    _absorbed: Absorbed | None = None
-    _PER_ROW: tuple[str, ...] = (*Regression._PER_ROW, "_errors")
+    def summary(self) -> Report:
+        """Tell what R's summary.lm does, and which weights and covariance were used."""
+        return linear_summary(self)
 
-    def __init__(
-        self,
-        problem: Problem,
-        factor: Factor,
-        solution: Solution,
-        weighting: Weighting,
-        errors: Errors,
-        **fields: Any,
-    ) -> None:
-        super().__init__(problem, factor, solution, _weighting=weighting, **fields)
-        self._set_errors(errors)
-
-    def _estimate(self, errors: Errors) -> Covariance:
-        return errors.estimate(self._solution, self._rows, self._absorbed)
-
-    def _set_errors(self, errors: Errors) -> None:
-        vars(self)["_errors"] = errors
-        vars(self)["_covariance"] = covariance = self._estimate(errors)
-        if covariance.name == "none" or not math.isnan(sum(self.se.tolist())):
-            return
-        if self._solution.rss == 0 and covariance.name != "exact":
-            warn("the model fits every row exactly, so standard errors and tests are NaN")
-        elif len(unknown := np.flatnonzero(np.isnan(self.se) & ~np.isnan(self.coef))):
-            cause = "residuals of zero" if covariance.blind is None else "a row of leverage 1"
-            if covariance.name in CLUSTERED:
-                cause = "too few clusters" if covariance.blind is None else "a single cluster"
-            names = listed(self.names[j] for j in unknown)
-            warn(f"{covariance.name} standard errors are NaN where they rest on {cause}: {names}")
-
-    def __getstate__(self) -> dict[str, Any]:
-        known = {
-            name: getattr(self, name)
-            for name in ("residual_quartiles", "df", "f_test", "_cluster_names")
-        }
-        return super().__getstate__() | known
-
-    @lists_keywords
-    def with_cov(
-        self,
-        cov: str = "auto",
-        *,
-        cluster: PerRow = None,
-        strata: PerRow = None,
-        df: str | None = None,
-    ) -> Self:
-        """Give the same fit with another covariance.
-
-        Parameters
-        ----------
-        cov, cluster, strata, df
-            As for `ols`. A covariance that uses clusters keeps the fit's own, unless given others.
-
-        Returns
-        -------
-        LinearFit
-        """
-        fit, before = object.__new__(type(self)), vars(self).get("_errors")
-        if before and cluster is None and strata is None and cov in ("auto", *CLUSTERED):
-            cluster, strata = before.cluster, before.strata if cov in ("auto", "design") else None
-        errors = Errors.of(cov, self._weighting.kind, cluster, strata, df)
-        stale = ("se", "vcov", "df", "tvalue", "pvalue", "f_test", "_mean_errors", "_cluster_names")
-        vars(fit).update({n: v for n, v in vars(self).items() if n not in stale})
-        fit._set_errors(errors)
-        return fit
-
-    @lazy
-    def _cluster_names(self) -> tuple[str, ...]:
-        keys = self._errors.keys if "_errors" in vars(self) else []
-        return tuple(column_name(key) or "labels" for key in keys)
-
-    @lazy
-    def _given_factor(self) -> Factor:
-        """The factor of the caller's own columns."""
-        return self._factor
+    def _absorption(self, attribute: str) -> Absorption:
+        if not self.estimate.absorption:
+            raise AttributeError(f"only a fit with absorb= has {attribute}")
+        return self.estimate.absorption
 
     @property
-    def weight_kind(self) -> str | None:
-        """What the weights mean; None if there are none."""
-        return self._weighting.kind
+    def effects(self) -> dict[Any, float]:
+        """Each absorbed level's intercept."""
+        return self._absorption("effects").effects(self.coef)
+
+    @lazy
+    def given_factor(self) -> Factor:
+        """The factor of the caller's own columns, before any effects were absorbed."""
+        if not self.estimate.absorption:
+            return self.estimate.factor
+        return self.rows.open().reduce(lambda design: Factor.of(design.given()))
 
     @property
     def sigma(self) -> float:
         """The error standard deviation of a row of weight 1; exactly 1 for known variances."""
         if self.weight_kind == "known":
             return 1.0
-        mean_weight = (
-            self._factor.sum_weights / self.nobs if self.weight_kind == "probability" else 1
-        )
-        return (
-            math.sqrt(self._solution.rss / mean_weight / self.df_resid)
-            if self.df_resid
-            else math.nan
-        )
+        rss, sum_weights = self.estimate.solution.rss, self.estimate.factor.sum_weights
+        return float(goodness.sigma(rss, self.nobs, self.rank, sum_weights, self.weight_kind))
 
-    def _null_model(self) -> tuple[Floats | None, float]:
-        """Give the constant's loadings, if the model spans one, and the total sum of squares."""
-        solution = self._solution
-        return solution.constant if solution.has_constant else None, solution.tss
+    @property
+    def _constant(self) -> Floats | None:
+        """The constant's loadings, if the model spans one."""
+        if self.whitening:
+            return self.whitening.constant
+        return self.estimate.solution.constant if self.estimate.solution.has_constant else None
 
     @property
     def r2(self) -> float:
         """The weighted share of variation explained, about the mean if the model has one."""
-        total = self._null_model()[1]
-        return max(0.0, 1 - self._solution.rss / total) if total else math.nan
+        solution, absorption = self.estimate.solution, self.estimate.absorption
+        total = self.whitening.total if self.whitening else solution.tss
+        return float(
+            goodness.r2(solution.rss, total + (absorption.explained_squares() if absorption else 0))
+        )
+
+    @property
+    def r2_within(self) -> float:
+        """The share explained of the variation within absorbed levels."""
+        self._absorption("r2_within")
+        return float(goodness.r2(self.estimate.solution.rss, self.estimate.solution.tss))
 
     @property
     def r2_adj(self) -> float:
         """R², adjusted for degrees of freedom."""
-        df_total = self.nobs - (self._null_model()[0] is not None)
-        return 1 - (1 - self.r2) * df_total / self.df_resid if self.df_resid else math.nan
+        has_constant = self._constant is not None or self.estimate.absorption is not None
+        return float(goodness.adjusted_r2(self.r2, self.nobs, self.rank, has_constant))
 
     @property
     def loglik(self) -> float:
         """The normal log likelihood; NaN for probability weights, which have none."""
-        n, rss = self.nobs, self._solution.rss
-        if self.weight_kind == "probability" or not (rss or self.weight_kind == "known"):
+        n, rss, is_known = self.nobs, self.estimate.solution.rss, self.weight_kind == "known"
+        if self.weight_kind == "probability" or not (rss or is_known):
             return math.nan
-        misfit = rss if self.weight_kind == "known" else n * (1 + math.log(rss / n))
-        return (self._factor.sum_log_weight - n * math.log(2 * math.pi) - misfit) / 2
+        misfit = rss if is_known else n * (1 + math.log(rss / n))
+        log_precision = (
+            -self.whitening.log_determinant
+            if self.whitening
+            else self.estimate.factor.sum_log_weight
+        )
+        return (log_precision - n * math.log(2 * math.pi) - misfit) / 2
 
-    @lazy
+    @pickled
     def f_test(self) -> TestResult:
         """The Wald test, with the fit's covariance, that nothing but a constant matters."""
-        loadings = slope_loadings(self._solution, self._null_model()[0])
-        return orthonormal_test(loadings, loadings @ self._solution.effects, self._covariance)
+        solution = self.estimate.solution
+        loadings = slope_loadings(solution, self._constant)
+        return orthonormal_test(loadings, loadings @ solution.effects, self.sandwich)
 
     @lazy
     def leverage(self) -> Floats:
         """The diagonal of the weighted hat matrix; NaN in dropped rows."""
-        return frozen(self._leverage_of(self._whole("leverage"), self._verify))
+        values, tally = leverages(self.rows.whole("leverage"), self.estimate.solution)
+        self.rows.verify(tally)
+        return frozen(values)
 
-    def _leverage_of(self, design: Design, verify: Callable[[Tally], None] | None = None) -> Floats:
-        solution = self._solution
-        values, tally = squared_norms(design, *projection(solution))
-        if verify:
-            verify(tally)
-        if design.leverage:
-            values += evaluate(design, [design.leverage])[0][0]
-        if design.frequency and design.weights:  # that of one of the repeated rows
-            values /= np.maximum(evaluate(design, [design.weights])[0][0], 1)
-        np.minimum(values, 1, out=values)
-        return values
-
-    @lazy
+    @pickled
     def residual_quartiles(self) -> Floats | None:
         """The range and quartiles of the weighted residuals; None without the rows in memory."""
         with contextlib.suppress(DataError):
-            design = self._whole("quartiles")
-            residual, shares = self._line.residual(design), np.linspace(0, 1, 5)
-            if design.frequency and design.weights:
-                e, counts = self._per_row(design, residual, design.weights)
-                found = quantiles(e[counts > 0], counts[counts > 0], shares)
-            else:
-                w = design.weights  # w / sqrt(w) leaves NaN in the rows of weight zero
-                (e,) = self._per_row(design, residual * w / w.sqrt() if w else residual)
-                found = quantiles(e if len(e) == self.nobs else e[~np.isnan(e)], None, shares)
-            return found * (self._solution.rss > 0)
+            design = self.rows.whole("quartiles")
+            residual, w, counts = self.estimate.line.residual(design), design.weights, None
+            if design.frequency and w:
+                e, counts = self.rows.evaluate(design, residual, w)
+                e, counts = e[counts > 0], counts[counts > 0]
+            else:  # w / sqrt(w) leaves NaN in the rows of weight zero
+                (e,) = self.rows.evaluate(design, residual * w / w.sqrt() if w else residual)
+                e = e if len(e) == self.nobs else e[~np.isnan(e)]
+            return (
+                np.zeros(5)
+                if self.scores.is_perfect
+                else quantiles(e, counts, np.linspace(0, 1, 5))
+            )
         return None
 
     @lists_keywords
@@ -244,15 +191,15 @@ class LinearFit(Regression):
         -------
         ndarray of shape (n, 2)
         """
-        design = self._new_design(new)
+        predictor, weighting = self.predictor, self.model.weighting
+        design = predictor.new_rows(new)
         if one_of("kind", kind, ("prediction", "confidence")) == "confidence":
-            return self._confidence_interval(design, level)
-        by_model, model = groups if z is None else z, self._weighting.model
+            return predictor.confidence_interval(design, level)
+        by_model = groups if z is None else z
         scale = self.sigma**2 if variances is None or self.weight_kind == "omega" else 1
-        noise = scale / self._weighting.precision_of(design, weights, variances, by_model)
-        df = self._prediction_degrees()
-        if model and weights is None and variances is None:
-            df = np.maximum(np.minimum(df, model.degrees(design.table, by_model)), 1)
-        variance = self._checked_variance(design)
+        noise = scale / weighting.precision_of(design, weights, variances, by_model)
+        variance, df = predictor.checked_variances(design), predictor.degrees(design)
+        if weighting.model and weights is None and variances is None:
+            df = np.maximum(np.minimum(df, weighting.model.degrees(design.table, by_model)), 1)
         variance += noise
-        return self._interval(design, level, variance, df)
+        return predictor.interval(design, level, variance, df)

@@ -2,14 +2,140 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Unpack
 
-from hetreg._base.options import lists_keywords
+import numpy as np
+
+from hetreg._base.errors import DataError, TooFewRows
+from hetreg._base.options import FitOptions, lists_keywords, one_of
+from hetreg._base.results import TestResult, frozen
 from hetreg._base.types import Data, PerRow
-from hetreg._engine.problem import Reading, open_problem
+from hetreg._data.design import Design
+from hetreg._data.predictors import Predictors
+from hetreg._engine.problem import learn_auxiliary
+from hetreg._engine.states import Factor
+from hetreg._fit.parts import Estimate
+from hetreg._fit.regression import Parts, announced, warn_of_collinearity, warn_of_unknown_errors
+from hetreg._fit.task import Task, open_task
 from hetreg._fit.weighting import optional_weighting
-from hetreg._models.location_scale.options import ScaleOptions
-from hetreg._models.location_scale.result import LocationScaleFit
+from hetreg._formula.auxiliary import auxiliary_columns
+from hetreg._inference.distributions import chi2_pvalue
+from hetreg._models.location_scale.likelihood import Likelihood, ScaleModel
+from hetreg._models.location_scale.result import LocationScaleFit, ScaleEstimates, both_sandwiches
+from hetreg._models.location_scale.scores import ScaleScores, scale_covariance
+from hetreg._solve.absorption import solve_within
+from hetreg._solve.checksum import FitRows
+from hetreg._solve.least_squares import refined, solve_factor
+
+
+@dataclass(frozen=True)
+class ScaleArguments:
+    """The arguments of `location_scale` that are its own, with the scale's learnt predictors."""
+
+    given: Any
+    predictors: Predictors | None  # None for those of the mean
+    link: str
+    method: str
+
+
+def scale_task(
+    formula: Any,
+    data: Data,
+    scale: Any,
+    link: str,
+    method: str,
+    weights: PerRow,
+    weight_kind: str,
+    options: Mapping[str, Any],
+) -> tuple[Task, ScaleArguments]:
+    """Check the arguments of `location_scale`."""
+    one_of("link", link, ("log", "identity"))
+    weighting = optional_weighting(weights, weight_kind)
+    if one_of("method", method, ("ml", "reml")) == "reml" and weighting.kind == "probability":
+        raise DataError("probability weights do not allow method='reml'")
+    task = open_task(
+        formula,
+        data,
+        options,
+        weighting,
+        scale_covariance,
+        weights=weights,
+        auxiliary={"scale": scale},
+    )
+    predictors = None if scale is None else learn_auxiliary(task.problem.source, scale, "scale")
+    return task, ScaleArguments(scale, predictors, link, method)
+
+
+def scale_names(task: Task, scale: ScaleArguments) -> tuple[str, ...]:
+    """Name the scale's coefficients."""
+    return ("Intercept", *(scale.predictors or task.problem.predictors).names)
+
+
+def _scale_model(task: Task, scale: ScaleArguments, unit: float) -> ScaleModel:
+    """Standardise the scale's independent terms."""
+    predictors, given = scale.predictors, scale.given
+
+    def scale_terms(design: Design) -> Factor:
+        z = design.x if predictors is None else auxiliary_columns(predictors, design.table, given)
+        return Factor.of(design.unweighted().with_columns(z, design.y))
+
+    factor = task.problem.source.reduce(scale_terms)
+    solution = solve_factor(factor, True, underdetermined=True)
+    if predictors is not None:
+        warn_of_collinearity(scale_names(task, scale), solution)
+    used = np.flatnonzero(~np.isnan(solution.coef[1:])).tolist()
+    weights_count = task.weighting.kind in ("frequency", "probability")
+    moments = (factor.means[:-1], factor.deviations)
+    return ScaleModel(predictors, used, *moments, factor, solution, scale.link, unit, weights_count)
+
+
+def fit_location_scale(task: Task, scale: ScaleArguments) -> LocationScaleFit:
+    """Climb from the least-squares fit."""
+    source, first, ols, _ = solve_within(task.problem.source, task.problem.predictors.intercept, ())
+    ols, is_sample, reml = (
+        refined(source, ols),
+        task.weighting.kind == "probability",
+        scale.method == "reml",
+    )
+    total = (first.sum_weights if is_sample else ols.n) - (ols.rank if reml else 0)
+    model = _scale_model(task, scale, math.sqrt(ols.rss / (total or 1)))
+    q = len(model.used) + 1
+    if ols.rss == 0 or ols.n <= ols.rank + q:
+        raise TooFewRows(
+            f"{ols.n} rows leave too few residuals that are not zero for {q} scale terms"
+        )
+    likelihood = Likelihood(source, model, scale.given, ols.intercept, reml)
+    null = likelihood.at(np.eye(q)[0] if scale.link == "identity" else np.zeros(q))
+    point, observed, cross, steps = likelihood.maximise(null)
+
+    log_precisions = 0 if model.weights_count else first.sum_log_weight
+    loglik = point.objective + (log_precisions - total * math.log(2 * math.pi * model.unit**2)) / 2
+    ratio = math.nan if is_sample or q == 1 else max(2 * (point.objective - null.objective), 0)
+    method = "Likelihood-ratio test against constant variance"
+    lr_test = TestResult(ratio, float(chi2_pvalue(ratio, q - 1)), q - 1, method)
+
+    solution = point.solution
+    information = np.block([[np.eye(solution.k), cross], [cross.T, observed]])
+    rows = FitRows(likelihood.weighted(point.theta), solution)
+    scores = ScaleScores(
+        rows, likelihood, point, information, ols.n, task.weighting.kind == "frequency"
+    )
+    estimate = Estimate(solution.coef, ols.n, first.n_missing, point.factor, solution)
+    mean, spread = both_sandwiches(task.covariance, scores)
+    bread, offset = model.to_coefficients()
+    coef = frozen(bread @ point.theta + offset)
+    own = ScaleEstimates(scale_names(task, scale), coef, bread, spread, task.problem.library)
+    parts = Parts(task.model(), estimate, scores, task.request, mean)
+    fit = announced(
+        LocationScaleFit(
+            *parts, own, scale.method, math.nan if is_sample else loglik, lr_test, steps
+        )
+    )
+    warn_of_unknown_errors(own, scores, spread)
+    return fit
 
 
 @lists_keywords
@@ -22,11 +148,7 @@ def location_scale(
     method: str = "ml",
     weights: PerRow = None,
     weight_kind: str = "precision",
-    cov: str = "auto",
-    cluster: PerRow = None,
-    intercept: bool = True,
-    missing: str = "drop",
-    threads: int | None = None,
+    **options: Unpack[FitOptions],
 ) -> LocationScaleFit:
     """Fit y ~ N(x'b, σ²), with σ or log σ linear in z.
 
@@ -41,12 +163,9 @@ def location_scale(
     method : {"ml", "reml"}
     weights, weight_kind
         As for `wls`. Under precision weights, the variance is σ² / w.
-    cov : {"auto", "sandwich", "classical", "none"}
-        "auto" is the sandwich, and "classical" the inverse of the observed information.
-    cluster : str or array_like, optional
-        Labels of rows whose errors may be correlated.
-    intercept, missing, threads
-        As for `ols`.
+    **options
+        As for `ols`. `cov` is "sandwich" (the default), "classical" for the inverse of the observed
+        information, or any covariance that needs no leverages.
 
     Returns
     -------
@@ -57,9 +176,6 @@ def location_scale(
     ConvergenceError
         If the likelihood grows without bound as some row's σ goes to 0.
     """
-    options = ScaleOptions(
-        scale, link, method, optional_weighting(weights, weight_kind), cov, cluster
+    return fit_location_scale(
+        *scale_task(formula, data, scale, link, method, weights, weight_kind, options)
     )
-    reading = options.reading(Reading(intercept, missing, threads, weights, weight_kind))
-    problem = open_problem(formula, data, reading)
-    return LocationScaleFit(problem, options.learn(problem), options)

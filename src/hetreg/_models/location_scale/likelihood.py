@@ -8,18 +8,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from hetreg._base.errors import ConvergenceError, DataError
+from hetreg._base.results import Record
 from hetreg._base.types import Floats
 from hetreg._data.design import Design
 from hetreg._data.predictors import Predictors
 from hetreg._engine.per_row import projection, squared_norms
 from hetreg._engine.source import Memory, Source
 from hetreg._engine.states import Factor
+from hetreg._fit.weighting import column_name
 from hetreg._formula.auxiliary import auxiliary_columns
 from hetreg._kernels.column import Column, constant, from_array, linear
 from hetreg._kernels.solution import Solution
@@ -27,6 +29,10 @@ from hetreg._solve.least_squares import least_squares
 from hetreg._solve.predictor import LinearPredictor
 
 MAX_STEPS, MAX_HALVINGS = 200, 40
+_SPIKE = 1e20  # the growth of the weights when some row's σ falls ten digits below the others'
+_LEAST_CURVATURE = 1e-3  # the share of the expected information that Newton's step needs
+_CONVERGED, _GAIN_ROUNDING = 1e-14, 1e-24  # a step's gain: absolute, and for each row
+_OBJECTIVE_ROUNDING = 1e-13
 
 
 def _is_positive_definite(matrix: Floats) -> bool:
@@ -94,7 +100,7 @@ def _same_rows(trial: Point, point: Point) -> bool:
 
 
 @dataclass(frozen=True)
-class Rows:
+class ScaledRows:
     """One part's columns at given scale parameters."""
 
     design: Design  # weighted by count * precision / (σ / unit)²
@@ -104,7 +110,7 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Likelihood:
+class Likelihood(Record):
     """The model bound to its rows."""
 
     source: Source[Design]
@@ -115,10 +121,8 @@ class Likelihood:
     _built: dict[Design, list[Column]] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {
-            "source": None,
-            "_built": {},
-        }  # tasks that travel to workers need no rows
+        given = column_name(self.given)
+        return super().__getstate__() | {"source": None, "given": given, "_built": {}}
 
     def _terms(self, design: Design) -> list[Column]:
         """Build the scale's terms once for rows that stay in memory."""
@@ -128,7 +132,7 @@ class Likelihood:
             self._built[design] = self.model.terms(design, self.given)
         return self._built[design]
 
-    def rows(self, design: Design, theta: Floats, floor: Floats | None = None) -> Rows:
+    def rows(self, design: Design, theta: Floats, floor: Floats | None = None) -> ScaledRows:
         """Build the columns. Rows whose σ is not above a'floor get no weight."""
         model, w = self.model, design.weights
         terms = self._terms(design)
@@ -142,19 +146,21 @@ class Likelihood:
         weighted = design.changed(
             weights=weights,
             frequency=False,
-            witness=log_sigma * counts if counts else log_sigma,
+            summed=log_sigma * counts if counts else log_sigma,
         )
         gradients = (
             [constant(1), *terms]
             if model.link == "log"
             else [inverse, *(a * inverse for a in terms)]
         )
-        return Rows(weighted, counts, gradients, sigma / precision.sqrt() if precision else sigma)
+        return ScaledRows(
+            weighted, counts, gradients, sigma / precision.sqrt() if precision else sigma
+        )
 
     def weighted(self, theta: Floats) -> Source[Design]:
         """Give the rows, weighted by their variances at θ."""
         return self.source.map(
-            lambda design: replace(self.rows(design, theta).design, witness=None)
+            lambda design: self.rows(design, theta).design.changed(summed=None, original=design)
         )
 
     def at(self, theta: Floats, floor: Floats | None = None) -> Point:
@@ -184,11 +190,10 @@ class Likelihood:
                 *(e * g for g in rows.gradients),
                 *(rows.noise * g for g in rows.gradients),
             ]
-            return Factor.of(rows.design.changed(x=x, y=y, witness=None))
+            return Factor.of(rows.design.changed(x=x, y=y, summed=None))
 
         factor = self.source.reduce(task)
-        plain = factor.unshifted_rows()
-        by_residual, by_one = plain[:, -2 * q : -q], plain[:, -q:]
+        by_residual, by_one = np.split(factor.unshifted_rows()[:, -2 * q :], 2, axis=1)
         squares, counts = by_residual.T @ by_residual, by_one.T @ by_one
         is_log = self.model.link == "log"
         gradient = squares[0] - counts[0] if is_log else (squares - counts) @ point.theta
@@ -202,11 +207,13 @@ class Likelihood:
 
         def task(design: Design) -> Factor:
             rows = self.rows(design, point.theta)
-            kept = rows.design.changed(witness=design.y)  # a row without y has no leverage
+            kept = rows.design.changed(summed=None).also_requiring(
+                design.y
+            )  # or it has no leverage
             leverage = squared_norms(kept, *projection(solution))[0]
             *x, y = rows.gradients
             return Factor.of(
-                rows.design.changed(x=x, y=y, weights=from_array(leverage), witness=None)
+                rows.design.changed(x=x, y=y, weights=from_array(leverage), summed=None)
             )
 
         factor = self.source.reduce(task)
@@ -219,15 +226,14 @@ class Likelihood:
             gradient, observed, expected, cross = self.derivatives(point)
             profile = observed - cross.T @ cross
             sizes = np.sqrt(expected.diagonal())
-            # A spike: σ is ten digits below the typical residual in some row.
-            if point.factor.sum_weights > 1e20 * start:
+            if point.factor.sum_weights > _SPIKE * start:
                 break
             try:
-                concave = _is_positive_definite(profile - 1e-3 * expected)
+                concave = _is_positive_definite(profile - _LEAST_CURVATURE * expected)
                 step = np.linalg.solve((profile if concave else expected) / sizes, gradient) / sizes
             except np.linalg.LinAlgError:
                 break
-            if 0 <= gradient @ step < 1e-14 + 1e-24 * total and concave:
+            if 0 <= gradient @ step < _CONVERGED + _GAIN_ROUNDING * total and concave:
                 return point, observed, cross, steps
             better = self._along(point, step)
             if better is None:
@@ -240,7 +246,9 @@ class Likelihood:
         """Halve a step until it gains. No row's σ may fall to a third, which keeps off spikes."""
         floor = point.theta / 3 if self.model.link == "identity" else None
         step = step / max(1, np.abs(step).max() / 2)
-        rounding = 1e-13 * (abs(point.objective) + point.solution.rss / self.model.unit**2)
+        rounding = _OBJECTIVE_ROUNDING * (
+            abs(point.objective) + point.solution.rss / self.model.unit**2
+        )
         for _ in range(MAX_HALVINGS):
             try:
                 trial = self.at(point.theta + step, floor)

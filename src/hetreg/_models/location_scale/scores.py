@@ -1,100 +1,125 @@
-"""The joint covariance of a location-scale fit's mean and scale."""
+"""The scores of a location-scale fit: those of the mean, in its solution's basis, then of θ."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hetreg._base.types import Floats
-from hetreg._data.design import Design, requiring
-from hetreg._engine.group_sums import GroupSums
-from hetreg._engine.states import Factor
-from hetreg._inference.clusters import enough, lone_directions
-from hetreg._inference.sandwich import Covariance
-from hetreg._kernels.column import constant, linear
+from hetreg._data.design import Design
+from hetreg._inference.covariance import Covariance, Inputs
+from hetreg._inference.least_squares_scores import lone_in_regression
+from hetreg._inference.request import (
+    CovarianceRequest,
+    choose_for_scores,
+    labelled_name,
+    plain_sandwich_name,
+)
+from hetreg._inference.sandwich import Sandwich
+from hetreg._inference.scores import Clusters, Scores, scaled_basis, scaled_columns
 from hetreg._models.location_scale.likelihood import Likelihood, Point
-from hetreg._models.location_scale.options import ScaleOptions
-from hetreg._solve.checksum import check_unchanged, witnessed
+from hetreg._solve.checksum import FitRows, checksummed
 from hetreg._solve.least_squares import least_squares
 
 
-@dataclass(frozen=True)
-class ScaleErrors:
-    """The passes at the optimum that the errors need."""
+@dataclass(eq=False)
+class ScaleScores(Scores):
+    """The likelihood at its maximum. `rows` are weighted by their fitted variances."""
 
+    rows: FitRows
     likelihood: Likelihood
     point: Point
-    options: ScaleOptions
+    information: Floats  # observed, with the mean in units of the model's `unit`
+    nobs: int
+    weights_repeat: bool
 
-    def covariances(self, observed: Floats, cross: Floats, n: int) -> tuple[Covariance, Covariance]:
-        """Give that of the mean, in its solution's basis, and that of θ, for n observations."""
-        k, name = len(cross), self.options.cov
-        df = n - self.point.solution.rank - len(observed)
-        meat = np.linalg.inv(np.block([[np.eye(k), cross], [cross.T, observed]])).astype(float)
-        blind: tuple[Floats | None, Floats | None] = (None, None)
-        if name == "none":
-            meat *= np.nan
-        elif name != "classical":
-            influence, name, factor = self._scores() @ meat, "sandwich", n / df
-            if self.options.cluster is not None:
-                g = enough(len(influence))
-                name, df, factor = "sandwich by cluster", g - 1, g / (g - 1)
-            meat, blind = factor * influence.T @ influence, self._blind()
-        mean = Covariance(name, meat[:k, :k] * self.likelihood.model.unit**2, df, blind=blind[0])
-        return mean, Covariance(name, meat[k:, k:].copy(), df, blind=blind[1])
+    @property
+    def n(self) -> int:
+        """The observations."""
+        return self.nobs
 
-    def _blind(self) -> tuple[Floats | None, Floats | None]:
-        """Give the directions of the mean, and of θ, that only one row or cluster informs."""
-        likelihood, options = self.likelihood, self.options
-        weighted = likelihood.weighted(self.point.theta)
-        mean = lone_directions(weighted, self.point.solution, options.cluster)
-        if options.cluster is None:
-            return mean if mean.any() else None, None
+    @property
+    def rank(self) -> int:
+        """The parameters of both models."""
+        return self.point.solution.rank + len(self.point.theta)
 
-        def on_terms(design: Design) -> Design:
-            terms = likelihood.model.terms(design, options.scale)
-            return replace(design, x=terms, y=requiring(design.y, design.x), intercept=True)
+    @property
+    def noise(self) -> float:
+        """Zero, since the two models' scores have different units."""
+        return 0.0
 
-        source = likelihood.source.map(on_terms)
-        solution = least_squares(source, True)[1]
-        bread = solution.bread / np.abs(solution.bread).max()
-        spread = bread @ lone_directions(source, solution, options.cluster) @ bread.T
-        return mean if mean.any() else None, spread
+    @property
+    def _units(self) -> Floats:
+        return np.append(
+            np.full(self.point.solution.k, self.likelihood.model.unit),
+            np.ones(len(self.point.theta)),
+        )
 
-    def _scores(self) -> Floats:
-        """Give each cluster's score, or a few rows with the cross products of the rows' scores."""
-        likelihood, point, cluster = self.likelihood, self.point, self.options.cluster
-        solution, k = point.solution, point.solution.k
-        is_sample = self.options.weighting.kind == "probability"
-        basis, first = solution.basis[:k, :k], int(solution.intercept)
-        sizes = np.where(basis.diagonal(), np.abs(basis.diagonal()), 1)
+    @property
+    def basis(self) -> Floats:
+        """The matrix that takes the columns to the mean's basis, times the inverse information."""
+        k, to_basis = self.point.solution.k, np.eye(len(self.information))
+        to_basis[:k, :k] = scaled_basis(self.point.solution)
+        basis: Floats = to_basis @ np.linalg.inv(self.information) * self._units
+        return basis
 
-        def scores(design: Design) -> Design:
-            rows = likelihood.rows(design, point.theta)
-            checked, e = witnessed(rows.design, solution)
-            u = e / rows.noise * (1 / likelihood.model.unit)
-            pull, excess = u / rows.noise, u * u - 1
-            x = [
-                linear([x], [s], 0, [c])
-                for x, s, c in zip(design.x, sizes[first:], solution.shift[first:], strict=False)
-            ]
-            columns = (
-                [pull * sizes[0]] * first
-                + [pull * c for c in x]
-                + [excess * g for g in rows.gradients]
-            )
-            counts = rows.counts or design.counts()
-            weights = counts * counts if counts and is_sample and cluster is None else counts
-            return replace(checked, x=columns, y=constant(1), weights=weights)
+    def model_based(self) -> Floats:
+        """Give the inverse of the observed information."""
+        meat: Floats = np.linalg.inv(self.information) * np.outer(self._units, self._units)
+        return meat
 
-        source = likelihood.source.map(scores)
-        if cluster is None:
-            factor = source.reduce(Factor.of)
-            check_unchanged(factor, solution)
-            rows = factor.unshifted_rows()[:, 1:-1]
-        else:
-            sums = source.reduce(lambda d: GroupSums.of(d, d.table.labels(cluster, "cluster")))
-            check_unchanged(sums.overall, solution)
-            rows = sums.occupied("cluster").sums[:, 1:-2]
-        return np.hstack([rows[:, :k] @ (basis / sizes[:, None]), rows[:, k:]])
+    def columns(self, design: Design) -> Design:
+        """Build the derivatives of each row's log likelihood."""
+        given, solution = design.given(), self.point.solution
+        rows = self.likelihood.rows(design.original or given, self.point.theta)
+        checked, residual = checksummed(design, solution)
+        standardised = residual / rows.noise * (1 / self.likelihood.model.unit)
+        pull, excess = standardised / rows.noise, standardised * standardised - 1
+        x = [pull * column for column in scaled_columns(design, solution)]
+        x += [excess * gradient for gradient in rows.gradients]
+        return checked.changed(x=x, weights=rows.counts or given.counts())
+
+    def lone_directions(self, ways: Sequence[Clusters]) -> Floats:
+        """Give those of the mean's design and, with clusters, of the scale's."""
+        k, keys, likelihood = self.point.solution.k, [way.key for way in ways], self.likelihood
+        lone = np.zeros_like(self.information)
+        lone[:k, :k] = lone_in_regression(self.rows, keys)
+        if keys:
+
+            def on_terms(design: Design) -> Design:
+                terms = likelihood.model.terms(design, likelihood.given)
+                return design.with_columns(terms, design.y, intercept=True)
+
+            source = likelihood.source.map(on_terms)
+            solution = least_squares(source, True)[1]
+            bread = solution.bread / np.abs(solution.bread).max()
+            lone[k:, k:] = bread @ lone_in_regression(FitRows(source, solution), keys) @ bread.T
+        return lone
+
+
+@dataclass
+class Renamed(Covariance):
+    """A covariance under the name that this model gives it."""
+
+    name: str
+    covariance: Covariance
+
+    def inputs(self) -> Inputs:
+        """List those of the covariance."""
+        return self.covariance.inputs()
+
+    def estimate(self, scores: Scores) -> Sandwich:
+        """Estimate the covariance."""
+        return replace(self.covariance.estimate(scores), name=self.name)
+
+
+def scale_covariance(request: CovarianceRequest) -> Covariance:
+    """Add "sandwich", which follows the labels, to the covariances that need only scores."""
+    if request.name(["sandwich"]) not in ("auto", "sandwich"):
+        return choose_for_scores(request, "location-scale regression")
+    suited = choose_for_scores(
+        replace(request, cov=plain_sandwich_name(request)), "location-scale regression"
+    )
+    return Renamed(labelled_name("sandwich", request), suited)

@@ -8,7 +8,8 @@ from typing import Any
 from hetreg._base.errors import DataError
 from hetreg._base.options import lists_keywords, positive_integer
 from hetreg._base.report import Grid, Report, number
-from hetreg._fit.estimates import Estimates, named_fits
+from hetreg._fit.coefficients import Estimates, named_fits
+from hetreg._fit.regression import Regression
 
 
 def single_fits(fits: Any) -> dict[str, Estimates]:
@@ -20,17 +21,29 @@ def single_fits(fits: Any) -> dict[str, Estimates]:
     return named
 
 
-def _facts(fit: Any) -> dict[str, str]:
-    absorbed = getattr(fit, "_absorbed", None)
-    return {
-        "Response": getattr(fit, "response", ""),
-        "Covariance": fit.cov,
-        "Clusters": " and ".join(getattr(fit, "_cluster_names", ())),
-        "Absorbed": (absorbed.column or "a factor") if absorbed else "",
-        "Weights": getattr(fit, "weight_kind", None) or "",
-        "Rows": f"{fit.nobs:,}" if hasattr(fit, "nobs") else "",
-        "R²": number(fit.r2, 3) if hasattr(fit, "r2") else "",
-    }
+def _facts(fit: Estimates) -> dict[str, str]:
+    facts = dict.fromkeys(
+        ("Response", "Covariance", "Clusters", "Absorbed", "Weights", "Rows", "R²"), ""
+    )
+    facts |= {"Covariance": fit.cov, "Clusters": " and ".join(fit.sandwich.clusters)}
+    if isinstance(fit, Regression):
+        facts |= {
+            "Response": fit.response,
+            "Weights": fit.weight_kind or "",
+            "Rows": f"{fit.nobs:,}",
+        }
+        if absorption := fit.estimate.absorption:
+            facts["Absorbed"] = absorption.name or "a factor"
+    if hasattr(fit, "r2"):
+        facts["R²"] = number(fit.r2, 3)
+    return facts
+
+
+def _cells(fit: Estimates, term: str, digits: int) -> tuple[str, str]:
+    if term not in fit.names:
+        return "", ""
+    j = fit.names.index(term)
+    return number(fit.coef[j], digits), f"({number(fit.se[j], digits)})"
 
 
 @lists_keywords
@@ -52,9 +65,8 @@ def compare_fits(fits: Mapping[str, Estimates] | Sequence[Estimates], *, digits:
     named, digits = single_fits(fits), positive_integer("digits", digits)
     rows = []
     for term in dict.fromkeys(term for fit in named.values() for term in fit.names):
-        found = [(f, f.names.index(term)) if term in f.names else None for f in named.values()]
-        rows.append([term, *(number(at[0].coef[at[1]], digits) if at else "" for at in found)])
-        rows.append(["", *(f"({number(at[0].se[at[1]], digits)})" if at else "" for at in found)])
+        estimates, errors = zip(*(_cells(fit, term, digits) for fit in named.values()), strict=True)
+        rows += [[term, *estimates], ["", *errors]]
     facts = [_facts(fit) for fit in named.values()]
     for title in facts[0]:
         cells = [fact[title] for fact in facts]

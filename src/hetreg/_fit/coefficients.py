@@ -3,65 +3,44 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, NoReturn, Self, TypeVar, overload
+import pickle
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
 from hetreg._base.errors import DataError, listed, warn
 from hetreg._base.options import lists_keywords, probability
-from hetreg._base.results import Result, TestResult, frozen
+from hetreg._base.results import Result, TestResult, frozen, lazy, pickled
 from hetreg._base.types import Floats
 from hetreg._data.libraries import make_frame
 from hetreg._inference.distributions import critical_value, two_sided_pvalue
 from hetreg._inference.hypothesis import read_hypothesis
-from hetreg._inference.sandwich import Covariance
+from hetreg._inference.sandwich import Sandwich
 from hetreg._inference.wald import independent_restrictions, wald_test
 
-Value = TypeVar("Value")
 TIDY_NUMBERS = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
-
-
-class lazy(Generic[Value]):
-    """A cached property without the class-wide lock that Python 3.11's takes."""
-
-    def __init__(self, compute: Callable[[Any], Value]) -> None:
-        self._compute, self.__doc__ = compute, compute.__doc__
-
-    @overload
-    def __get__(self, instance: None, owner: type) -> Self: ...
-    @overload
-    def __get__(self, instance: object, owner: type) -> Value: ...
-    def __get__(self, instance: object, owner: type) -> Self | Value:
-        if instance is None:
-            return self
-        value = instance.__dict__[self._compute.__name__] = self._compute(instance)
-        return value
 
 
 class CoefficientTable(Result):
     """Estimates and errors of any shape, with the tests and intervals that follow from them."""
 
-    names: tuple[str, ...]
-    coef: Floats
-    _library: str | None
-    _threads: int | None = 1
+    threads: int | None = 1
 
-    def __setattr__(self, name: str, value: object) -> NoReturn:
-        raise AttributeError(f"a fit is immutable, so {name} cannot be set")
+    if TYPE_CHECKING:  # a subclass has each as a field or as a property
 
-    def __delattr__(self, name: str) -> NoReturn:
-        raise AttributeError(f"a fit is immutable, so {name} cannot be deleted")
-
-    @lazy
-    def se(self) -> Floats:
-        """Standard errors."""
-        raise NotImplementedError
-
-    @lazy
-    def df(self) -> Any:
-        """Degrees of freedom of the t statistics; infinite for z statistics."""
-        raise NotImplementedError
+        @property
+        def names(self) -> tuple[str, ...]: ...
+        @property
+        def coef(self) -> Floats: ...
+        @property
+        def se(self) -> Floats: ...
+        @property
+        def df(self) -> Any: ...
+        @property
+        def cov(self) -> str: ...
+        @property
+        def library(self) -> str | None: ...
 
     @lazy
     def tvalue(self) -> Floats:
@@ -71,7 +50,7 @@ class CoefficientTable(Result):
     @lazy
     def pvalue(self) -> Floats:
         """Two-sided p-values for coefficients of zero."""
-        pvalue: Floats = two_sided_pvalue(self.tvalue, self.df, self._threads)
+        pvalue: Floats = two_sided_pvalue(self.tvalue, self.df, self.threads)
         return frozen(pvalue)
 
     @lists_keywords
@@ -90,6 +69,10 @@ class CoefficientTable(Result):
         """
         half = critical_value(probability("level", level), self.df) * self.se
         return np.stack([self.coef - half, self.coef + half], axis=-1)
+
+    def without_rows(self) -> Self:
+        """Give the fit as pickling leaves it: small, and with no hold on the data."""
+        return cast(Self, pickle.loads(pickle.dumps(self)))
 
     def _tidy_keys(self) -> dict[str, Any]:
         """Give the columns that identify a row of `tidy`."""
@@ -116,42 +99,48 @@ class CoefficientTable(Result):
             TIDY_NUMBERS, (self.coef, self.se, self.tvalue, self.pvalue, *bounds), strict=True
         )
         columns = self._tidy_keys() | {name: values.flatten() for name, values in numbers}
-        return make_frame(columns, library or self._library)
+        return make_frame(columns, library or self.library)
 
 
 class Estimates(CoefficientTable):
     """One vector of coefficients, with the bread and meat of its covariance."""
 
-    _bread: Floats
-    _covariance: Covariance
+    if TYPE_CHECKING:
+
+        @property
+        def bread(self) -> Floats: ...
+        @property
+        def sandwich(self) -> Sandwich: ...
 
     @property
     def cov(self) -> str:
         """The name of the covariance."""
-        return self._covariance.name
+        return self.sandwich.name
 
     @lazy
     def se(self) -> Floats:
         """Standard errors."""
-        return self._covariance.errors(self._bread)
+        return self.sandwich.errors(self.bread)
 
     @lazy
     def vcov(self) -> Floats:
         """The covariance matrix of the coefficients."""
-        return self._covariance.matrix(self._bread)
+        return self.sandwich.matrix(self.bread)
 
-    @lazy
+    @pickled
     def df(self) -> Any:
         """Degrees of freedom of the t statistics; infinite for z statistics."""
-        return self._covariance.degrees(self._bread)
+        return self.sandwich.degrees(self.bread)
 
-    def _term_positions(self) -> Mapping[str, Sequence[int]]:
+    def term_positions(self) -> Mapping[str, Sequence[int]]:
+        """Give each term's coefficients."""
         return {}
 
-    def _restrictions(self, hypothesis: Any, value: Any) -> tuple[Floats, Floats, Floats]:
+    def restrictions(self, hypothesis: Any, value: Any) -> tuple[Floats, Floats, Floats]:
         """Give independent restrictions' loadings, their misses, and their left sides."""
         unknown = np.isnan(self.coef)
-        terms = {t: [j for j in js if not unknown[j]] for t, js in self._term_positions().items()}
+        terms = {t: [j for j in js if not unknown[j]] for t, js in self.term_positions().items()}
+        terms = {":".join(t.split(":")[::-1]): js for t, js in terms.items()} | terms
         matrix, values = read_hypothesis(hypothesis, value, self.names, terms)
         if len(touched := np.flatnonzero(unknown & matrix.any(axis=0))):
             names = listed(self.names[j] for j in touched)
@@ -160,7 +149,7 @@ class Estimates(CoefficientTable):
             )
         kept = independent_restrictions(matrix, values)
         estimates = matrix[kept] @ np.nan_to_num(self.coef)
-        return matrix[kept] @ self._bread, estimates - values[kept], estimates
+        return matrix[kept] @ self.bread, estimates - values[kept], estimates
 
     @lists_keywords
     def wald(self, hypothesis: Any, value: Any = 0.0) -> TestResult:
@@ -179,8 +168,8 @@ class Estimates(CoefficientTable):
         TestResult
             An F test, or chi-square if the variances are known.
         """
-        loadings, distance, _ = self._restrictions(hypothesis, value)
-        result = wald_test(loadings, distance, self._covariance)
+        loadings, distance, _ = self.restrictions(hypothesis, value)
+        result = wald_test(loadings, distance, self.sandwich)
         if math.isnan(result.statistic):
             warn(f"the {self.cov} covariance of these restrictions is singular, so the test is NaN")
         return result

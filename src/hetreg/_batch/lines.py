@@ -1,0 +1,28 @@
+"""The members' linear predictors, without a loop over them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from hetreg._base.types import Codes, Floats
+from hetreg._data.design import Design
+from hetreg._engine.per_row import evaluate
+from hetreg._kernels.column import Column, constant, from_codes, linear
+
+
+def member_lines(design: Design, codes: Codes, coef: Floats) -> Column:
+    """Build x'b with each row's own coefficients; missing where its fit failed."""
+    failed = np.append(np.isnan(coef).all(axis=1), True)
+    member = from_codes(np.where(failed[codes], -1, codes))
+    terms = [member.lookup(values) for values in np.nan_to_num(coef).T]
+    first = int(design.intercept)
+    terms[first:] = [slope * x for slope, x in zip(terms[first:], design.x, strict=True)]
+    return linear(terms, np.ones(len(terms)))
+
+
+def all_lines(design: Design, coef: Floats) -> Floats:
+    """Give x'b for every row and every member; NaN where the fit failed."""
+    X = evaluate(design, [constant(1), *design.x] if design.intercept else design.x)[0].T
+    failed = np.where(np.isnan(coef).all(axis=-1), np.nan, 0)
+    predictions: Floats = np.tensordot(X, np.nan_to_num(coef), (1, -1)) + failed
+    return predictions

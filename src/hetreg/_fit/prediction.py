@@ -1,0 +1,146 @@
+"""Predictions for new rows, with their variances and intervals."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hetreg._base.errors import DataError, warn
+from hetreg._base.options import probability
+from hetreg._base.types import Data, Floats
+from hetreg._data.design import Design
+from hetreg._data.keys import split_key
+from hetreg._data.table import as_table, label_columns
+from hetreg._engine.per_row import evaluate, projection, squared_norms, values_of
+from hetreg._fit.parts import Estimate, Model
+from hetreg._inference.distributions import critical_value
+from hetreg._inference.effect_errors import EffectErrors
+from hetreg._inference.sandwich import BLIND_SHARE, Sandwich
+from hetreg._kernels.column import Column, constant, from_array
+from hetreg._kernels.solution import Solution
+
+
+def upper_root(matrix: Floats) -> Floats:
+    """Factor a positive semidefinite matrix as U U', with U upper triangular."""
+    with contextlib.suppress(np.linalg.LinAlgError):
+        return np.asarray(np.linalg.cholesky(matrix[::-1, ::-1])[::-1, ::-1], dtype=np.float64)
+    variances, directions = np.linalg.eigh(matrix)
+    root = directions * np.sqrt(np.maximum(variances, 0))
+    upper: Floats = np.linalg.qr(root[::-1].T)[1].T[::-1, ::-1]
+    return upper
+
+
+def whitening(solution: Solution) -> tuple[Floats, Floats]:
+    """Give the shift and the upper triangle that take a new row to its loadings."""
+    if solution.intercept:
+        return projection(solution)
+    return np.zeros(solution.k), solution.bread
+
+
+@dataclass(slots=True)
+class Predictor:
+    """A fit's parts, as predictions use them."""
+
+    model: Model
+    estimate: Estimate
+    sandwich: Sandwich
+    effect_errors: Callable[[], EffectErrors | None]
+
+    def new_rows(self, new: Data) -> Design:
+        """Build X for rows in the form that the fit was given, or for a pair (X, levels)."""
+        absorption, levels = self.estimate.absorption, None
+        if absorption and isinstance(new, tuple):
+            new, levels = new
+        table, predictors = as_table(new), self.model.predictors
+        x, intercept = predictors.columns(table, strict=True), self.estimate.solution.intercept
+        if predictors.intercept and not intercept:  # whitening made it an ordinary column
+            x = [constant(1), *x]
+        design = Design(table, x, constant(0), intercept=intercept)
+        if not absorption:
+            return design
+        if levels is None and absorption.name is None:
+            raise DataError("the absorbed factor was an array: pass the new rows as (X, levels)")
+        return absorption.new_rows(design, split_key(levels, table, "absorb") or absorption.key)
+
+    def shares(self) -> Floats:
+        """Give each absorbed level's share of the observations, or of the sampled population."""
+        assert self.estimate.absorption is not None
+        return self.estimate.absorption.shares(self.model.weighting.kind == "probability")
+
+    def at_average(self, design: Design, variable: str) -> Design:
+        """Complete new rows, in which one variable moves, with any absorbed factor."""
+        absorption = self.estimate.absorption
+        if not absorption:
+            return design
+        if variable == absorption.name:
+            return self.new_rows(design.table)
+        if absorption.name and variable in label_columns(absorption.name, design.table.names):
+            raise DataError(
+                f"{variable!r} cannot move alone: it is part of the absorbed {absorption.name!r}"
+            )
+        return absorption.average_rows(design, self.shares())
+
+    def _mean_column(self, new: Design) -> Column:
+        line, absorption = self.estimate.line.fitted(new.x), self.estimate.absorption
+        return line + absorption.contribution(new, self.shares()) if absorption else line
+
+    def means(self, new: Design) -> Floats:
+        """Predict."""
+        return self.blanked(new, values_of(new, self._mean_column(new)))
+
+    def blanked(self, new: Design, values: Floats) -> Floats:
+        """Set NaN, along the last axis, in the rows that the fit cannot predict."""
+        if self.estimate.solution.status and (unknown := self.estimate.not_estimable(new)).any():
+            warn(f"{unknown.sum():,} new rows get NaN: they depend on a coefficient that is NaN")
+            values[..., unknown] = np.nan
+        return values
+
+    def variances(self, new: Design) -> Floats:
+        """Give the variance of each prediction; NaN where the data say nothing."""
+        sandwich, solution = self.sandwich.for_predictions or self.sandwich, self.estimate.solution
+        shift, basis = whitening(solution)
+        if not np.isfinite(sandwich.meat).all():
+            return np.full(new.table.n_rows, np.nan)
+        variance = squared_norms(new, shift, basis @ upper_root(sandwich.meat))[0]
+        if sandwich.blind is not None:
+            blind = squared_norms(new, shift, basis @ upper_root(sandwich.blind))[0]
+            variance[blind > BLIND_SHARE * squared_norms(new, shift, basis)[0]] = np.nan
+        if effect_errors := self.effect_errors():
+            variance += effect_errors.added_variance(new, solution)
+        return variance
+
+    def checked_variances(self, new: Design) -> Floats:
+        """Give `variances`, with a warning if they are unknown in complete rows."""
+        variance = self.variances(new)
+        if np.isnan(variance).any():
+            if self.sandwich.name == "none":
+                raise DataError("intervals need a covariance, and this fit has cov='none'")
+            if count := np.count_nonzero(new.kept_counts()[np.isnan(variance)]):
+                warn(f"{count:,} new rows get NaN intervals: their mean's error is unknown")
+        return variance
+
+    def degrees(self, new: Design) -> Any:
+        """Give the degrees of freedom of the predictions."""
+        if self.sandwich.correction:
+            own = self.sandwich.degrees(self.estimate.solution.bread)
+            if np.isfinite(own).any():
+                return np.nanmin(own)
+        return self.sandwich.df
+
+    def interval(self, new: Design, level: float, variance: Floats, df: Any) -> Floats:
+        """Give t intervals about the predictions."""
+        critical = critical_value(probability("level", level), df)
+        half = from_array(variance).sqrt() * (
+            from_array(critical) if np.ndim(critical) else critical
+        )
+        centre = self._mean_column(new)
+        unscreened = new.changed(screened=False)  # the variance's pass found any bad row
+        return self.blanked(new, evaluate(unscreened, [centre - half, centre + half])[0]).T
+
+    def confidence_interval(self, new: Design, level: float) -> Floats:
+        """Give intervals for the means."""
+        return self.interval(new, level, self.checked_variances(new), self.degrees(new))

@@ -1,0 +1,91 @@
+"""The door of every estimator: from its arguments to a problem and a covariance."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from hetreg._base.errors import DataError
+from hetreg._base.types import Data, PerRow
+from hetreg._data.keys import Key
+from hetreg._engine.problem import Problem, Rowset
+from hetreg._engine.reading import Reading
+from hetreg._fit.parts import Model
+from hetreg._fit.weighting import Weighting
+from hetreg._inference.covariance import Covariance, key_inputs
+from hetreg._inference.request import Chooser, CovarianceRequest, choose_covariance
+
+
+@dataclass(slots=True)
+class Task:
+    """An estimator's checked arguments. A batch gives each member one with its own problem."""
+
+    problem: Problem
+    weighting: Weighting
+    choose: Chooser
+    request: CovarianceRequest
+    covariance: Covariance
+    absorb: Key
+    keys: dict[str, Key]  # the estimator's own label arguments
+    progress: bool
+
+    def model(self) -> Model:
+        """Give what a fit remembers of the task. Absorbed effects take the intercept's place."""
+        problem, predictors = self.problem, self.problem.predictors
+        if self.absorb:
+            predictors = copy.copy(predictors)
+            predictors.intercept = False
+        return Model(predictors, problem.formula, problem.library, self.weighting, self.choose)
+
+
+def open_task(
+    formula: Any,
+    data: Data,
+    options: Mapping[str, Any],
+    weighting: Weighting,
+    choose: Chooser = choose_covariance,
+    *,
+    weights: PerRow = None,
+    variances: PerRow = None,
+    labels: Mapping[str, PerRow] | None = None,
+    auxiliary: Mapping[str, Any] | None = None,
+) -> Task:
+    """Read the shared keywords in `options`, and the estimator's own per-row arguments.
+
+    A batch's `by` is among the options, and stays out of the row mask.
+    """
+    get = options.get
+    rows = Rowset.of(formula, data, get("threads"), get("progress", False))
+    request = CovarianceRequest.of(options, rows.key, weighting.kind)
+    covariance, absorb = choose(request), rows.key(get("absorb"), "absorb")
+    if len(absorb) > 1:
+        raise DataError(
+            "absorb takes one factor: write 'a:b' for combinations of columns, or put the "
+            "others in the formula, as C(...)"
+        )
+    inputs, keys = covariance.inputs(), {"by": rows.key(get("by"), "by")}
+    masked = inputs.labels
+    if labels or absorb:
+        own = {argument: rows.key(spec, argument) for argument, spec in (labels or {}).items()}
+        masked, keys = [*masked, *key_inputs(absorb=absorb, **own).labels], keys | own
+    reading = Reading(
+        True if absorb else get("intercept", True),
+        get("missing", "drop"),
+        get("threads"),
+        weights,
+        weighting.kind if weights is not None and weighting.kind else "precision",
+        get("subset"),
+        variances,
+        masked,
+        inputs.numbers,
+        [pair for pair in auxiliary.items() if pair[1] is not None] if auxiliary else (),
+        keys["by"],
+    )
+    problem = rows.problem(reading)
+    if absorb and not problem.predictors.names:
+        raise DataError("with absorb=, the model needs a predictor")
+    return Task(
+        problem, weighting, choose, request, covariance, absorb, keys, get("progress", False)
+    )

@@ -1,0 +1,121 @@
+"""The scores of least squares, w e z, which the kernels add up without building them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from hetreg._base.types import Floats
+from hetreg._data.design import Design
+from hetreg._data.keys import Key
+from hetreg._engine.group_sums import GroupSums
+from hetreg._engine.per_row import projection, squared_norms
+from hetreg._engine.states import Meat
+from hetreg._inference.cells import cell_sums
+from hetreg._inference.lone import lone_in_clusters
+from hetreg._inference.sandwich import Sandwich
+from hetreg._inference.scores import Clusters, Scores, scaled_basis, scaled_columns
+from hetreg._kernels.column import constant, from_array
+from hetreg._kernels.solution import Solution
+from hetreg._solve.absorption import Absorption
+from hetreg._solve.checksum import FitRows, checksummed
+from hetreg._solve.least_squares import row_meat
+
+_CLUSTER_ROUNDING = 1e-10  # a cluster's score is rounding error up to this share of a residual
+
+
+@dataclass(eq=False)
+class LeastSquaresScores(Scores):
+    """A working regression: the rows, in the orthonormal basis z of their solution."""
+
+    rows: FitRows
+    absorption: Absorption | None = None
+    meats: dict[str, Meat] = field(default_factory=dict)  # that the fit has computed already
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"meats": {}}
+
+    @property
+    def solution(self) -> Solution:
+        """The regression's solution."""
+        return self.rows.solution
+
+    @property
+    def size(self) -> int:
+        """The coefficients."""
+        return self.solution.k
+
+    @property
+    def basis(self) -> Floats:
+        """The matrix that takes e (x - shift), in the unit of `columns`, to e z."""
+        return scaled_basis(self.solution) * self._typical_residual
+
+    @property
+    def _typical_residual(self) -> float:
+        return math.sqrt(self.solution.rss / self.n)
+
+    def columns(self, design: Design) -> Design:
+        """Build e (x - shift)."""
+        design, residual = checksummed(design, self.solution)
+        e = residual * (1 / self._typical_residual)
+        return design.changed(x=[column * e for column in scaled_columns(design, self.solution)])
+
+    def model_based(self) -> Floats:
+        """Give σ² times the identity."""
+        return np.eye(self.size) * (self.solution.rss / (self.n - self.rank))
+
+    def cluster_inflation(self, ways: Sequence[Clusters]) -> float:
+        """Give (n - 1) / (n - k)."""
+        return (self.n - 1) / (self.n - self.rank)
+
+    def row_meat(self, name: str) -> Meat:
+        """Give the state of an HC pass."""
+        return self.meats.pop(name, None) or row_meat(self.rows.open(), self.solution, name)
+
+    def by_row(self, name: str) -> Sandwich:
+        """Give HC0 to HC5."""
+        state = self.row_meat(name)
+        return self.sandwich(name, state.matrix(self.size), state.blind(self.size))
+
+    def group_totals(self, design: Design, key: Key, argument: str, checked: bool) -> Clusters:
+        """Add up one part's scores by a key, with what absorbed effects make necessary."""
+        clusters = Clusters(key, GroupSums.with_meat(design, key, argument, self.solution))
+        if checked and self.absorption:
+            clusters.cells = cell_sums(design, key, self.absorption)
+        if clusters.cells is not None:
+            own = from_array(squared_norms(design, *projection(self.solution))[0])
+            rows = design.unweighted().with_columns([], own / (design.counts() or constant(1)))
+            clusters.leverages = GroupSums.of(rows, key, argument)
+        return clusters
+
+    def lone_directions(self, ways: Sequence[Clusters]) -> Floats:
+        """Sum vv' over the directions that one cluster alone informs; with no ways, one row."""
+        if not ways:
+            blind: Floats = self.row_meat("HC0").matrices(self.size)[1]
+            return blind
+        return lone_in_clusters(self.rows, ways, self.absorption)
+
+    def cluster_sandwich(self, name: str, meat: Floats, blind: Floats, df: int) -> Sandwich:
+        """Let predictions take a cluster's own effect as given, with its rows' HC3 variance."""
+        sandwich = super().cluster_sandwich(name, meat, blind, df)
+        sandwich.noise += _CLUSTER_ROUNDING * self._typical_residual
+        if (lone := sandwich.blind) is not None:
+            by_row = self.by_row("HC3")
+            sandwich.for_predictions = replace(by_row, meat=meat + lone @ by_row.meat @ lone)
+        return sandwich
+
+
+def working_regression(scores: Scores) -> LeastSquaresScores:
+    """Give the regression behind the scores, to a covariance that has said that it needs one."""
+    assert isinstance(scores, LeastSquaresScores)
+    return scores
+
+
+def lone_in_regression(rows: FitRows, keys: Sequence[Key]) -> Floats:
+    """Find the lone directions of a design, for a model that is not least squares."""
+    scores = LeastSquaresScores(rows)
+    return scores.lone_directions(scores.totals(*keys) if keys else [])

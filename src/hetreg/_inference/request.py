@@ -1,0 +1,161 @@
+"""The keywords `cov`, `cluster`, `strata`, `df` and `lonely`, and the covariance that they mean."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias, cast
+
+from hetreg._base.errors import DataError
+from hetreg._base.options import one_of
+from hetreg._data.keys import Key, without_arrays
+from hetreg._inference import robust
+from hetreg._inference.classical import Classical, Exact, NoCovariance
+from hetreg._inference.clustered import Clustered
+from hetreg._inference.covariance import Covariance, key_inputs
+from hetreg._inference.leave_out import LeaveOut
+from hetreg._inference.survey import LONELY, Survey
+
+CLUSTERED = ("CR0", "CR1", "CR2", "CR3", "design")
+_NAMES = ("auto", "none", "classical", *robust.NAMES, "exact", *CLUSTERED)
+_BY_WEIGHTS = {"known": "exact", "omega": "classical"}
+
+
+@dataclass(slots=True)
+class CovarianceRequest:
+    """What the caller asked for, with the labels split into columns."""
+
+    cov: str | Covariance = "auto"
+    cluster: Key = ()
+    strata: Key = ()
+    df: str | None = None
+    lonely: str = "raise"
+    weight_kind: str | None = None
+
+    @classmethod
+    def of(
+        cls, options: Mapping[str, Any], key_of: Callable[[Any, str], Key], weight_kind: str | None
+    ) -> Self:
+        """Read the keywords."""
+        get = options.get
+        labels = key_of(get("cluster"), "cluster"), key_of(get("strata"), "strata")
+        return cls(get("cov", "auto"), *labels, get("df"), get("lonely", "raise"), weight_kind)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        name = self.cov if isinstance(self.cov, str) else self.cov.name
+        labels = without_arrays(self.cluster), without_arrays(self.strata)
+        return CovarianceRequest, (name, *labels, self.df, self.lonely, self.weight_kind)
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether there are clusters or strata."""
+        return bool(self.cluster or self.strata)
+
+    def name(self, own_names: Sequence[str] = ()) -> str | None:
+        """Give the name that was asked for, in its usual spelling; None for a value."""
+        if isinstance(self.cov, Covariance):
+            return None
+        if self.cov in _NAMES:
+            return self.cov
+        choices = (*_NAMES, *own_names)
+        spelling = {name.lower(): name for name in choices}.get(str(self.cov).lower(), self.cov)
+        return one_of("cov", spelling, choices)
+
+    def after(self, earlier: CovarianceRequest) -> CovarianceRequest:
+        """Keep a fit's own labels, if there are no new ones and this covariance uses them."""
+        name = str(self.cov).lower()
+        if (
+            self.has_labels
+            or not isinstance(self.cov, str)
+            or name.startswith("hc")
+            or name in _UNLABELLED
+        ):
+            return self
+        if name.startswith("cr") or name == "bootstrap":
+            return replace(self, cluster=earlier.cluster)
+        lonely = earlier.lonely if self.lonely == "raise" else self.lonely
+        return replace(self, cluster=earlier.cluster, strata=earlier.strata, lonely=lonely)
+
+
+_UNLABELLED = ("none", "classical", "exact", "corrected", "iid")
+Chooser: TypeAlias = Callable[[CovarianceRequest], Covariance]  # each family of models has one
+
+
+def choose_covariance(request: CovarianceRequest) -> Covariance:
+    """Turn a request into a value, with the defaults of least squares."""
+    name = request.name()
+    if name is None:
+        if request.has_labels or request.df is not None:
+            raise DataError("a covariance given as a value takes no cluster=, strata= or df=")
+        return cast(Covariance, request.cov)
+    if name == "auto":
+        name = _default_name(request)
+    _refuse_conflicts(name, request)
+    satterthwaite = request.df == "satterthwaite" or (request.df is None and name == "CR2")
+    if name in robust.NAMES:
+        return robust.Robust(name, satterthwaite)
+    if name in ("CR0", "CR1"):
+        return Clustered(name, request.cluster)
+    if name in ("CR2", "CR3"):
+        return LeaveOut(name, request.cluster, satterthwaite)
+    if name == "design":
+        return Survey(request.cluster, request.strata, one_of("lonely", request.lonely, LONELY))
+    if name == "none":
+        return NoCovariance(key_inputs(cluster=request.cluster, strata=request.strata))
+    return Classical() if name == "classical" else Exact()
+
+
+def _default_name(request: CovarianceRequest) -> str:
+    if request.strata:
+        return "design"
+    if request.cluster:
+        return "CR2" if len(request.cluster) == 1 else "CR1"
+    if request.df == "satterthwaite":
+        return "HC2"
+    return _BY_WEIGHTS.get(request.weight_kind or "", "HC3")
+
+
+def _refuse_conflicts(name: str, request: CovarianceRequest) -> None:
+    kind = request.weight_kind
+    if name == "classical" and kind == "probability":
+        raise DataError("probability weights have no classical covariance; use a robust one")
+    if name == "exact" and kind != "known":
+        raise DataError("cov='exact' needs known variances, as in gls(..., variances=)")
+    if name == "design" and kind == "frequency":
+        raise DataError("cov='design' is for probability weights, not frequencies")
+    if name in CLUSTERED and kind == "omega":
+        raise DataError("whitening by omega mixes the rows, so they have no clusters")
+    if name in CLUSTERED and name != "design" and not request.cluster:
+        raise DataError(f"cov={name!r} needs cluster=")
+    if request.cluster and name not in (*CLUSTERED, "none"):
+        raise DataError(f"cov={name!r} ignores clusters; use CR0 to CR3, or design")
+    if request.strata and name not in ("design", "none"):
+        raise DataError("strata= needs cov='design'")
+    if request.lonely != "raise" and name != "design":
+        raise DataError("lonely= is for the strata of cov='design'")
+    if request.df is not None:
+        one_of("df", request.df, ("satterthwaite", "residual"))
+        if request.df == "satterthwaite" and name not in ("HC2", "CR2"):
+            raise DataError("df='satterthwaite' needs cov='HC2' or 'CR2'")
+
+
+def choose_for_scores(request: CovarianceRequest, model: str) -> Covariance:
+    """Choose for a model that has scores, but no working regression."""
+    covariance = choose_covariance(request)
+    if covariance.needs_working_regression:
+        raise DataError(f"cov={covariance.name!r} needs leverages, which {model} does not have")
+    return covariance
+
+
+def plain_sandwich_name(request: CovarianceRequest) -> str:
+    """Name the covariance of that kind which suits the labels."""
+    if request.strata:
+        return "design"
+    return "CR1" if request.cluster else "HC1"
+
+
+def labelled_name(name: str, request: CovarianceRequest) -> str:
+    """Add to the name of a model's own covariance how it uses the labels."""
+    if request.strata:
+        return f"{name} by design"
+    return f"{name} by cluster" if request.cluster else name
