@@ -96,7 +96,11 @@ def test_a_row_of_leverage_one(fit, rows, cov):
     rows["b"] = 1.0 * (rows.index == 50)
     found = fit(rows)
     assert np.isnan(found.se[2])
-    reference = expected(rows, cov)[1][[0, 1, 3]] if cov == "HC1" else expected(rows.drop(50), cov, [0, 1, 3])[1]
+    reference = (
+        expected(rows, cov)[1][[0, 1, 3]]
+        if cov == "HC1"
+        else expected(rows.drop(50), cov, [0, 1, 3])[1]
+    )
     close(found.se[[0, 1, 3]], reference)
 
 
