@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import io
+import itertools
 import os
 import re
 import sys
@@ -16,10 +18,13 @@ import hetreg as hr
 from hetreg._base.atomic_file import replacing
 from hetreg._base.extras import require
 from hetreg._data.table import Table
+from hetreg._engine.threads import default_threads
 from hetreg._io.export import FORMATS, write_table
 from hetreg._io.files import open_files
 from hetreg._io.paths import expand
-from hetreg._io.reader import Reader
+from hetreg._io.reader import Reader, chunk_table
+from hetreg._io.request import Request
+from hetreg._io.text.options import TextOptions
 
 _STREAM_ABOVE = 500e6  # bytes of files
 _KEYWORDS = (
@@ -27,20 +32,22 @@ _KEYWORDS = (
     "df",
     "threads",
     "strata",
-    "absorb",
+    "subset",
     "groups",
     "terms",
     "method",
     "draws",
     "seed",
 )
-_CSV_OPTIONS = ("delimiter", "decimal", "thousands", "encoding", "skip", "na")
 _COMBINING = "; for combinations of columns, write a:b"
 _HINTS = {
-    "must hold numbers|looks like numbers": "see --decimal, --thousands and --na",
-    "have no column": "put `backticks` round a name with spaces; --skip N passes title lines",
-    "pass encoding": "the option is --encoding",
-    "pass its delimiter": "the options are --delimiter and --skip",
+    "must hold numbers|looks like numbers": "see --decimal, --na and --where",
+    "have no column": "put `backticks` round a name with spaces; see also --skip and --delimiter",
+    "pass its encoding": "the option is --encoding",
+    "pass the decimal mark": "the options are --decimal and --thousands",
+    "pass the lines to skip": "the option is --skip",
+    "pass the sheet": "the option is --sheet",
+    "or keep totals": "the options are --where and --keep-totals",
 }
 
 
@@ -65,35 +72,38 @@ class _Parser(argparse.ArgumentParser):
 def _parser() -> argparse.ArgumentParser:
     shared = _Parser(add_help=False)
     add = shared.add_argument
-    add("file", help="a CSV (gzipped or not) or Parquet file, or a quoted glob")
-    add("formula", help='such as "y ~ x + C(g)"; it is Python code, so use only your own')
+    add("file", help="CSV, xlsx, dta, Parquet or Feather; a folder, a quoted glob, or - for stdin")
+    add("formula", help='such as "y ~ x + C(g)"')
+    add("--where", dest="subset", metavar="CONDITION", help="such as \"office == 'Senate'\"")
     add("--weights", metavar="COLUMN")
     add("--weight-kind", default="precision", help="precision (default), frequency or probability")
+    add("--cluster", action="append", metavar="LABELS", help="a column, or a:b; repeatable")
     add("-o", "--output", type=Path, metavar="FILE", help="write a .json, .csv or .parquet table")
     add("--plot", type=Path, metavar="FILE", help="draw a figure: .png, .svg or .pdf")
     add("--threads", type=int, metavar="N")
     add("--progress", action="store_true")
-    add = shared.add_argument_group("CSV format").add_argument
+    add = shared.add_argument_group("CSV files and workbooks").add_argument
     add("--delimiter", metavar="CHAR")
     add("--decimal", metavar="CHAR")
     add("--thousands", metavar="CHAR")
-    add("--encoding", help="utf-8 (default), latin-1 or utf-16")
+    add("--encoding", help="such as cp1252 or utf-16; utf-8 by default")
     add("--skip", type=int, metavar="N", help="lines above the header")
-    add("--na", action="append", metavar="TEXT", help="means missing, instead of NA; repeatable")
+    add("--na", action="append", metavar="TEXT", help="means missing, as -999 may; repeatable")
+    add("--sheet", metavar="NAME")
+    add("--keep-totals", action="store_true", help="fit a row that looks like a total")
 
     parser = _Parser(prog="hetreg", description="Regression under unequal error variances.")
     parser.add_argument("--version", action="version", version=hr.__version__)
     command = parser.add_subparsers(dest="command", required=True).add_parser
     single = _Parser(add_help=False, parents=[shared])
     add = single.add_argument
-    add("--absorb", metavar="LABELS", help="a column, or a:b; each level gets an intercept")
-    add("--cluster", action="append", metavar="LABELS", help="twice for two-way clustering")
+    add("--absorb", action="append", metavar="LABELS", help="an intercept a level; repeatable")
 
     add = command("fit", parents=[single], help="fit with robust errors").add_argument
     add(
         "--cov",
         default="auto",
-        help="auto (default), classical, HC0 to HC5, HC4m, CR0 to CR3, design or none",
+        help="such as classical, HC1, CR1 or design; the default suits the weights and clusters",
     )
     add("--df", help="satterthwaite or residual")
     add("--strata", metavar="LABELS")
@@ -104,64 +114,47 @@ def _parser() -> argparse.ArgumentParser:
     ).add_argument
     add("--groups", required=True, metavar="LABELS")
     add("--terms", action="append", metavar="TERM", help="test only these; repeatable")
-    add("--method", help="bootstrap (default), fiducial, generalized or chi2")
+    add("--method", help="as for hetreg.compare_regressions, such as bootstrap or chi2")
     add("--draws", type=int, metavar="N")
     add("--seed", type=int, metavar="N")
     add("--pairwise", action="store_true", help="say which groups differ")
     return parser
 
 
-def _load(reader: Reader, mentions: Sequence[str]) -> Any:
-    """Read the mentioned columns into one Arrow table."""
+def _load(reader: Reader, request: Request) -> Table:
+    """Read the mentioned columns into one table."""
     arrow = require("pyarrow", "files")
-    sample = reader.sample(mentions)
-    for name in sample.names:
-        sample.raw(name)  # refuses a name that repeats
-    batches = list(reader.chunks(mentions))
-    alike = all(batch.schema == batches[0].schema for batch in batches)
+    reader = reader.for_request(request)
+    tables = [arrow.table(chunk) for chunk in reader.chunks(request.mentions) if len(chunk)]
+    if not tables:
+        raise hr.DataError("the source has no rows")
+    return chunk_table(arrow.concat_tables(tables), reader.names)
 
-    def untyped(column: Any) -> Any:
-        """Drop what may differ between files: an empty column's type, and dictionaries."""
-        if column.null_count == len(column):
-            return arrow.nulls(len(column))
-        return column if alike or not hasattr(column, "dictionary") else column.dictionary_decode()
 
-    tables = [arrow.table(list(map(untyped, b.columns)), b.column_names) for b in batches]
-    if len({frozenset(table.column_names) for table in tables}) > 1:
-        raise hr.DataError("the files do not all have the columns that the model uses")
-    try:
-        whole = Table(arrow.concat_tables(tables, promote_options="permissive"))
-    except (arrow.ArrowTypeError, arrow.ArrowInvalid) as error:
-        raise hr.DataError(
-            f"a column must hold numbers in every file or in none: {error}"
-        ) from None
-    whole.unread_names = reader.names
-    return whole
+def _request(options: dict[str, Any]) -> Request:
+    """Tell the reader which columns the options name."""
+    keys = (options.get(name) for name in ("strata", "groups"))
+    lists = (options.get(name) or () for name in ("by", "cluster", "absorb"))
+    labels = (*filter(None, keys), *itertools.chain(*lists))
+    mentions = filter(None, (options["formula"], options["weights"], options["subset"], *labels))
+    threads = max(options["threads"] or default_threads(), 1)
+    return Request(tuple(mentions), labels, options["subset"], threads, options["progress"])
 
 
 def _compute(options: dict[str, Any], reader: Reader, size: int) -> tuple[Any, Any]:
     """Give the result, and the fit behind it."""
     formula, by = options["formula"], options.get("by")
     keywords = {name: options[name] for name in _KEYWORDS if options.get(name) is not None}
-    if cluster := options.get("cluster", ()):
-        if len(cluster) > 2:
-            raise hr.DataError("--cluster can be given at most twice")
-        keywords["cluster"] = cluster if len(cluster) > 1 else cluster[0]
-    labels = [*(by or []), *(cluster or []), *map(options.get, ("strata", "absorb", "groups"))]
-    reader.check_labels(formula, labels)
+    for name in ("cluster", "absorb"):
+        if keys := options.get(name):
+            keywords[name] = keys if len(keys) > 1 else keys[0]
     if options["weights"]:
         keywords |= {"weights": options["weights"], "weight_kind": options["weight_kind"]}
     elif options["weight_kind"] != "precision":
         raise hr.DataError("--weight-kind needs --weights")
-    mentions = [
-        formula,
-        *(by or []),
-        *(cluster or []),
-        *(v for v in keywords.values() if isinstance(v, str)),
-    ]
     if options["command"] == "compare":
         found = hr.compare_regressions(
-            formula, _load(reader, mentions), progress=options["progress"], **keywords
+            formula, _load(reader, _request(options)), progress=options["progress"], **keywords
         )
         return found.pairwise() if options["pairwise"] else found, found
     home: Any = hr
@@ -169,7 +162,7 @@ def _compute(options: dict[str, Any], reader: Reader, size: int) -> tuple[Any, A
         home, keywords = hr.batch, keywords | {"by": by, "progress": options["progress"]}
     elif not options["plot"] and (size > _STREAM_ABOVE or options["progress"]):
         home, keywords = hr.stream, keywords | {"progress": options["progress"]}
-    data = reader if home is hr.stream else _load(reader, mentions)
+    data = reader if home is hr.stream else _load(reader, _request(options))
     fit = (home.wls if options["weights"] else home.ols)(formula, data, **keywords)
     return hr.diagnose(fit) if options["command"] == "diagnose" else fit, fit
 
@@ -178,15 +171,14 @@ def _run(options: dict[str, Any]) -> None:
     files, output, figure = expand(options["file"]), options["output"], options["plot"]
     if output and output.suffix.lower() not in FORMATS:
         raise hr.DataError(f"the output's name must end in {', '.join(FORMATS)}")
-    if any(path and path.exists() and any(map(path.samefile, files)) for path in (output, figure)):
+    written = [path for path in (output, figure) if path and path.exists()]
+    if any(path.samefile(file.path) for path in written for file in files):
         raise hr.DataError("the output would overwrite an input file")
     if figure and (options.get("by") or figure.suffix.lower() not in (".png", ".svg", ".pdf")):
         raise hr.DataError("--plot draws a single fit, to a .png, .svg or .pdf file")
-    layout = {name: options[name] for name in _CSV_OPTIONS if options[name] is not None}
-    if "na" in layout:
-        layout["na"] = ["", *layout["na"]]
-    reader = open_files(options["file"], **layout)
-    size = sum(map(os.path.getsize, files)) if os.path.isfile(files[0]) else sys.maxsize
+    text_options = {field.name: options[field.name] for field in dataclasses.fields(TextOptions)}
+    reader = open_files(files, TextOptions(**text_options))
+    size = sum(os.path.getsize(file.path) for file in files)
     result, fit = _compute(options, reader, size)
     if output:
         write_table(result.tidy(library="pyarrow"), output)

@@ -133,7 +133,7 @@ def test_a_misspelt_option_lists_the_choices(interface, rows, tmp_path, capsys):
 
 
 def test_numbers_read_as_text_are_refused(fit, rows, capsys):
-    rows["b"] = rows.b.map("{:.1f}%".format)
+    rows["b"] = rows.b.map("<{:.1f}".format)
     with pytest.raises(ValueError) as error:
         fit(rows)
     message = str(error.value) + capsys.readouterr().err

@@ -109,7 +109,7 @@ def test_requests_past_the_memory_are_refused_at_once():
 def test_a_missing_extra_is_named():
     code = """
         import sys, hetreg as hr
-        sys.modules.update(dict.fromkeys(["matplotlib", "sklearn", "duckdb"]))
+        sys.modules.update(dict.fromkeys(["matplotlib", "sklearn", "pyarrow"]))
         for use in (lambda: hr.plot, lambda: hr.sklearn, lambda: hr.stream.csv(hr.__file__)):
             try:
                 use()

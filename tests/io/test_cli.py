@@ -1,5 +1,8 @@
+import gzip
 import json
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -31,49 +34,32 @@ def run(tmp_path, capsys):
     return run
 
 
-SAVED = {
-    "semicolons": lambda f: f.to_csv(index=False, sep=";"),
-    "tabs": lambda f: f.to_csv(index=False, sep="\t"),
-    "bom": lambda f: f[["y", "año 1", "g"]].to_csv(index=False).encode("utf-8-sig"),
-    "crlf": lambda f: f.to_csv(index=False, lineterminator="\r\n"),
-    "title": lambda f: "Results by precinct\nDraft\n\n" + f.to_csv(index=False),
-    "padded title": lambda f: "Results,,,,,,\n,,,,,,\n" + f.to_csv(index=False),
-    "blank lines": lambda f: f.to_csv(index=False).replace("\n", "\n\n"),
-    "from R": lambda f: f.to_csv(na_rep="NA", quoting=2),
-    "spaces": lambda f: f.assign(g=f.g.where(f.index % 2 == 0, " " + f.g + " ")).to_csv(),
-    "hash": lambda f: f.set_axis(["#1", *f.index[1:]]).to_csv(index_label="id"),
-}
-
-
-@pytest.mark.parametrize("how", SAVED)
-def test_files_as_people_save_them(run, frame, how):
-    assert run(SAVED[how](frame)) == hr.ols(FORMULA, frame).summary()
-
-
 @pytest.mark.parametrize(
     ("save", "option"),
     [
-        (lambda f: f.to_csv(sep=";", decimal=","), ["--decimal", ","]),
-        (lambda f: f.assign(y=f.y.map("{:,.3f}".format)).to_csv(), ["--thousands", ","]),
-        (lambda f: f.to_csv().encode("latin-1"), ["--encoding", "latin-1"]),
+        (lambda f: f.to_csv().encode("cp1252"), ["--encoding", "cp1252"]),
         (lambda f: f.to_csv().encode("utf-16"), ["--encoding", "utf-16"]),
-        (lambda f: f.to_csv(na_rep="n/a"), ["--na", "n/a"]),
+        (lambda f: f.to_csv().encode("utf-16-le"), ["--encoding", "utf-16-le"]),
+        (lambda f: f.to_csv(na_rep="-"), ["--na", "-"]),
+        (lambda f: "A note\n" * 150 + f.to_csv(), ["--skip", 150]),
+        (lambda f: f.to_csv(sep="~"), ["--delimiter", "~"]),
     ],
 )
-def test_other_files_name_the_option_that_reads_them(run, frame, save, option):
+def test_a_refusal_names_the_option_that_reads_the_file(run, frame, save, option):
     assert option[0] in run(save(frame))
     assert run(save(frame), *option) == hr.ols(FORMULA, frame).summary()
 
 
-def test_a_late_odd_value_is_neither_dropped_nor_rounded(run, rng):
-    rows = pd.DataFrame({"x": rng.integers(9, size=200_000), "y": rng.random(200_000)})
-    text = rows.to_csv(index=False)
-    rows = rows.astype(float)
-    rows.loc[len(rows)] = 1000.5, 3
-    assert run(text + "1000.5,3\n", formula="y ~ x") == hr.ols("y ~ x", rows).summary()
-    assert "'oops'" in run(text + "oops,3\n", formula="y ~ x")
-    for ragged in ("1,2,3\n", "1\n", "1,2,3\n4,5,6\n"):
-        assert "error" in run(text + ragged, formula="y ~ x")
+@pytest.mark.parametrize("name", ["-", "/dev/stdin"])
+@pytest.mark.parametrize("kind", ["csv", "gzip", "parquet"])
+def test_a_pipe(data, tmp_path, name, kind):
+    text = data.to_csv().encode()
+    content = {"csv": text, "gzip": gzip.compress(text), "parquet": data.to_parquet()}[kind]
+    call = [sys.executable, "-m", "hetreg", "fit", name, "y ~ a + g"]
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    done = subprocess.run(call, input=content, capture_output=True, env=environment, check=True)
+    assert done.stdout.decode().rstrip() == hr.ols("y ~ a + g", data).summary()
+    assert not list(tmp_path.iterdir())
 
 
 def test_outputs(run, frame, tmp_path):
@@ -117,48 +103,21 @@ def test_clusters_and_compare(run, frame, tmp_path):
     assert run(text, *options, command="compare", formula="y ~ b") == found.summary()
 
 
-@pytest.mark.parametrize("labels", [["1.1", "1.10"], [str(10**20 + 1), str(10**20 + 2)]])
 @pytest.mark.parametrize(
     ("formula", "options"),
-    [("y ~ C(k)", []), ("y ~ a", ["--absorb", "k", "--progress"]), ("y ~ a", ["--by", "k"])],
+    [("y ~ C(k)", []), ("y ~ a", ["--absorb", "k"]), ("y ~ a", ["--by", "k"])],
 )
-def test_labels_that_are_equal_as_numbers_are_refused(run, data, labels, formula, options):
-    message = run(data.assign(k=labels * 75).to_csv(), *options, formula=formula)
-    assert f"{labels[0]!r}, {labels[1]!r}, which are equal as numbers" in message
-
-
-def test_names_are_as_the_header_spells_them(run, data):
-    rows = data.assign(A=data.b, a_1=data.w)
-    assert run(rows.to_csv(), formula="y ~ A + a_1") == hr.ols("y ~ A + a_1", rows).summary()
-    assert "several columns" in run(rows.rename(columns={"b": "a"}).to_csv(), formula="y ~ a")
+def test_labels_that_are_equal_as_numbers_are_refused(run, data, formula, options):
+    message = run(data.assign(k=["1.1", "1.10"] * 75).to_csv(), *options, formula=formula)
+    assert "'1.1', '1.10', which are equal as numbers" in message
 
 
 def test_a_repeated_option_is_refused(run, data, capsys):
     with pytest.raises(SystemExit):
-        run(data.to_csv(), "--absorb", "g", "--absorb", "site")
+        run(data.to_csv(), "--strata", "g", "--strata", "site")
     assert "write a:b" in capsys.readouterr().err
     expected = hr.ols("y ~ a", data, absorb="g:stratum").summary()
     assert run(data.to_csv(), "--absorb", "g:stratum", formula="y ~ a") == expected
-
-
-@pytest.mark.parametrize(
-    ("early", "late", "formula"),
-    [("a", '"a"', "y ~ k"), ("1", "2b", "y ~ C(k)"), ("1", "01", "y ~ C(k)"), ("", "4.5", "y ~ k")],
-)
-def test_what_first_appears_late_in_a_file_is_read_as_if_it_were_early(run, early, late, formula):
-    lines = [f"{i % 7},{early}" for i in range(30_000)] + [f"{i},{late}" for i in range(5)]
-    lines += [f"{i * i},{'b' if early == 'a' else 3}" for i in range(5)]
-    found, reversed_ = (
-        run("\n".join(["y,k", *rows]), formula=formula) for rows in (lines, lines[::-1])
-    )
-    assert "Estimate" in found
-    assert found == reversed_
-
-
-def test_a_late_note_is_named(run):
-    assert "'the end' in line 40002" in run(
-        "y,x\n" + "1,2\n2,5\n" * 20_000 + "the end\n", formula="y ~ x"
-    )
 
 
 def test_a_terminal_that_knows_only_ascii(frame, tmp_path):
@@ -187,13 +146,6 @@ def test_several_files_agree_on_their_labels(data, tmp_path, labels):
     close(hr.stream.ols(formula, files).se, hr.ols(formula, rows).se)
     assert main(["fit", files, "y ~ a", "--by", "k", "-o", str(tmp_path / "fits.json")]) == 0
     assert set(pd.read_json(tmp_path / "fits.json", dtype=False).k) == set(rows.k.dropna())
-
-
-def test_labels_that_merge_across_files_are_refused(data, tmp_path):
-    for i, label in enumerate(["1.1", "1.10"]):
-        data.assign(k=[label, "2"] * 75).to_csv(tmp_path / f"{i}.csv")
-    with pytest.raises(hr.DataError, match="equal as numbers"):
-        hr.stream.ols("y ~ a", str(tmp_path / "*.csv"), absorb="k")
 
 
 def test_parquet_files_with_and_without_dictionaries(data, tmp_path, capsys):

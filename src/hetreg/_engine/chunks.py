@@ -13,9 +13,10 @@ from hetreg._base.extras import progress_bar
 from hetreg._base.types import State
 from hetreg._data.table import Table
 from hetreg._engine.source import Item, Other, Source
-from hetreg._engine.threads import run_in_order
+from hetreg._engine.threads import default_threads, run_in_order
 from hetreg._io.frames import shares_memory
 from hetreg._io.reader import Reader, chunk_table
+from hetreg._io.request import Request
 
 _WORTH_OVERLAPPING = 1e-3  # seconds to read a chunk
 
@@ -29,7 +30,8 @@ class Lazy(Source[Item], Generic[Item]):
     progress: bool = False
     threads: int | None = None
     steps: tuple[Callable[[Any], Any], ...] = ()
-    _samples: dict[tuple[str, ...], Table] = field(default_factory=dict)
+    _request: Request = field(default_factory=Request)
+    _samples: dict[Request, Table] = field(default_factory=dict)
 
     def map(self, function: Callable[[Item], Other]) -> Source[Other]:
         """Add a step."""
@@ -44,14 +46,21 @@ class Lazy(Source[Item], Generic[Item]):
             raise DataError(
                 "in a stream, each row's values are a column: pass its name, not an array"
             )
-        self.reader.check_labels(" ".join(specs), labels)
-        return replace(self, mentions=(*self.mentions, *specs))
+        request = Request(
+            tuple(dict.fromkeys((*self.mentions, *specs))),
+            tuple(dict.fromkeys((*self._request.labels, *labels))),
+            self._request.subset if subset is None else subset,
+            self.threads or default_threads(),
+            self.progress,
+        )
+        reader = self.reader.for_request(request)
+        return replace(self, reader=reader, mentions=request.mentions, _request=request)
 
     def sample(self) -> Item:
         """Give the first chunk, which is read only once."""
-        if self.mentions not in self._samples:
-            self._samples[self.mentions] = self.reader.sample(self.mentions)
-        part: Item = through(self.steps, self._samples[self.mentions])
+        if self._request not in self._samples:
+            self._samples[self._request] = self.reader.sample(self.mentions)
+        part: Item = through(self.steps, self._samples[self._request])
         return part
 
 

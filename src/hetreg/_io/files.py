@@ -1,78 +1,68 @@
-"""Parquet files, and the choice of a reader by a file's name."""
+"""The choice of a reader for files."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
+from hetreg._base.errors import DataError
 from hetreg._base.extras import require
-from hetreg._formula.mentions import mentioned
-from hetreg._io.csv_files import csv
-from hetreg._io.dataset import DatasetReader
-from hetreg._io.paths import Path, expand, naming
-from hetreg._io.reader import CHUNK_ROWS, Reader
+from hetreg._io.paths import File
+from hetreg._io.reader import Reader
+from hetreg._io.text.options import TextOptions
 
-_BATCH_VALUES = 700_000
-_LONGEST_PIECE = 5_000_000  # rows; a thread cannot be stopped within a piece
-
-
-def is_parquet(file: str) -> bool:
-    """Go by the name; a folder is a Parquet dataset."""
-    return os.path.isdir(file) or file.lower().endswith((".parquet", ".pq", ".parq"))
-
-
-class ParquetReader(Reader):
-    """Parquet files, read through small buffers, so that a large row group costs no memory."""
-
-    def __init__(self, files: Sequence[str]) -> None:
-        self._files, self._open = files, require("pyarrow.parquet", "files").ParquetFile
-        with naming(files[0]), self._open(files[0]) as parquet:
-            self.names = tuple(parquet.schema_arrow.names)
-
-    def _batches(self, file: str, columns: list[str], size: int, **options: Any) -> Iterator[Any]:
-        metadata = options.pop("metadata", None)
-        with (
-            naming(file),
-            self._open(file, metadata=metadata, pre_buffer=False, buffer_size=2**16) as parquet,
-        ):
-            yield from parquet.iter_batches(size, columns=columns, **options)
-
-    def chunks(self, mentions: Sequence[str]) -> Iterator[Any]:
-        """Read each file in turn."""
-        for file in self._files:
-            yield from self._batches(file, mentioned(self.names, mentions), CHUNK_ROWS)
-
-    def pieces(self, mentions: Sequence[str]) -> list[tuple[int, Iterator[Any]]]:
-        """Give runs of row groups, in batches that stay in the cache until they are used."""
-        columns, pieces, row = mentioned(self.names, mentions), [], 0
-        size = max(_BATCH_VALUES // len(columns), 8192)
-        for file in self._files:
-            with naming(file), self._open(file) as parquet:
-                metadata = parquet.metadata
-            groups: list[int] = []
-            start = row
-            for group in range(metadata.num_row_groups):
-                groups.append(group)
-                row += metadata.row_group(group).num_rows
-                if row - start > _LONGEST_PIECE:
-                    return []
-                if row - start >= 2 * CHUNK_ROWS or group + 1 == metadata.num_row_groups:
-                    options = {"row_groups": groups, "use_threads": False, "metadata": metadata}
-                    pieces.append((start, self._batches(file, columns, size, **options)))
-                    groups, start = [], row
-        self.n_rows = row
-        return pieces
+_SIGNATURES = {
+    b"PAR1": "Parquet",
+    b"ARROW1\0": "Feather",
+    b"<stata_dta>": "Stata",
+    b"PK\3\4": "Excel",
+}
+_SUFFIXES = {
+    **dict.fromkeys((".parquet", ".pq", ".parq"), "Parquet"),
+    **dict.fromkeys((".feather", ".arrow", ".ipc"), "Feather"),
+    **dict.fromkeys((".xlsx", ".xlsm"), "Excel"),
+    ".dta": "Stata",
+    ".zip": "CSV",
+}
+_NOT_READ = {
+    **dict.fromkeys((".xls", ".xlsb"), "a binary Excel workbook"),
+    **dict.fromkeys((".rds", ".rdata", ".rda"), "an R file"),
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), "JSON"),
+    ".ods": "an OpenDocument spreadsheet",
+    ".sav": "an SPSS file",
+    ".sas7bdat": "a SAS file",
+}
 
 
-def open_files(path: Path | list[Path], **csv_options: Any) -> Reader:
-    """Choose a reader by the files' names."""
-    files = expand(path)
-    if os.path.isdir(files[0]) and len(files) == 1:
-        with naming(files[0]):
-            return DatasetReader(
-                require("pyarrow.dataset", "files").dataset(files[0], partitioning="hive")
-            )
-    if any(map(is_parquet, files)):
-        return ParquetReader(files)
-    return csv(path, **csv_options)
+def _format_of(file: File) -> str:
+    if file.suffix in _NOT_READ:
+        raise DataError(
+            f"{file.name} is {_NOT_READ[file.suffix]}; save it as CSV, xlsx, dta or Parquet"
+        )
+    if file.suffix in _SUFFIXES:
+        return _SUFFIXES[file.suffix]
+    start = file.first_bytes()
+    return next((kind for mark, kind in _SIGNATURES.items() if start.startswith(mark)), "CSV")
+
+
+def open_files(files: Sequence[File], options: TextOptions | None = None) -> Reader:
+    """Choose a reader by the files' names, or else by their first bytes."""
+    require("pyarrow", "files")
+    options = options or TextOptions()
+    formats = {_format_of(file): file.name for file in files}
+    if len(formats) > 1:
+        examples = ", and ".join(f"{name} is {kind}" for kind, name in formats.items())
+        raise DataError(f"the files must have one format, but {examples}")
+    (kind,) = formats
+    if kind in ("CSV", "Excel"):
+        from hetreg._io.text.file import TextFile
+        from hetreg._io.text.reader import TextReader
+        from hetreg._io.text.workbook import open_sheet
+
+        return TextReader(files, options, open_sheet if kind == "Excel" else TextFile)
+    if options.na is not None:
+        raise DataError(f"na is for CSV and Excel files; in {kind}, leave rows out by a condition")
+    from hetreg._io import typed_files
+
+    if kind == "Parquet":
+        return typed_files.ParquetReader(files)
+    return typed_files.FeatherReader(files) if kind == "Feather" else typed_files.StataReader(files)

@@ -1,55 +1,120 @@
 """Finding files, and saying why one cannot be read."""
 
+from __future__ import annotations
+
 import contextlib
 import glob
 import os
-import re
+import shutil
+import sys
+import tempfile
+import weakref
 from collections.abc import Iterator
+from pathlib import PurePath
+from urllib.parse import unquote
 
 from hetreg._base.errors import DataError
-from hetreg._data.libraries import home_of
 
 Path = str | os.PathLike[str]
-_LATE_TEXT = re.compile(
-    r'Line: (\d+).*column "(.*?)"\. Could not convert string "(.*?)" to .DOUBLE'
-)
-RAGGED = (
-    "its lines differ in their number of fields or their endings (look for a note, or a line of "
-    "spaces); if they do not, pass its delimiter, or the lines to skip"
-)
+_NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
+_TABLE_LOGS = {
+    "_delta_log": "Delta Lake",
+    ".hoodie": "Hudi",
+    "_spark_metadata": "Spark streaming",
+    "metadata/*.metadata.json": "Iceberg",
+}
 
 
-def expand(path: Path | list[Path]) -> list[str]:
+class File:
+    """A file that can be read many times. A pipe is first copied to a temporary file."""
+
+    def __init__(self, name: str, keys: dict[str, str | None] | None = None) -> None:
+        self.name = "standard input" if name == "-" else name  # for messages
+        self.path = os.path.abspath(name)  # which no library takes for a URL or a home folder
+        self.keys = keys or {}  # from the key=value folders above it
+        if name == "-" or not os.path.isfile(name):
+            handle, self.path = tempfile.mkstemp(prefix="hetreg-")
+            weakref.finalize(self, _remove_own, self.path, os.getpid())
+            with open(handle, "wb") as copy, contextlib.ExitStack() as stack:
+                pipe = sys.stdin.buffer if name == "-" else stack.enter_context(open(name, "rb"))
+                shutil.copyfileobj(pipe, copy)
+
+    @property
+    def suffix(self) -> str:
+        """Give the name's ending, in lower case."""
+        return os.path.splitext(self.name)[1].lower()
+
+    def first_bytes(self) -> bytes:
+        """Read the signature with which most formats begin."""
+        with open(self.path, "rb") as file:
+            return file.read(16)
+
+    def stamp(self) -> tuple[int, int]:
+        """Give the size and the time of the last change."""
+        status = os.stat(self.path)
+        return status.st_size, status.st_mtime_ns
+
+
+def _remove_own(path: str, owner: int) -> None:
+    if os.getpid() == owner:  # a forked child must leave it
+        os.remove(path)
+
+
+def expand(path: Path | list[Path]) -> list[File]:
     """List a path's files, in order. A name that exists is never taken for a pattern."""
     if isinstance(path, list):
         return [file for each in path for file in expand(each)]
-    text = os.path.expanduser(os.fspath(path))
-    files = [text] if os.path.exists(text) else sorted(glob.glob(text, recursive=True))
-    if not files:
+    text = os.fspath(path)
+    if not os.path.exists(text):
+        text = os.path.expanduser(text)
+    if text == "-" or (os.path.exists(text) and not os.path.isdir(text)):
+        return [File(text)]
+    names = [text] if os.path.isdir(text) else sorted(glob.glob(text, recursive=True))
+    if not names:
         raise FileNotFoundError(f"no file matches {text}")
+    for folder in {parent for name in names for parent in PurePath(os.path.abspath(name)).parents}:
+        _refuse_logged_table(str(folder))
+    found = (_folder(name) if os.path.isdir(name) else [File(name)] for name in names)
+    # A pattern with ** matches both a folder and its files.
+    return list({file.path: file for files in found for file in files}.values())
+
+
+def _folder(root: str) -> list[File]:
+    """List a dataset's files, but for those such as _SUCCESS and .part.crc."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    files = []
+    for folder, inner, names in os.walk(root, onerror=fail, followlinks=True):
+        _refuse_logged_table(folder)
+        inner[:] = sorted(name for name in inner if name[0] not in "._" or "=" in name)
+        pairs = (part.partition("=") for part in PurePath(folder).relative_to(root).parts)
+        keys = {unquote(k): None if v == _NULL_KEY else unquote(v) for k, sign, v in pairs if sign}
+        files += [File(os.path.join(folder, n), keys) for n in sorted(names) if n[0] not in "._"]
+    if not files:
+        raise DataError(f"the folder {root} has no files")
     return files
 
 
+def _refuse_logged_table(folder: str) -> None:
+    for log, kind in _TABLE_LOGS.items():
+        if glob.glob(os.path.join(glob.escape(folder), log)):
+            raise DataError(
+                f"{folder} is a {kind} table, whose files include rows that its log has removed; "
+                "open it with a library that reads the log, and pass the LazyFrame or relation"
+            )
+
+
 @contextlib.contextmanager
-def naming(file: str) -> Iterator[None]:
-    """Turn a reader's complaint into one line that names the file and the cause."""
+def naming(name: str) -> Iterator[None]:
+    """Turn a library's complaint, whatever its class, into one line that names the file."""
     try:
         yield
-    except DataError:
+    except (DataError, ImportError, MemoryError, FileNotFoundError, PermissionError):
         raise
     except Exception as error:
-        relayed = type(error) is OSError and error.errno is None  # DuckDB's, by way of Arrow
-        if not relayed and home_of(error) not in ("duckdb", "pyarrow"):
-            raise
-        message = " ".join(re.split("Possible |The search space|\n\n\n", str(error))[0].split())
-        if re.search("unicode|utf-8|encod", message, re.IGNORECASE):
-            message = "its encoding is not UTF-8, or the one given; pass encoding latin-1 or utf-16"
-        elif found := _LATE_TEXT.search(message):
-            message = "column {1!r} must hold numbers, not {2!r} in line {0}".format(
-                *found.groups()
-            )
-        elif "sniffing" in message or "Expected Number of Columns" in message:
-            message = RAGGED
-        elif "Header options" in message:
-            message = "it is empty, or has no header"
-        raise DataError(f"cannot read {file}: {message[:300]}") from None
+        message = " ".join(str(error).split())[:300] or type(error).__name__
+        if isinstance(error, UnicodeError):
+            message += "; pass its encoding, such as cp1252 or utf-16"
+        raise DataError(f"cannot read {name}: {message}") from None

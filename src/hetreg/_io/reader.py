@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 from hetreg._base.errors import DataError
 from hetreg._data.table import Table
+from hetreg._io.request import Request
 
 CHUNK_ROWS = 131_072
 
@@ -56,8 +57,9 @@ class Reader(ABC):
         """Give stretches that threads can read at once, each with its first row; or none."""
         return []
 
-    def check_labels(self, formula: str | None, specs: Iterable[Any]) -> None:  # noqa: B027
-        """Refuse label columns in which reading would merge distinct labels."""
+    def for_request(self, request: Request) -> Reader:
+        """Give a reader that knows how its columns are used, which text needs to be typed."""
+        return self
 
     def sample(self, mentions: Sequence[str]) -> Table:
         """Give the first chunk that has rows, and a value in each column, which shows its type."""

@@ -12,6 +12,7 @@ from hetreg._io.dask import DaskReader
 from hetreg._io.dataset import DatasetReader
 from hetreg._io.files import open_files
 from hetreg._io.frames import CallableReader, PolarsReader, RelationReader
+from hetreg._io.paths import expand
 from hetreg._io.reader import Reader
 
 
@@ -21,7 +22,7 @@ def open_reader(source: Any) -> Reader:
         return source
     paths = source if type(source) is list and source else [source]
     if all(isinstance(path, str | os.PathLike) for path in paths):
-        return open_files(source)
+        return open_files(expand(source))
     parts = source if type(source) is tuple else [source]
     if any(home_of(part).startswith("dask") for part in parts):
         return DaskReader(source)

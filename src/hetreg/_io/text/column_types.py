@@ -1,0 +1,106 @@
+"""Decides a column's type and decimal mark, from all its cells."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import pyarrow as pa
+
+from hetreg._base.errors import DataError
+from hetreg._io.text.cells import Evidence
+from hetreg._io.text.spelling import Form, not_for
+
+_TIME_TYPES = (
+    (Form.DATE, pa.date32()),
+    (Form.DATE | Form.MOMENT, pa.timestamp("us")),
+    (Form.ZONED, pa.timestamp("us", "UTC")),
+)
+
+
+def forms_of(*columns: Evidence) -> Form:
+    """Join the forms of all cells."""
+    forms = Form.NOTHING
+    for evidence in columns:
+        for form in evidence.examples:
+            forms |= form
+    return forms
+
+
+def _other_type(forms: Form) -> pa.DataType:
+    kinds = (
+        kind for allowed, kind in _TIME_TYPES if forms & allowed and forms in allowed | Form.NONE
+    )
+    return next(kinds, pa.string())
+
+
+def label_type(evidence: Evidence) -> pa.DataType:
+    """Make labels numbers only if all are, and none is written as a code or with a unit."""
+    forms = forms_of(evidence)
+    if forms in Form.INTEGER:
+        return pa.int64()
+    if forms in Form.NUMBER | Form.FRACTION and Form.POINT | Form.COMMA not in forms:
+        return pa.float64()
+    return _other_type(forms)
+
+
+def value_type(evidence: Evidence) -> pa.DataType:
+    """Make a column numbers if most of it is, unless they are codes such as 04013."""
+    forms = forms_of(evidence)
+    is_code = forms & Form.PADDED and not forms & Form.DECIMAL
+    if evidence.n_others > evidence.n_numbers or is_code:
+        return _other_type(forms)
+    return pa.float64()
+
+
+def condition_type(evidence: Evidence) -> pa.DataType:
+    """Type a column that a condition compares with no text. Other rows may hold anything."""
+    forms = forms_of(evidence)
+    if forms & Form.NUMBER or forms in Form.NONE:
+        return pa.float64()
+    return pa.bool_() if forms == Form.TRUTH else _other_type(forms)
+
+
+def decimal_mark(name: str, evidence: Evidence, delimiter: str, others: Callable[[], Form]) -> str:
+    """Find a column's decimal mark from its own cells, or else from the forms of `others`."""
+    point, comma = evidence.first(Form.POINT), evidence.first(Form.COMMA)
+    if point and comma:
+        raise DataError(f"column {name!r} mixes decimal points and commas: {point}, and {comma}")
+    doubtful = evidence.first(Form.EITHER_POINT | Form.EITHER_COMMA)
+    if point or comma or not doubtful:
+        return "," if comma else "."
+    forms, marks = forms_of(evidence), others() & (Form.POINT | Form.COMMA)
+    like_counts = Form.INTEGER in forms  # 2.251 beside 348, and never a 2.25
+    if Form.EITHER_COMMA in forms:
+        is_point, is_comma = marks == Form.POINT, marks == Form.COMMA
+    elif delimiter == ",":
+        is_point = Form.COMMA not in marks or (Form.POINT in marks and not like_counts)
+        is_comma = marks == Form.COMMA and like_counts
+    else:
+        is_point = not like_counts and (marks == Form.POINT or not (marks or delimiter == ";"))
+        is_comma = marks == Form.COMMA
+    if is_point or is_comma:
+        return "." if is_point else ","
+    raise DataError(
+        f"column {name!r} has {doubtful}, which may be a decimal or a whole number with its "
+        "thousands marked; pass the decimal mark or the thousands separator"
+    )
+
+
+def check_numbers(name: str, evidence: Evidence, decimal: str) -> None:
+    """Refuse a cell that is no number."""
+    if stray := evidence.first(not_for(decimal)):
+        quoted = name if name.isidentifier() else f"`{name}`"
+        raise DataError(
+            f"column {name!r} must hold numbers, not {stray}; if that means missing, declare it, "
+            f"and if these are categories, write C({quoted})"
+        )
+
+
+def check_units(name: str, evidence: Evidence) -> None:
+    """Refuse two currencies in a column, or 12% beside 0.12."""
+    units = forms_of(evidence) & Form.UNIT
+    if units & Form.PERCENT:
+        units |= forms_of(evidence) & Form.FRACTION
+    if len(units) > 1:
+        first, second, *_ = map(evidence.first, units)
+        raise DataError(f"column {name!r} mixes units: {first}, and {second}")

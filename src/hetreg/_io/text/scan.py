@@ -1,0 +1,152 @@
+"""A reading of every row of some columns, which shows how they are written."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import pyarrow as pa
+
+from hetreg._base.extras import progress_bar
+from hetreg._io.request import Request
+from hetreg._io.text.cells import Cells, ColumnType, Evidence, Mask, Place, PlainNumbers, SpeltCells
+from hetreg._io.text.column_types import decimal_mark, forms_of
+from hetreg._io.text.file import Block, TextFile
+from hetreg._io.text.layout import sampled_forms
+from hetreg._io.text.spelling import Form
+
+if TYPE_CHECKING:
+    from hetreg._io.text.selection import Selection
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+HELD_BYTES = 2**28  # of parsed columns; a larger source is parsed again for each pass
+
+
+def in_threads(
+    work: Callable[[Item], Value], items: Iterable[Item], threads: int
+) -> Iterator[Value]:
+    """Map in order, reading ahead by no more than an item for each thread."""
+    items = iter(items)
+    first = list(itertools.islice(items, 2))
+    if threads == 1 or len(first) < 2:
+        yield from map(work, itertools.chain(first, items))
+        return
+    pending: collections.deque[Future[Value]] = collections.deque()
+    with ThreadPoolExecutor(threads, "hetreg") as pool:
+        for item in itertools.chain(first, items):
+            pending.append(pool.submit(work, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+@dataclass
+class Parsed:
+    """One block's cells, and which of its rows the subset keeps."""
+
+    file: TextFile
+    lines: Sequence[int]
+    cells: dict[str, Cells]
+    kept: Mask | None
+
+
+@dataclass
+class Scan:
+    """Parses columns in threads. `run` gathers their evidence, file by file."""
+
+    files: Sequence[TextFile]
+    columns: Sequence[str]
+    request: Request
+    spelt: Collection[str]  # columns whose text is needed, even if it reads as numbers
+    selection: Selection | None = None
+
+    def blocks(self) -> Iterator[tuple[TextFile, Block]]:
+        """Cut the files."""
+        return ((file, block) for file in self.files for block in file.blocks())
+
+    def parse(self, file: TextFile, block: Block) -> Parsed:
+        """Split a block, and read the numbers that need no more thought."""
+        selection = self.selection
+        texts, lines = file.columns(
+            block, {*self.columns, *(selection.columns if selection else ())}
+        )
+        place = Place(file.name, lines)
+        cells = {name: self.cells(name, texts[name], file, place) for name in self.columns}
+        kept = selection.kept(file, texts, place) if selection else None
+        return Parsed(file, lines, cells, kept)
+
+    def cells(self, name: str, text: Any, file: TextFile, place: Place) -> Cells:
+        """Wrap a column's text."""
+        may_be_plain = name not in self.spelt and file.options.decimal != ","
+        plain = PlainNumbers.attempt(text, place, file.options) if may_be_plain else None
+        return plain or SpeltCells(text, place, file.options)
+
+    def run(self, visit: Callable[[Block, Parsed], object] | None = None) -> Findings:
+        """Read every row. The cells are held for the passes that follow, if they are few."""
+        keys = self.request.keys(self.columns)
+
+        def study(item: tuple[TextFile, Block]) -> tuple[Block, Parsed, dict[str, Evidence]]:
+            parsed, evidence = self.parse(*item), {}
+            for name, cells in parsed.cells.items():
+                rows = parsed.kept
+                if rows is not None and name in keys and isinstance(cells, SpeltCells):
+                    rows = rows | cells.rows_with_digits()  # a survey counts the other units too
+                evidence[name] = cells.evidence(rows)
+            return item[1], parsed, evidence
+
+        findings = Findings(
+            {f: {name: Evidence() for name in self.columns} for f in self.files}, []
+        )
+        size = 0
+        with progress_bar(self.request.progress, None, "rows") as advance:
+            for block, parsed, evidence in in_threads(study, self.blocks(), self.request.threads):
+                for name, seen in evidence.items():
+                    findings.evidence[parsed.file][name].add(seen)
+                if visit:
+                    visit(block, parsed)
+                advance(len(parsed.lines))
+                size += sum(cells.nbytes for cells in parsed.cells.values())
+                if findings.held is not None and size <= HELD_BYTES:
+                    findings.held.append(parsed)
+                else:
+                    findings.held = None
+        return findings
+
+
+@dataclass
+class Findings:
+    """What a scan saw."""
+
+    evidence: dict[TextFile, dict[str, Evidence]]
+    held: list[Parsed] | None
+
+    def overall(self, name: str) -> Evidence:
+        """Join a column's evidence across the files."""
+        joined = Evidence()
+        for columns in self.evidence.values():
+            joined.add(columns[name])
+        return joined
+
+    def by_file(self, name: str, arrow: pa.DataType) -> dict[TextFile, ColumnType]:
+        """Add each file's decimal mark to a type."""
+        if arrow != pa.float64():
+            return dict.fromkeys(self.evidence, ColumnType(arrow))
+        return {file: ColumnType(arrow, self._decimal(name, file)) for file in self.evidence}
+
+    def _decimal(self, name: str, file: TextFile) -> str:
+        def others() -> Form:
+            forms = forms_of(*self.evidence[file].values()) | sampled_forms(file.layout)
+            if not forms & (Form.POINT | Form.COMMA):
+                forms = forms_of(self.overall(name))
+            # A workbook's stored numbers say nothing of how its text was typed.
+            return forms & ~Form.POINT if file.is_workbook else forms
+
+        delimiter = ";" if file.is_workbook else file.layout.delimiter
+        own = self.evidence[file][name]
+        return file.options.decimal or decimal_mark(name, own, delimiter, others)

@@ -1,0 +1,164 @@
+"""Refuses a total among the rows, which would be fitted as one huge observation.
+
+A word such as Total is no proof, and nor is one small sum, so each test asks for more.
+"""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NoReturn
+
+import numpy as np
+
+from hetreg._base.errors import DataError
+from hetreg._base.types import Floats
+from hetreg._io.paths import naming
+from hetreg._io.text.cells import Mask
+from hetreg._io.text.file import Block
+from hetreg._io.text.layout import Record
+from hetreg._io.text.scan import Parsed
+from hetreg._io.text.spelling import number_in
+
+_TOTAL = r"(?:sub-?)?total[se]?|totaal|summe|(?:ins)?gesamt"
+_SUMMARY = r"sum|overall|average|mean|all"
+_HAS_WORD = re.compile(rf"\b(?:{_TOTAL}|{_SUMMARY})\b", re.IGNORECASE)
+_LABEL = re.compile(  # Total, Pima County total, All counties
+    rf"(?:\S+ +){{0,4}}\W*(?:{_TOTAL})\b(?:\S* +\S+){{0,4}}\W*|(?:{_SUMMARY})(?: +\S+){{0,2}}\W*",
+    re.IGNORECASE,
+)
+_BARE_LABEL = re.compile(rf"(?:grand )?(?:{_TOTAL}|{_SUMMARY})\W*", re.IGNORECASE)
+_EDGE_ROWS = 3  # at either end; an average or a subtotal may stand beside the total
+_FEWEST_TERMS, _ENOUGH_TO_COUNT = 8, 256
+_EXACT, _ROUNDED = 1e-7, 1e-4  # relative errors of a sum
+_CONVINCING_DIGITS, _SMALLEST_TOTAL = 4, 10
+
+
+def _refuse(line: int, file: str, reason: str) -> NoReturn:
+    raise DataError(
+        f"line {line} of {file} looks like a total of other rows: {reason}; "
+        "remove it, leave it out by a condition, or keep totals"
+    )
+
+
+@dataclass(frozen=True)
+class Sum:
+    """The sum of a column's sizes, and the largest of them."""
+
+    total: float = 0
+    n_terms: int = 0
+    largest: float = 0
+    line: int = 0
+
+    @classmethod
+    def of(cls, values: Floats, parsed: Parsed) -> Sum:
+        """Summarise a block's kept rows, in which missing values are zero."""
+        if parsed.kept is not None:
+            values = np.where(parsed.kept, values, 0)
+        if values.min() < 0:  # sums of both signs agree by chance too easily
+            return cls(math.nan)
+        top = int(values.argmax())
+        n_terms = int(np.count_nonzero(values[:_ENOUGH_TO_COUNT]))
+        if n_terms <= _FEWEST_TERMS:
+            n_terms = int(np.count_nonzero(values))
+        with np.errstate(over="ignore"):
+            return cls(float(values.sum()), n_terms, float(values[top]), parsed.lines[top])
+
+    def __add__(self, other: Sum) -> Sum:
+        top = other if other.largest >= self.largest else self
+        return Sum(self.total + other.total, self.n_terms + other.n_terms, top.largest, top.line)
+
+    def holds_a_total(self) -> bool:
+        """Tell whether the largest is the sum of the rest, or half of it, as with subtotals."""
+        is_doubling = math.frexp(self.largest)[0] == 0.5  # 1, 1, 2, 4, ...
+        if self.n_terms <= _FEWEST_TERMS or is_doubling or math.isinf(self.total):
+            return False
+        return any(math.isclose(self.total, k * self.largest, rel_tol=_EXACT) for k in (2, 3))
+
+
+def check_sums(sums: dict[str, Sum], file: str) -> None:
+    """Refuse any row that is the sum of the rest, in two columns or to many digits."""
+    suspects = {name: column for name, column in sums.items() if column.holds_a_total()}
+    columns_by_line = collections.Counter(
+        line for line, _ in {(c.line, c.total) for c in suspects.values()}
+    )
+    for name, column in suspects.items():
+        digits = len(f"{column.largest:.9e}".partition("e")[0].replace(".", "").rstrip("0"))
+        if digits >= _CONVINCING_DIGITS or columns_by_line[column.line] > 1:
+            _refuse(column.line, file, f"it holds the sum of column {name!r}")
+
+
+class Edges:
+    """Holds the first and the last block of a file that have kept rows, to check their ends."""
+
+    def __init__(self) -> None:
+        self._last: tuple[Block, Parsed] | None = None
+
+    def visit(self, block: Block, parsed: Parsed) -> None:
+        """Take the next block."""
+        if not parsed.lines or (parsed.kept is not None and not parsed.kept.any()):
+            return
+        if self._last is None or self._last[1].file is not parsed.file:
+            self.check()
+            _check_block(block, parsed, from_end=False)
+        self._last = block, parsed
+
+    def check(self) -> None:
+        """Check the end of the latest file."""
+        if self._last is not None:
+            _check_block(*self._last, from_end=True)
+
+
+def _check_block(block: Block, parsed: Parsed, from_end: bool) -> None:
+    kept = parsed.lines
+    if parsed.kept is not None:
+        kept = list(itertools.compress(kept, parsed.kept.tolist()))
+    edge = kept[-_EDGE_ROWS:] if from_end else kept[:_EDGE_ROWS]
+    if not _HAS_WORD.search(block.text(edge[0], edge[-1])):
+        return
+    lines, file = set(kept), parsed.file
+    with naming(file.name):
+        rows = [row for row in file.rows(block) if row.line in lines]
+    rows = rows[::-1] if from_end else rows
+    for i, row in enumerate(rows[:_EDGE_ROWS]):
+        for j, text in enumerate(row.fields):
+            if _LABEL.fullmatch(text.strip()) and (sign := _sign(rows[i:], j, file.layout.names)):
+                _refuse(row.line, file.name, f"it says {text.strip()!r}, and {sign}")
+
+
+def _sign(rows: Sequence[Record], label: int, names: Sequence[str]) -> str | None:
+    """Say what shows the first row to be a total of the others, besides the field `label`."""
+    is_labelled = np.array([bool(_LABEL.fullmatch(row.fields[label].strip())) for row in rows])
+    if 2 * is_labelled.sum() > len(rows):  # a mode of voting, say
+        return None
+    is_bare = _BARE_LABEL.fullmatch(rows[0].fields[label].strip())
+    for j, name in enumerate(names[: len(rows[0].fields)]):
+        cells = [row.fields[j].strip() for row in rows]
+        for decimal in ".,":
+            if (number_in(cells[0], decimal) or 0) >= _SMALLEST_TOTAL:
+                values = np.array([number_in(text, decimal) or 0 for text in cells], dtype=float)
+                if _sums_up(values, is_labelled):
+                    return f"sums column {name!r}"
+        is_empty = np.array([not text for text in cells])
+        if is_bare and len(rows) > _FEWEST_TERMS and np.array_equal(is_empty, is_labelled):
+            return f"has no {name!r}"
+    return None
+
+
+def _sums_up(values: Floats, is_labelled: Mask) -> bool:
+    """Tell whether the first value is a total of all the plain rows, or a subtotal."""
+    terms = values[~is_labelled]
+    if not np.isfinite(values).all() or np.count_nonzero(terms) < 2:
+        return False
+    if math.isclose(values[0], terms.sum(), rel_tol=_ROUNDED):
+        return True
+    # The rows at hand may be only some of those that were added up.
+    if np.count_nonzero(terms) >= _FEWEST_TERMS and terms.min() >= 0 and values[0] > terms.sum():
+        return True
+    runs = np.split(values, np.flatnonzero(is_labelled)[1:])[:2]
+    sums = [len(run) > 1 and math.isclose(run[0], run[1:].sum(), rel_tol=_ROUNDED) for run in runs]
+    return all(sums) or (sums[0] and len(runs[0]) > _FEWEST_TERMS)
