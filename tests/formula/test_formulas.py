@@ -190,3 +190,10 @@ def test_a_spline_has_its_degrees_of_freedom_beside_the_intercept(data, spline):
 def test_an_interaction_is_named_in_either_order(data):
     fit = hr.ols("y ~ a * g", data)
     assert fit.wald("g:a").statistic == fit.wald("a:g").statistic
+
+
+def test_one_formula_on_data_of_other_types(data):
+    for formula in ("y ~ site + log(a)", "y ~ I(site)", "y ~ np.where(b > 0, site, site)"):
+        as_numbers = hr.ols(formula, data)
+        as_text = hr.ols(formula, data.assign(site=data.g))
+        assert as_text.rank == as_numbers.rank + 1

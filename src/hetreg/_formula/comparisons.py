@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 import re
 from collections.abc import Sequence
@@ -31,6 +30,7 @@ from hetreg._formula.values import (
 )
 
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_OPERATORS = _ORDERINGS | {"==": operator.eq}
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "=="}
 _NUMBER = re.compile(r"[-+]?(?:(?P<digits>[0-9]{1,300})|[0-9]*+\.[0-9]++)")
 _ANY_DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}(?:[ T]\d.*)?")
@@ -42,7 +42,7 @@ _SHORT_FLOATS: dict[str, Any] = {  # by their names in NumPy, pandas, Polars and
 _ADVICE = {"text": "; put the value in quotes", "dates": "; write a date as '2020-01-31'"}
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class _Side:
     """One side of a comparison: a value for each row or, if it has codes, for each level."""
 
@@ -95,8 +95,8 @@ def _with_constants(value: Value, symbol: str, constants: Sequence[Any]) -> Trut
     if side.kind == "text" and _needs_dates(side.values, symbol, constants):
         side = _text_as_dates(side)
     targets = [_converted(constant, side, symbol) for constant in constants]
-    if symbol in _ORDERINGS:
-        holds = _ORDERINGS[symbol](side.values, targets[0])
+    if len(targets) == 1:
+        holds = _OPERATORS[symbol](side.values, targets[0])
     elif side.values.dtype == object:
         holds = np.fromiter(map(set(targets).__contains__, side.values), bool, len(side.values))
     else:
@@ -120,7 +120,7 @@ def _row_by_row(left: Value, symbol: str, right: Value) -> Truth:
         a.refuse(f"{title_of(right)}, which holds {b.kind}")
     if (a.zone is None) != (b.zone is None):
         a.refuse(title_of(right), ": only one of them has a time zone")
-    holds = _ORDERINGS.get(symbol, operator.eq)(a.per_row(a.values), b.per_row(b.values))
+    holds = _OPERATORS[symbol](a.per_row(a.values), b.per_row(b.values))
     return Truth.where_known(holds, known)
 
 
@@ -185,8 +185,8 @@ def _has_long_numbers(variable: Variable) -> bool:
 
 def _as_stored(number: float, value: Value) -> float:
     """Round as the column was rounded: no float32 equals the float64 0.1."""
-    if not isinstance(value, Variable) or (abs(number) <= 2048 and number == math.floor(number)):
-        return number  # every type of float holds such an integer
+    if not isinstance(value, Variable) or float(np.float16(number)) == number:
+        return number  # every type of float holds it
     if _is_long_integer(number) and value.labels.levels.dtype.kind == "f":
         if float(number) != number:
             raise DataError(f"{title_of(value)} is stored as floats, too short to hold {number}")

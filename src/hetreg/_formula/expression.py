@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,13 +73,16 @@ class Expression:
         _refuse_unclear_logic(node)
         if not node.has_columns and self.text != "I(1)":
             raise _names_no_column(node)
-        self._node = node
         self.name: str | None = node.value if node.kind == "column" else None  # if just a column
         self.is_bare = self.text == self.name
         self.key = backticked(self.text) if self.is_bare else f"({self.text})"  # tells it apart
         self.variables = variables_of(node)
         self.comparisons = any(map(_is_logic, node.walk()))
         self.calls = [StatefulCall.of(each) for each in node.walk() if each.is_call(*STATEFUL)]
+        while node.is_call("I"):
+            node = node.operands[0]
+        self._node = node
+        self.may_give_labels = node.kind == "column" or node.is_call("np.where", "np.select")
         self.width = self._basis_width()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -102,8 +104,6 @@ class Expression:
     def _basis_width(self) -> int:
         """Give about as many columns as a spline or polynomial has; 1 for any other factor."""
         whole = self._node
-        while whole.is_call("I"):
-            whole = whole.operands[0]
         for node in self._node.walk():
             if node.is_call(*BASES) and (node is not whole or self.is_categorical):
                 raise DataError(f"{node.value}() gives several columns, so it must stand alone")
@@ -134,8 +134,9 @@ class Expression:
 
     def _compute(self, table: Table, learnt: Learnt) -> Labels | dict[str, Column]:
         evaluator = Evaluator.on(table, self.variables, learnt)
-        each_missing = map(missing_rows, evaluator.variables.values())
-        missing = functools.reduce(np.logical_or, each_missing, np.zeros(table.n_rows, bool))
+        missing = np.zeros(table.n_rows, dtype=bool)
+        for variable in evaluator.variables.values():
+            missing |= variable.missing
         with computing(self.text):
             value = evaluator.value(self._node)
             if self.calls and isinstance(value, dict):
@@ -153,13 +154,16 @@ class Expression:
             values = labels.values()
         else:
             values = value.true if isinstance(value, Truth) else as_numbers(value)
-        return factorize(np.ma.masked_array(values, missing | missing_rows(value)), self.text)
+        missing = missing | missing_rows(value)
+        return factorize(
+            np.ma.masked_array(values, missing) if missing.any() else values, self.text
+        )
 
     def _column(self, numbers: Floats, missing: Mask) -> Column:
         """Only a missing input makes a missing value: log(-1) is an error, as log(0) is."""
         if numbers.shape != missing.shape:
             numbers = np.broadcast_to(numbers, missing.shape)
-        if missing.any() or np.isnan(numbers).any():
+        if (missing | np.isnan(numbers)).any():
             numbers = np.where(missing, np.nan, np.where(np.isnan(numbers), np.inf, numbers))
         return from_array(numbers, self.text)
 

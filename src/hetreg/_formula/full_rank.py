@@ -14,8 +14,8 @@ from hetreg._data.design import check_width
 from hetreg._formula.expression import Expression
 from hetreg._formula.parser import Formula, Term
 
-# A product of factors; each is paired with whether it drops a level.
-CodedTerm = tuple[tuple[Expression, bool], ...]
+CodedFactor = tuple[Expression, bool]  # with whether it drops a level
+CodedTerm = tuple[CodedFactor, ...]  # a product
 
 
 @functools.lru_cache(maxsize=32)

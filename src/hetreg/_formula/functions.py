@@ -47,15 +47,15 @@ def fixed_numbers(name: str, value: Value) -> list[float]:
 
 def _where(condition: Value, x: Value, y: Value, /) -> Value:
     truth = as_truth(condition)
-    cases, numbers = [truth.true, truth.false], [numbers_if_any(x), numbers_if_any(y)]
-    if numbers[0] is not None and numbers[1] is not None:
-        chosen = np.select(cases, numbers, np.nan)
+    if_true, if_false = numbers_if_any(x), numbers_if_any(y)
+    if if_true is not None and if_false is not None:
+        chosen = truth.choose(if_true, if_false, np.nan)
         return as_truth(chosen) if isinstance(x, bool) and isinstance(y, bool) else chosen
     first, second = _as_labels(x), _as_labels(y)
     joint = factorize(object_array(plain(first.levels) + plain(second.levels)), "np.where")
     mappings = np.split(joint.codes, [len(first.levels)])
-    codes = [first.recode(mappings[0]), second.recode(mappings[1])]
-    return Labels(np.select(cases, codes, -1).astype(np.int32), joint.levels)
+    codes = truth.choose(first.recode(mappings[0]), second.recode(mappings[1]), -1)
+    return Labels(codes, joint.levels)
 
 
 def _as_labels(value: Value) -> Labels:

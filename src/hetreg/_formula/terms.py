@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 import operator
-from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 from weakref import WeakKeyDictionary
@@ -25,12 +23,11 @@ from hetreg._data.table import Table
 from hetreg._formula.contrasts import Coding
 from hetreg._formula.evaluation import Learnt
 from hetreg._formula.expression import Expression
-from hetreg._formula.full_rank import CodedTerm, code_terms
+from hetreg._formula.full_rank import CodedFactor, code_terms
+from hetreg._formula.naming import name_columns, products
 from hetreg._formula.parser import Formula
 from hetreg._formula.tokens import backticked, shortened
 from hetreg._kernels.column import Column
-
-MAX_NAME_CHARACTERS = 20_000_000  # of all coefficients together
 
 
 @dataclass
@@ -44,15 +41,8 @@ class _Summaries:
 
 # Runs a task on every table of the data, with each row's count, and merges the results.
 Survey = Callable[[Callable[[Table, Floats], _Summaries]], _Summaries]
-FactorColumns = dict[tuple[Expression, bool], list[Column]]
-_PLAIN_TERMS: WeakKeyDictionary[Formula, Terms] = WeakKeyDictionary()
-
-
-def _products(lists: Sequence[Sequence[Any]], multiply: Callable[[Any, Any], Any]) -> list[Any]:
-    """Multiply out, with the first factor varying fastest, as R does."""
-    if len(lists) == 1:
-        return list(lists[0])
-    return [functools.reduce(multiply, pick[::-1]) for pick in itertools.product(*lists[::-1])]
+FactorColumns = dict[CodedFactor, list[Column]]
+_FIXED_TERMS: WeakKeyDictionary[Formula, Terms] = WeakKeyDictionary()
 
 
 class Terms:
@@ -62,22 +52,20 @@ class Terms:
         self.intercept, self._response = formula.intercept, formula.response
         self.factors = formula.factors
         self.variables = tuple(dict.fromkeys(v for f in formula.factors for v in f.variables))
-        computed = sum(factor.width for factor in formula.factors if factor.name is None)
-        check_memory(computed * sample.n_rows, "the formula's computed columns")
+        self._n_computed = sum(factor.width for factor in self.factors if factor.name is None)
+        self._check_memory(sample)
+        # The columns whose types decide whether a factor gives numbers or labels.
+        self._typed_by = [name for f in self.factors if f.may_give_labels for name in f.variables]
         self._learnt = _learn_transforms(formula, survey)
         values = {factor: factor.evaluate(sample, self._learnt) for factor in formula.factors}
         categorical = [factor for factor in values if isinstance(values[factor], Labels)]
         self._levels = _learn_levels(categorical, self._learnt, survey) if categorical else {}
-        self._numeric = {f: list(v) for f, v in values.items() if isinstance(v, dict)}  # suffixes
-        coded = code_terms(formula, frozenset(categorical))
-        self._parts = [part for term in coded for part in term]
-        self._codings: dict[tuple[Expression, bool], Coding] = {}
-        if categorical:
-            self._code_levels()
-        self._check_size()
-        self._name_columns(formula, coded, ())
-        if len({"Intercept", *self.names}) <= len(self.names) or len(self.groups) < len(coded):
-            self._name_columns(formula, coded, self._repeated_names(formula))
+        self._numeric = {f: tuple(v) for f, v in values.items() if isinstance(v, dict)}  # suffixes
+        self._parts = [part for t in code_terms(formula, frozenset(categorical)) for part in t]
+        self._codings = self._code_levels() if categorical else {}
+        suffixes = [((factor, False), own) for factor, own in self._numeric.items()]
+        suffixes += [(key, tuple(coding.suffixes)) for key, coding in self._codings.items()]
+        self.names, self.groups = name_columns(formula, frozenset(categorical), tuple(suffixes))
 
         is_sum = not categorical and all(
             len(term) == 1 and term[0].name is not None for term in formula.terms
@@ -86,74 +74,33 @@ class Terms:
 
     @classmethod
     def of(cls, formula: Formula, sample: Table, survey: Survey) -> Terms:
-        """Learn the terms. A sum of numeric columns learns nothing, and is kept for next time."""
-        known = _PLAIN_TERMS.get(formula)
-        if known and all(map(sample.numbers_if_any, known.variables)):
+        """Learn the terms. Those that learn nothing from the data are kept for next time."""
+        known = _FIXED_TERMS.get(formula)
+        if known and all(map(sample.numbers_if_any, known._typed_by)):
             return known
         terms = cls(formula, sample, survey)
-        if terms._plain is not None and not terms._learnt:
-            _PLAIN_TERMS[formula] = terms
+        if not terms._levels and not terms._learnt:
+            _FIXED_TERMS[formula] = terms
         return terms
+
+    def _check_memory(self, table: Table) -> None:
+        check_memory(self._n_computed * table.n_rows, "the formula's computed columns")
 
     def is_categorical(self, factor: Expression) -> bool:
         """Tell whether a factor is coded by levels."""
         return factor in self._levels
 
-    def _code_levels(self) -> None:
+    def _code_levels(self) -> dict[CodedFactor, Coding]:
         def width(factor: Expression, drops: bool) -> int:
             return len(self._levels.get(factor) or self._numeric[factor]) - drops
 
         # First by the levels alone, since a matrix of contrasts is their number squared.
         check_width(sum(math.prod(itertools.starmap(width, part)) for part in self._parts))
-        for factor, drops in dict.fromkeys(itertools.chain.from_iterable(self._parts)):
-            if levels := self._levels.get(factor):
-                self._codings[factor, drops] = factor.contrasts.coding(factor.text, levels, drops)
-
-    def _suffixes(self, factor: Expression, drops: bool) -> list[str]:
-        if factor in self._numeric:
-            return self._numeric[factor]
-        return self._codings[factor, drops].suffixes
-
-    def _check_size(self) -> None:
-        """Refuse too many columns, or names too long to hold, before any is made."""
-        columns = characters = 0
-        for part in self._parts:
-            width = math.prod(len(self._suffixes(*each)) for each in part)
-            longest = (max(map(len, self._suffixes(*each)), default=0) for each in part)
-            columns += width
-            check_width(columns)
-            characters += max(width, 1) * (sum(len(f.text) for f, _ in part) + sum(longest))
-        if characters > MAX_NAME_CHARACTERS:
-            raise DataError(
-                f"the coefficients' names would have {characters:,} characters, "
-                f"and the limit is {MAX_NAME_CHARACTERS:,}"
-            )
-
-    def _name_columns(
-        self, formula: Formula, coded: list[list[CodedTerm]], repeated: Collection[str]
-    ) -> None:
-        """Set the names and groups. A column keeps its backticks if its name is `repeated`."""
-        titles = {
-            f: backticked(f.text) if f.is_bare and f.text in repeated else f.text
-            for f in formula.factors
+        return {
+            (factor, drops): factor.contrasts.coding(factor.text, self._levels[factor], drops)
+            for factor, drops in dict.fromkeys(itertools.chain.from_iterable(self._parts))
+            if factor in self._levels
         }
-        names: list[str] = []
-        self.groups: dict[str, range] = {}  # each term's positions among the names
-        for term, parts in zip(formula.terms, coded, strict=True):
-            start = len(names)
-            for part in parts:
-                suffixes = [self._suffixes(*each) for each in part]
-                if all(suffixes):  # a factor of one level may have no column
-                    own = [[titles[f] + s for s in self._suffixes(f, drops)] for f, drops in part]
-                    names += _products(own, "{}:{}".format)
-            self.groups[":".join(map(titles.__getitem__, term))] = range(start, len(names))
-        self.names = tuple(names)
-
-    def _repeated_names(self, formula: Formula) -> set[str]:
-        """Find where a column such as `log(x)`, `a:b` or `Intercept` reads as something else."""
-        names = ["Intercept", *self.names] if self.intercept else self.names
-        terms = [":".join(factor.text for factor in term) for term in formula.terms]
-        return {name for each in (names, terms) for name, n in Counter(each).items() if n > 1}
 
     def _numbers(self, factor: Expression, table: Table) -> list[Column]:
         if factor.name is not None and not factor.is_categorical:
@@ -177,14 +124,15 @@ class Terms:
 
     def factor_columns(self, table: Table, strict: bool) -> FactorColumns:
         """Build each factor's own columns."""
+        self._check_memory(table)
         codes = self._codes(table, strict)
         built = {key: coding.columns(codes[key[0]]) for key, coding in self._codings.items()}
         return built | {(factor, False): self._numbers(factor, table) for factor in self._numeric}
 
     def multiply_out(self, built: FactorColumns) -> list[Column]:
         """Build X from the factors' columns."""
-        products = (_products([built[f] for f in part], operator.mul) for part in self._parts)
-        return [column for columns in products for column in columns]
+        multiplied = (products([built[f] for f in part], operator.mul) for part in self._parts)
+        return [column for columns in multiplied for column in columns]
 
     def response(self, table: Table) -> Column:
         """Build y. It carries the missing rows of factors that have one level, and no column."""
@@ -228,7 +176,8 @@ def _learn_levels(
 ) -> dict[Expression, list[Any]]:
     def count_one(factor: Expression, table: Table, counts: Floats) -> LevelCounts:
         labels = _labels(factor, table, learnt)
-        if factor.name is None and len(rows := np.flatnonzero((labels.codes < 0) & (counts > 0))):
+        may_be_undefined = factor.name is None and labels.codes.min(initial=0) < 0
+        if may_be_undefined and len(rows := np.flatnonzero((labels.codes < 0) & (counts > 0))):
             raise DataError(
                 f"{shortened(factor.text)} is undefined in {table.locate(int(rows[0]))}"
             )

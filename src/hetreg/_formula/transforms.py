@@ -31,14 +31,15 @@ _SPLINE_WORKSPACE = 4  # copies of a basis that formulaic holds while it builds 
 class Moments:
     """A function of a variable and its distribution."""
 
-    function: Callable[..., Any]
-    options: tuple[Any, ...] = ()
+    function: Callable[..., Any] = field(repr=False)
+    options: tuple[Any, ...] = field(default=(), repr=False)
     width: int = 1  # columns, and also the degree of the polynomials to learn
     distribution: Distribution | None = None
 
-    def learn(self, x: Floats, counts: Floats) -> Self:
+    def learn(self, x: Floats, counts: Floats) -> Moments:
         """Summarise some rows."""
-        return replace(self, distribution=Distribution.of(x, counts, self.width))
+        learnt = Distribution.of(x, counts, self.width)
+        return Moments(self.function, self.options, self.width, learnt)
 
     def merge(self, other: Self) -> Self:
         """Pool two summaries."""

@@ -23,7 +23,7 @@ Mask = NDArray[np.bool_]
 LARGEST_EXACT_INTEGER = 2**53  # of float64
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Truth:
     """Three-valued logic: where a row is neither true nor false, it is unknown."""
 
@@ -34,6 +34,12 @@ class Truth:
     def where_known(cls, holds: Mask, known: Mask) -> Truth:
         """Take `holds` in the known rows."""
         return cls(holds & known, ~holds & known)
+
+    def choose(self, if_true: Any, if_false: Any, if_unknown: float) -> NDArray[Any]:
+        """Pick one of three values in each row."""
+        chosen = np.where(self.true, if_true, if_false)
+        chosen[~(self.true | self.false)] = if_unknown
+        return chosen
 
     def __and__(self, other: Truth) -> Truth:
         return Truth(self.true & other.true, self.false | other.false)
@@ -59,6 +65,11 @@ class Variable:
         return self._table.labels(self.name)
 
     @property
+    def missing(self) -> Mask:
+        """Where it has no value."""
+        return self.labels.codes < 0 if self.numbers is None else np.isnan(self.numbers)
+
+    @property
     def stored_type(self) -> Any:
         """Its type in the caller's library, or None."""
         values = self._table.whole().raw(self.name)
@@ -68,7 +79,7 @@ class Variable:
 
 def is_constant(value: Value) -> bool:
     """Tell whether a value is the same in every row."""
-    return not isinstance(value, np.ndarray | Truth | Labels | Variable)
+    return not isinstance(value, (np.ndarray, Truth, Labels, Variable))
 
 
 def title_of(value: Value) -> str:
@@ -87,14 +98,13 @@ def labels_if_any(value: Value) -> Labels | None:
 
 def numbers_if_any(value: Value) -> Any:
     """Give float64 values, or None. Truth is 0 or 1, and categories may be numbers."""
+    if isinstance(value, Variable) and value.numbers is not None:
+        return value.numbers
     if labels := labels_if_any(value):
         levels = real_array(labels.levels, "levels")
         return None if levels is None else np.append(levels.astype(float), np.nan)[labels.codes]
-    if isinstance(value, Variable):
-        return value.numbers
     if isinstance(value, Truth):
-        known = value.true | value.false
-        return value.true.astype(float) if known.all() else np.where(known, value.true, np.nan)
+        return value.choose(1.0, 0.0, np.nan)
     if isinstance(value, int | float):
         return np.float64(value)
     return value if isinstance(value, np.ndarray) else None
@@ -121,6 +131,8 @@ def as_truth(value: Value) -> Truth:
 
 def missing_rows(value: Value) -> Mask:
     """Find where a value is missing or unknown."""
+    if isinstance(value, Truth):
+        return ~(value.true | value.false)
     labels = labels_if_any(value)
     missing: Mask = labels.codes < 0 if labels else np.isnan(as_numbers(value))
     return missing
