@@ -4,6 +4,7 @@ import datetime
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from twins import close
 
@@ -172,3 +173,19 @@ def test_choices_between_texts(data):
     close(fit.coef, hr.ols("y ~ t", data).coef)
     with pytest.raises(hr.DataError, match="undefined in row"):
         hr.ols("y ~ np.where(log(b) > 0, 'high', 'low')", data)
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pa.table])
+def test_categories_keep_their_zone_and_precision(convert):
+    times = pd.to_datetime(["2020-01-02 23:30", "2020-01-03 00:30"]).tz_localize("Europe/Berlin")
+    frame = pd.DataFrame({"z": times, "short": np.float32([0.1, 0.2])}).astype("category")
+    table = Table(convert(frame))
+    assert answers(table, "short == 0.1") == "10"
+    with pytest.raises(hr.DataError, match=r"time zone|holds"):
+        condition(table, "z >= '2020-01-03'")
+
+
+def test_an_index_level_is_a_column():
+    table = Table(ROWS.rename(columns={"won": "has won"}).set_index(["year", "has won"]))
+    assert answers(table, "has won") == "10100"
+    assert answers(table, "year > 2012 and `has won`") == "00100"

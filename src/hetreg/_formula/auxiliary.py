@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 def _formula(table: Table, text: str, argument: str) -> Formula:
     from hetreg._formula.parser import parse
 
-    if text not in table.names and has_dot(text):
+    if text not in table and has_dot(text):
         raise DataError(f"a dot in {argument} would take in the response; name the columns")
-    formula = parse(backticked(text) if text in table.names else text)
+    formula = parse(backticked(text) if text in table else text)
     if formula.response is not None:
         raise DataError(f"{argument} must be a one-sided formula, such as '~ x'; not {text!r}")
     if argument == "scale" and not formula.intercept:

@@ -16,13 +16,13 @@ from hetreg._kernels.column import Column, from_array
 
 def condition(table: Table, subset: PerRow) -> Column:
     """Read a truth column, or evaluate an expression: 1, 0, or NaN where it is unknown."""
-    if not isinstance(subset, str) or subset in table.names:
+    if not isinstance(subset, str) or subset in table:
         return _checked(table, table.numbers(subset, "subset"))
     node, variables = _parse(subset)
     try:
         evaluator = Evaluator.on(table, variables, {})
     except DataError as error:
-        if set(variables) <= set(table.names):
+        if all(name in table for name in variables):
             raise
         raise DataError(f"{error} (in a condition, text goes in quotes)") from None
     with computing(f"the condition {subset!r}"):

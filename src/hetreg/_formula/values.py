@@ -37,7 +37,7 @@ class Truth:
 
     def choose(self, if_true: Any, if_false: Any, if_unknown: float) -> NDArray[Any]:
         """Pick one of three values in each row."""
-        chosen = np.where(self.true, if_true, if_false)
+        chosen: NDArray[Any] = np.where(self.true, if_true, if_false)
         chosen[~(self.true | self.false)] = if_unknown
         return chosen
 
@@ -71,10 +71,13 @@ class Variable:
 
     @property
     def stored_type(self) -> Any:
-        """Its type in the caller's library, or None."""
+        """Its type, or that of its categories, in the caller's library; or None."""
         values = self._table.whole().raw(self.name)
         stored = getattr(values, "dtype", getattr(values, "type", None))
-        return getattr(stored, "pyarrow_dtype", stored)
+        stored = getattr(stored, "pyarrow_dtype", stored)
+        if getattr(stored, "name", None) == "category":
+            return values.dtype.categories.dtype
+        return getattr(stored, "value_type", stored)
 
 
 def is_constant(value: Value) -> bool:
