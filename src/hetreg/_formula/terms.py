@@ -55,7 +55,9 @@ class Terms:
         self._n_computed = sum(factor.width for factor in self.factors if factor.name is None)
         self._check_memory(sample)
         # The columns whose types decide whether a factor gives numbers or labels.
-        self._typed_by = [name for f in self.factors if f.may_give_labels for name in f.variables]
+        self.deciding_variables = [
+            name for f in self.factors if f.may_give_labels for name in f.variables
+        ]
         self._learnt = _learn_transforms(formula, survey)
         values = {factor: factor.evaluate(sample, self._learnt) for factor in formula.factors}
         categorical = [factor for factor in values if isinstance(values[factor], Labels)]
@@ -76,7 +78,7 @@ class Terms:
     def of(cls, formula: Formula, sample: Table, survey: Survey) -> Terms:
         """Learn the terms. Those that learn nothing from the data are kept for next time."""
         known = _FIXED_TERMS.get(formula)
-        if known and all(map(sample.numbers_if_any, known._typed_by)):
+        if known and all(map(sample.numbers_if_any, known.deciding_variables)):
             return known
         terms = cls(formula, sample, survey)
         if not terms._levels and not terms._learnt:
