@@ -43,6 +43,7 @@ _COMBINING = "; for combinations of columns, write a:b"
 _HINTS = {
     "must hold numbers|looks like numbers": "see --decimal, --na and --where",
     "have no column": "put `backticks` round a name with spaces; see also --skip and --delimiter",
+    "fields, and not the": "if the header is another line, see --skip and --delimiter",
     "pass its encoding": "the option is --encoding",
     "pass the decimal mark": "the options are --decimal and --thousands",
     "pass the lines to skip": "the option is --skip",
@@ -125,7 +126,10 @@ def _load(reader: Reader, request: Request) -> Table:
     """Read the mentioned columns into one table."""
     arrow = require("pyarrow", "files")
     reader = reader.for_request(request)
-    tables = [arrow.table(chunk) for chunk in reader.chunks(request.mentions) if len(chunk)]
+    tables = [  # pyarrow.table would import pandas
+        chunk if isinstance(chunk, arrow.Table) else arrow.Table.from_batches([chunk])
+        for chunk in filter(len, reader.chunks(request.mentions))
+    ]
     if not tables:
         raise hr.DataError("the source has no rows")
     return chunk_table(arrow.concat_tables(tables), reader.names)

@@ -153,3 +153,14 @@ def test_parquet_files_with_and_without_dictionaries(data, tmp_path, capsys):
     data[70:].to_parquet(tmp_path / "1.parquet")
     assert main(["fit", str(tmp_path / "*.parquet"), "y ~ a + g"]) == 0
     assert capsys.readouterr().out.rstrip() == hr.ols("y ~ a + g", data).summary()
+
+
+def test_a_csv_file_needs_no_other_heavy_library(data, tmp_path):
+    data.to_csv(tmp_path / "rows.csv")
+    code = """
+        import sys
+        from hetreg.cli import main
+        assert main(["fit", "rows.csv", "y ~ a + g", "--where", "g != 'east'"]) == 0
+        print(sorted({"pandas", "openpyxl", "pyarrow.parquet", "pyarrow.dataset"} & set(sys.modules)))
+    """
+    assert run_python(code, cwd=tmp_path).split()[-1] == "[]"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from hetreg._data.table import label_columns
@@ -85,7 +85,7 @@ def compared_with_text(specs: Iterable[str]) -> set[str]:
     return names
 
 
-def columns_for(names: Sequence[str], mentions: Sequence[str], index: Sequence[str]) -> list[str]:
+def columns_for(names: Sequence[str], mentions: Sequence[str], index: Collection[str]) -> list[str]:
     """Pick the mentioned columns. A dot does not stand for the columns of a pandas index."""
     unnamed = set(index).difference(mentions, *map(names_in, mentions)) if index else ()
     return mentioned([name for name in names if name not in unnamed], mentions)

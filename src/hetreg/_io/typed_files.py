@@ -31,14 +31,15 @@ class TypedReader(Reader):
 
     def __init__(self, files: Sequence[File]) -> None:
         self._schemas: dict[File, Any] = {}
-        self._index: list[str] = []
+        self._index: set[str] = set()
         self._fields: dict[str, Any] = {}
+        names: dict[str, None] = {}
         for file in files:
             with naming(file.name):
                 self._schemas[file] = schema = self._schema(file)
-                self._index += set(index_columns(schema)).difference(self._index)
-        names = (name for file in files for name in (*self._schemas[file].names, *file.keys))
-        self.names = tuple(dict.fromkeys(names))
+                self._index.update(index_columns(schema))
+                names |= dict.fromkeys([*schema.names, *file.keys])
+        self.names = tuple(names)
 
     @abstractmethod
     def _schema(self, file: File) -> Any:

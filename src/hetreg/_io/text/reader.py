@@ -21,7 +21,7 @@ from hetreg._io.text.cells import ColumnType, SpeltCells
 from hetreg._io.text.file import TextFile
 from hetreg._io.text.layout import check_found
 from hetreg._io.text.options import TextOptions
-from hetreg._io.text.scan import Findings, Parsed, Scan, in_threads
+from hetreg._io.text.scan import Findings, Parsed, Scan, in_threads, needing_text
 
 Opener = Callable[[File, set[str], TextOptions], TextFile]
 Stamps = list[tuple[int, int]]
@@ -114,9 +114,7 @@ class _Columns:
         findings = self._scan.run(None if files[0].options.keep_totals else edges.visit)
         edges.check()
         self._types = {name: self._settle(name, findings) for name in needs.columns}
-        for name, kinds in self._types.items():
-            if not all(kind.is_plain for kind in kinds.values()):
-                spelt.add(name)
+        self._scan = replace(self._scan, spelt=spelt | needing_text(self._types))
         for file in files:
             for line in file.layout.second_headers:
                 warn(f"line {line} of {file.name} has no numbers, and is passed as a second header")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -44,6 +44,11 @@ def in_threads(
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def needing_text(types: Mapping[str, Mapping[TextFile, ColumnType]]) -> set[str]:
+    """Pick the columns that are not plain numbers in every file."""
+    return {name for name in types if not all(kind.is_plain for kind in types[name].values())}
 
 
 @dataclass
@@ -103,7 +108,7 @@ class Scan:
         findings = Findings(
             {f: {name: Evidence() for name in self.columns} for f in self.files}, []
         )
-        size = 0
+        n_stored, n_read, n_held = sum(file.file.stamp()[0] for file in self.files), 0, 0
         with progress_bar(self.request.progress, None, "rows") as advance:
             for block, parsed, evidence in in_threads(study, self.blocks(), self.request.threads):
                 for name, seen in evidence.items():
@@ -111,8 +116,10 @@ class Scan:
                 if visit:
                     visit(block, parsed)
                 advance(len(parsed.lines))
-                size += sum(cells.nbytes for cells in parsed.cells.values())
-                if findings.held is not None and size <= HELD_BYTES:
+                n_read += len(block.data)
+                n_held += sum(cells.nbytes for cells in parsed.cells.values())
+                expected = n_held * max(n_stored / n_read, 1)
+                if findings.held is not None and expected <= HELD_BYTES:
                     findings.held.append(parsed)
                 else:
                     findings.held = None

@@ -16,7 +16,7 @@ from hetreg._io.request import Request, compared_with_text
 from hetreg._io.text import column_types
 from hetreg._io.text.cells import Mask, Place, SpeltCells
 from hetreg._io.text.file import TextFile
-from hetreg._io.text.scan import Scan
+from hetreg._io.text.scan import Scan, needing_text
 
 
 class Selection:
@@ -33,12 +33,7 @@ class Selection:
             choose = column_types.label_type if name in as_text else column_types.condition_type
             arrow = pa.string() if files[0].is_key(name) else choose(findings.overall(name))
             self.types[name] = findings.by_file(name, arrow)
-        spelt = {
-            name
-            for name, kinds in self.types.items()
-            if not all(kind.is_plain for kind in kinds.values())
-        }
-        self._scan = Scan(files, self.columns, request, spelt)
+        self._scan = Scan(files, self.columns, request, needing_text(self.types))
 
     def kept(self, file: TextFile, texts: Mapping[str, Any], place: Place) -> Mask:
         """Evaluate the condition on a block."""
