@@ -219,7 +219,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         The exit status.
     """
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        # An ASCII locale limits what a terminal can show, but not what a file can hold.
+        is_limited = sys.stdout.isatty() or "PYTHONIOENCODING" in os.environ
+        encoding = "utf-8" if sys.stdout.encoding == "ascii" and not is_limited else None
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     options = vars(_parser().parse_args(arguments))
     with warnings.catch_warnings():
         warnings.simplefilter("always", hr.HetregWarning)

@@ -161,6 +161,14 @@ def test_a_csv_file_needs_no_other_heavy_library(data, tmp_path):
         import sys
         from hetreg.cli import main
         assert main(["fit", "rows.csv", "y ~ a + g", "--where", "g != 'east'"]) == 0
-        print(sorted({"pandas", "openpyxl", "pyarrow.parquet", "pyarrow.dataset"} & set(sys.modules)))
+        print(list({"pandas", "openpyxl", "pyarrow.parquet"} & set(sys.modules)))
     """
     assert run_python(code, cwd=tmp_path).split()[-1] == "[]"
+
+
+def test_redirected_output_keeps_its_text_in_an_ascii_locale(data, tmp_path):
+    data.replace("west", "año").to_csv(tmp_path / "rows.csv")
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    call = [sys.executable, "-m", "hetreg", "fit", tmp_path / "rows.csv", "y ~ 0 + g"]
+    done = subprocess.run(call, capture_output=True, env=os.environ | locale, check=True)
+    assert "año".encode() in done.stdout

@@ -39,14 +39,12 @@ class Block(NamedTuple):
 
     def text(self, first: int, last: int) -> str:
         """Give a run of lines, found from the nearer end."""
-        above, below = first - self.lines.start, self.lines.stop - 1 - last
-        if above < below:
-            lines = self.data.split(b"\n", last + 1 - self.lines.start)[above:-1]
+        n_above, n_to_end = first - self.lines.start, self.lines.stop - first
+        if n_above < n_to_end:
+            lines = self.data.split(b"\n", last + 1 - self.lines.start)[n_above:]
         else:
-            lines = self.data.rsplit(b"\n", self.lines.stop + 1 - first)[
-                first - self.lines.stop - 1 :
-            ]
-        return b"\n".join(lines).decode(errors="replace")
+            lines = self.data.rsplit(b"\n", n_to_end + 1)[-n_to_end - 1 :]
+        return b"\n".join(lines[: last + 1 - first]).decode(errors="replace")
 
 
 def _count(data: bytes, character: bytes) -> int:
@@ -85,9 +83,7 @@ class TextFile:
             text = self._decoded(binary)
             skip = options.skip or 0
             head = list(itertools.islice(text, skip, skip + HEAD_LINES))
-            self._has_lone_returns = "\r" in (
-                [text.newlines] if isinstance(text.newlines, str) else text.newlines or ()
-            )
+            self._has_lone_returns = text.newlines not in (None, "\n", "\r\n", ("\n", "\r\n"))
             head[:1] = [line.removeprefix("\ufeff") for line in head[:1]]
             self.layout = find_layout(head, self.name, asked, options)
         self._header_text = head[self.layout.header.line - skip - 1].strip().encode()
