@@ -1,1 +1,3 @@
-"""Each case builds its data and returns the calls to time: ours first, then the peers'."""
+"""The benchmarks. Importing the modules of jobs fills the registry, in this order."""
+
+from . import single, batches, streams, diagnostics, inference, spread, interfaces  # noqa: F401, I001

@@ -9,8 +9,8 @@ def wls_hc3(X, y, w):
     A, b = X * root, y[..., None] * root
     inverse = np.linalg.inv(A.mT @ A)
     coef = inverse @ (A.mT @ b)
-    room = 1 - np.einsum("...j,...j", A @ inverse, A)
-    A *= (b - A @ coef) / room[..., None]
+    leverage_gap = 1 - np.einsum("...j,...j", A @ inverse, A)
+    A *= (b - A @ coef) / leverage_gap[..., None]
     return coef[..., 0], np.sqrt(np.linalg.diagonal(inverse @ (A.mT @ A) @ inverse))
 
 
@@ -42,13 +42,37 @@ def many_responses_hc3(X, Y, w):
     return coef.T, np.sqrt(variance).T
 
 
+def responses_with_gaps_hc3(X, Y, w, block=256):
+    """The same where NaN drops a cell, so that each response has its own cross products."""
+    k = X.shape[1]
+    products = np.einsum("ia,ib->iab", X, X).reshape(len(X), k * k)
+    coef, se = np.empty((2, Y.shape[1], k))
+    for start in range(0, Y.shape[1], block):
+        part = slice(start, start + block)
+        present = ~np.isnan(Y[:, part].T)
+        weights, y = present * w, np.where(present, Y[:, part].T, 0)
+        inverse = np.linalg.inv((weights @ products).reshape(-1, k, k))
+        coef[part] = np.einsum("rab,rb->ra", inverse, (weights * y) @ X)
+        leverage_gap = 1 - weights * (inverse.reshape(-1, k * k) @ products.T)
+        scores = weights * (y - coef[part] @ X.T) / leverage_gap
+        meat = ((scores * scores) @ products).reshape(-1, k, k)
+        se[part] = np.sqrt(np.linalg.diagonal(inverse @ meat @ inverse))
+    return coef, se
+
+
+def sort_then_fit(frame, names, key, count):
+    """Fit `count` groups of equal size, from a shuffled pandas frame."""
+    order = np.argsort(frame[key].factorize(sort=True)[0]).reshape(count, -1)
+    *x, y, w = (frame[name].to_numpy()[order] for name in (*names, "y", "w"))
+    return wls_hc3(np.stack([np.ones_like(y), *x], axis=-1), y, w)
+
+
 def bootstrap_equality(precision, dof, draws, rng):
     """Draws of the parametric bootstrap's Q, for a stack of precision matrices."""
     g, p, _ = precision.shape
     inverse, z = dof / rng.chisquare(dof, (draws, g)), rng.standard_normal((draws, g, p))
-    moved = (z * inverse[..., None]).reshape(draws, -1) @ np.linalg.cholesky(precision).mT.reshape(
-        -1, p
-    )
+    roots = np.linalg.cholesky(precision).mT.reshape(-1, p)
+    total = (z * inverse[..., None]).reshape(draws, -1) @ roots
     pooled = np.tensordot(inverse, precision, 1)
-    explained = np.einsum("di,di->d", moved, np.linalg.solve(pooled, moved[..., None])[..., 0])
+    explained = np.einsum("di,di->d", total, np.linalg.solve(pooled, total[..., None])[..., 0])
     return np.einsum("dg,dgi,dgi->d", inverse, z, z) - explained

@@ -1,49 +1,121 @@
-"""Tests of constant variance, feasible GLS and plots. The first fit is not timed."""
-
-import io
+"""Tests of constant variance, whose first fit is not timed, and feasible GLS."""
 
 import numpy as np
 
 import hetreg as hr
 
-from .registry import case, regression
+from . import by_hand
+from .libraries import statsmodels, statsmodels_formula
+from .registry import EVERY_SIZE, case
+from .single import TALL
 
 
-@case(
-    "{}, {:,} x {}", ("white", 1_000_000, 6), ("breusch_pagan", 2_000_000, 10), ("white", 1_700, 5)
-)
-def variance_test(name, n, k):
-    X, y, _ = regression(n, k)
-    fit = hr.ols(X[:, 1:].copy(), y)
-    resid = fit.resid
-
-    def statsmodels():
-        from statsmodels.stats import diagnostic
-
-        return getattr(diagnostic, "het_" + name.replace("_", ""))(resid, X)
-
-    return {"hetreg": lambda: getattr(hr, name)(fit), "statsmodels": statsmodels}
+def their_test(d, name):
+    test = getattr(statsmodels("stats.diagnostic"), f"het_{name.replace('_', '')}")
+    return test(d.statsmodels_ols.resid, d.ones_X)
 
 
-@case("fgls, {:,} x {}, {:,} groups", (2_000_000, 10, 3_000))
-def feasible(n, k, count):
-    X, y, w = regression(n, k)
-    X, groups = X[:, 1:].copy(), np.random.default_rng(0).integers(count, size=n)
+@case("{}", "white", main=[(1_000_000, 6)], sweep=[(1_700, 5), *EVERY_SIZE])
+@case("{}", "breusch_pagan", main=[TALL], sweep=EVERY_SIZE)
+def score_test(d, name):
+    fit = hr.ols(d.X, d.y, **d.hc3)
+    return {"hetreg": lambda: getattr(hr, name)(fit), "statsmodels": lambda: their_test(d, name)}
+
+
+@case("fgls, 3,000 groups", main=[TALL])
+def feasible_by_group(d):
+    groups = d.labels(3_000)
+
+    def two_fits():
+        residuals = d.y - d.ones_X @ np.linalg.solve(d.ones_X.T @ d.ones_X, d.ones_X.T @ d.y)
+        precisions = np.bincount(groups) / np.bincount(groups, residuals**2)
+        return by_hand.wls_hc3(d.ones_X, d.y, precisions[groups])
+
     return {
-        "hetreg": lambda: hr.fgls(X, y, groups=groups).pvalue,
-        "hetreg wls": lambda: hr.wls(X, y, weights=w).pvalue,
+        "hetreg": lambda: hr.fgls(d.X, d.y, groups=groups, **d.hc3).se,
+        "NumPy": two_fits,
     }
 
 
-@case("plot.{} to PNG, {:,} rows", ("residuals", 1_000_000), ("overview", 1_000_000))
-def figure(name, n):
-    import matplotlib.pyplot as plt
+@case("fgls by formula")
+def feasible_by_formula(d):
+    def three_fits():
+        ols = statsmodels("formula.api").ols
+        residuals = ols(d.formula, d.frame).fit().resid
+        logs = ols("e ~ w", d.frame.assign(e=np.log(residuals**2))).fit().fittedvalues
+        return statsmodels_formula(d.formula, d.frame, np.exp(-logs)).bse
 
-    X, y, _ = regression(n, 5)
+    return {
+        "hetreg": lambda: hr.fgls(d.formula, d.frame, variance="~ w", **d.hc3).se,
+        "statsmodels": three_fits,
+    }
 
-    def draw():
-        getattr(hr.plot, name)(hr.ols(X[:, 1:], y))
-        plt.savefig(io.BytesIO())
-        plt.close()
 
-    return {"hetreg": draw}
+@case("diagnose")
+def diagnose(d):
+    def its_parts():
+        their_test(d, "breusch_pagan")
+        their_test(d, "white")
+        return d.statsmodels_ols.get_influence().cooks_distance
+
+    return {"hetreg": lambda: hr.diagnose(d.ols), "statsmodels": its_parts}
+
+
+IN_CAR = {
+    "cook_weisberg": "car::ncvTest(fit)",
+    "curvature": "capture.output(car::residualPlots(fit, plot = FALSE))",
+    "vif": "car::vif(fit)",
+}
+
+
+@case("{}", *IN_CAR)
+def car(d, name):
+    def each_vif():
+        vif = statsmodels("stats.outliers_influence").variance_inflation_factor
+        return [vif(d.ones_X, j) for j in range(1, d.k)]
+
+    calls = {"hetreg": lambda: getattr(hr, name)(d.ols), "car": d.r(IN_CAR[name])}
+    return calls | {"statsmodels": each_vif} if name == "vif" else calls
+
+
+@case("goldfeld_quandt")
+def two_ends(d):
+    def theirs():
+        return statsmodels("stats.diagnostic").het_goldfeldquandt(d.y, d.ones_X, 1, 0.4, 0.2)
+
+    return {"hetreg": lambda: hr.goldfeld_quandt(d.ols, "x1"), "statsmodels": theirs}
+
+
+@case("equal_variances, 50 groups")
+def levene(d):
+    from scipy import stats
+
+    groups = d.labels(50)
+    return {
+        "hetreg": lambda: hr.equal_variances(d.ols, groups),
+        "SciPy": lambda: stats.levene(*(d.statsmodels_ols.resid[groups == g] for g in range(50))),
+    }
+
+
+@case("spread_level")
+def spread_level(d):
+    from scipy import stats
+
+    shift = 10 * d.y.std() - d.y.min()  # makes the fitted values positive
+    fit = hr.ols(d.X, d.y + shift, **d.hc3)
+
+    def theirs():
+        spread = np.abs(d.statsmodels_ols.get_influence().resid_studentized_internal)
+        return stats.linregress(np.log(d.statsmodels_ols.fittedvalues + shift), np.log(spread))
+
+    return {"hetreg": lambda: hr.spread_level(fit), "statsmodels": theirs}
+
+
+@case("margins")
+def margins(d):
+    def at_percentiles():
+        rows = np.tile(d.ones_X.mean(axis=0), (5, 1))
+        rows[:, 1] = np.percentile(d.ones_X[:, 1], [10, 25, 50, 75, 90])
+        return d.statsmodels_ols.get_prediction(rows).conf_int()
+
+    return {"hetreg": lambda: hr.margins(d.ols, "x1"), "statsmodels": at_percentiles}

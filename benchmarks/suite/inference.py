@@ -1,67 +1,105 @@
-"""Comparisons of groups, clusters, absorbed factors and the wild bootstrap."""
+"""Other covariances, absorbed factors, the wild bootstrap and comparisons of groups."""
 
 import numpy as np
 import pandas as pd
 
 import hetreg as hr
 
-from . import by_hand
-from .registry import case, columns, regression
-from .single import pyfixest_formula
+from . import by_hand, libraries
+from .registry import EVERY_SIZE, case
+from .single import TALL, arrays
+
+COVARIANCES = {
+    "HC5": ({"cov": "HC5"}, 'sandwich::vcovHC(lm(f, d, weights = w), "HC5")'),
+    "CR1": ({"cov": "CR1", "cluster": "key"}, 'estimatr::lm_robust(f, d, w, , key, , "stata")'),
+    "CR2": ({"cov": "CR2", "cluster": "key"}, "estimatr::lm_robust(f, d, w, clusters = key)"),
+    "HC2 and Satterthwaite": (
+        {"cov": "HC2", "df": "satterthwaite"},
+        "estimatr::lm_robust(f, d, w, clusters = seq_along(y))",
+    ),
+    "survey design": (
+        {"strata": "h"},
+        "survey::svyglm(f, survey::svydesign(~1, strata = ~h, weights = ~w, data = d))",
+    ),
+}
 
 
-@case("compare_regressions, {:,} groups, p = {}, {:,} draws", (15, 5, 100_000), (2_000, 3, 10_000))
-def equality(count, p, draws):
-    X, y, _ = regression(count, 40, p)
-    predictors, rng = X[..., 1:].copy(), np.random.default_rng(0)
+@case("wls, {}", *COVARIANCES)
+def covariances(d, name):
+    def by_statsmodels():
+        model = libraries.statsmodels().WLS(d.y, d.ones_X, d.w)
+        return model.fit(cov_type="cluster", cov_kwds={"groups": d.order // 40}).pvalues
+
+    options, call = COVARIANCES[name]
+    calls = {
+        "hetreg": lambda: hr.wls(d.formula, d.frame, weights="w", **options).pvalue,
+        call.partition("::")[0]: d.r(call),
+    }
+    return calls | {"statsmodels": by_statsmodels} if name == "CR1" else calls
+
+
+@case("wls, {}, 3,000 clusters", "CR1", "CR2", "CR2 with half of the rows in one", sweep=[TALL])
+def clustered(d, name):
+    labels = (d.labels(6_000) - 3_000).clip(0) if "half" in name else d.labels(3_000)
+    options = {"cluster": labels, "cov": name.split()[0], "threads": d.threads}
     return {
-        "hetreg": lambda: hr.compare_regressions(predictors, y, draws=draws, seed=0),
-        "NumPy": lambda: by_hand.bootstrap_equality(X.mT @ X, np.full(count, 40.0 - p), draws, rng),
+        "hetreg": lambda: hr.wls(d.X, d.y, weights=d.w, **options).pvalue,
+        "hetreg with HC3": arrays(d)["hetreg"],
     }
 
 
-@case(
-    "{}, {:,} x {}, {:,} unsorted clusters{}",
-    *[
-        (cov, 2_000_000, 10, 3_000, skew)
-        for cov, skew in (("CR1", ""), ("CR2", ""), ("CR2", ", one with half the rows"))
-    ],
-)
-def clustered(cov, n, k, count, skewed):
-    X, y, w = regression(n, k)
-    X = X[:, 1:].copy()
-    labels = np.random.default_rng(0).integers(-count * bool(skewed), count, n).clip(0)
+@case("wls, HC1, absorbing {:,} levels", 50)
+@case("wls, HC1, absorbing {:,} levels", 3_000, main=[TALL])
+def absorbed(d, count):
+    frame = pd.DataFrame(d.columns | {"g": d.labels(count)})
     return {
-        "hetreg": lambda: hr.wls(X, y, weights=w, cluster=labels, cov=cov).pvalue,
-        "hetreg HC3": lambda: hr.wls(X, y, weights=w).pvalue,
+        "hetreg": lambda: d.wls(frame, absorb="g", cov="HC1").pvalue,
+        "pyfixest": lambda: libraries.pyfixest(f"{d.formula} | g", frame, "HC1"),
     }
 
 
-@case("absorb, HC1, {:,} x {}, {:,} levels", (2_000_000, 10, 3_000))
-def absorbed(n, k, count):
-    data, formula = columns(n, k)
-    frame = pd.DataFrame(data | {"g": np.random.default_rng(0).integers(count, size=n)})
-    return {
-        "hetreg": lambda: hr.wls(formula, frame, weights="w", absorb="g", cov="HC1").pvalue,
-        "pyfixest": lambda: pyfixest_formula(f"{formula} | g", frame, vcov="HC1"),
-    }
+@case("wild_bootstrap and its fit, 50 clusters", sweep=[*EVERY_SIZE, (2_000, 5), TALL])
+def wild(d):
+    labels = d.labels(50)
 
+    def ours():
+        return hr.wild_bootstrap(hr.ols(d.X, d.y, cluster=labels, cov="CR1"), "x1", level=None)
 
-@case("wild_bootstrap with its fit, {:,} x {}, {} clusters", (2_000_000, 10, 50), (2_000, 5, 50))
-def wild(n, k, count):
-    X, y, _ = regression(n, k)
-    predictors, labels = X[:, 1:].copy(), np.random.default_rng(0).integers(count, size=n)
-
-    def peer():
-        from statsmodels.api import OLS
+    def theirs():
         from wildboottest.wildboottest import wildboottest
 
-        model = OLS(y, X)
+        model = libraries.statsmodels().OLS(d.y, d.ones_X)
         return wildboottest(model, param="x1", cluster=labels, B=9999, show=False)
 
+    return {"hetreg": ours, "wildboottest": theirs}
+
+
+@case("compare_regressions, {:,} draws", 100_000, sweep=[(15, 40, 5)])
+@case(
+    "compare_regressions, {:,} draws",
+    10_000,
+    sweep=[(2_000, 40, 3), (5, 40, 7), (5, 4_000, 7), (5, 400_000, 7)],
+)
+def compare_regressions(d, draws):
+    count, rows, k = d.shape
+    X, y = d.stacked(d.X), d.stacked(d.y)
+
+    def by_numpy():
+        A, dof = d.stacked(d.ones_X), np.full(count, rows - k)
+        gram = A.mT @ A
+        residuals = y - (A @ np.linalg.solve(gram, A.mT @ y[..., None]))[..., 0]
+        precision = gram * (dof / (residuals**2).sum(axis=1))[:, None, None]
+        return by_hand.bootstrap_equality(precision, dof, draws, np.random.default_rng(0))
+
+    return {"hetreg": lambda: hr.compare_regressions(X, y, draws=draws, seed=0), "NumPy": by_numpy}
+
+
+@case("compare_means, Welch, 50 groups")
+def compare_means(d):
+    from scipy import stats
+
+    groups = d.labels(50)
     return {
-        "hetreg": lambda: hr.wild_bootstrap(
-            hr.ols(predictors, y, cluster=labels, cov="CR1"), "x1", level=None
-        ),
-        "wildboottest": peer,
+        "hetreg": lambda: hr.compare_means(d.y, groups, method="welch"),
+        "SciPy": lambda: stats.f_oneway(*(d.y[groups == g] for g in range(50)), equal_var=False),
     }

@@ -1,34 +1,51 @@
-"""The list of cases, and the simulated data that they share."""
+"""The one list of cases, which the tables and asv share.
 
-import functools
+A job is a function of simulated `Data`. It returns the calls to time, by name: "hetreg" first,
+then the peers. Whatever it does before it returns is not timed.
+"""
 
-import numpy as np
+from collections.abc import Callable
+from dataclasses import dataclass
 
-CASES = {}
+from .data import Data
+from .designs import KINDS
+
+CASES = []
+EVERY_SIZE = ((200, 7), (20_000, 7), (2_000_000, 7))
 
 
-def case(title, *variants):
-    """Register a function once for each tuple of arguments, which also fill in the title."""
+@dataclass(frozen=True)
+class Case:
+    """A job at one shape: (rows, coefficients), or (fits, rows, coefficients)."""
 
-    def register(function):
-        for arguments in variants or [()]:
-            CASES[title.format(*arguments)] = functools.partial(function, *arguments)
-        return function
+    name: str
+    job: Callable
+    variant: tuple
+    shape: tuple
+    is_main: bool
+    kinds: tuple
+
+    @property
+    def title(self):
+        *fits, rows, k = self.shape
+        return f"{self.name}, " + "".join(f"{count:,} of " for count in fits) + f"{rows:,} x {k:,}"
+
+    def calls(self, kind):
+        return self.job(Data(kind, self.shape), *self.variant)
+
+
+def case(name, *variants, main=(), sweep=None, kinds=KINDS):
+    """Register a job for each variant, which fills in the name, and for each shape.
+
+    The shapes in `main` make the short table. Without them, a job runs at EVERY_SIZE.
+    """
+    if sweep is None:
+        sweep = () if main else EVERY_SIZE
+
+    def register(job):
+        for variant in [(variant,) for variant in variants] or [()]:
+            for shape in sorted({*main, *sweep}, key=[*main, *sweep].index):
+                CASES.append(Case(name.format(*variant), job, variant, shape, shape in main, kinds))
+        return job
 
     return register
-
-
-def regression(*shape):
-    """X with its constant first, y and weights."""
-    rng = np.random.default_rng(0)
-    X = rng.standard_normal(shape)
-    X[..., 0] = 1
-    w = rng.uniform(0.5, 2, shape[:-1])
-    return X, X @ rng.standard_normal(shape[-1]) + rng.standard_normal(w.shape) / np.sqrt(w), w
-
-
-def columns(n, k):
-    """The same as a dict of columns, with its formula."""
-    X, y, w = regression(n, k)
-    data = {f"x{j}": X[:, j].copy() for j in range(1, k)}
-    return data | {"y": y, "w": w}, "y ~ " + " + ".join(data)

@@ -1,4 +1,4 @@
-"""Quantile and location-scale regression."""
+"""Quantile, location-scale and transformed regression."""
 
 import time
 
@@ -6,39 +6,56 @@ import numpy as np
 
 import hetreg as hr
 
-from .r_peer import in_r
-from .registry import case, regression
+from .libraries import statsmodels
+from .registry import EVERY_SIZE, case
 
 
-def spread_out(n, k):
-    X, y, _ = regression(n, k)
-    noise = np.random.default_rng(1).standard_normal(n)
-    return X, X[:, 1:].copy(), y + noise * np.exp(0.3 * X[:, 1] + 0.2 * X[:, -1])
-
-
-@case(
-    "quantile, {:,} x {}, {} of them, coefficients",
-    (1_000_000, 10, 1),
-    (1_700, 5, 1),
-    (1_000_000, 10, 19),
-)
-def quantile(n, k, count):
-    X, predictors, y = spread_out(n, k)
-    q, method = np.arange(1, count + 1) / (count + 1), "br" if n < 5000 else "pfnb"
+@case("quantile, {} at once, no errors", 19, sweep=[(1_000_000, 10)])
+@case("quantile, no errors", main=[(1_000_000, 10)], sweep=[(1_700, 5)])
+def quantile(d, count=1):
+    q, method = np.arange(1, count + 1) / (count + 1), "br" if d.n < 5000 else "pfnb"
     # A loop is faster than giving pfnb all the quantiles at once.
     call = f"for (q in 1:{count} / {count + 1}) quantreg::rq.fit.{method}(X, y, tau = q)"
     return {
-        "hetreg": lambda: hr.quantile(predictors, y, q=q, cov="none"),
-        f"quantreg {method}": lambda: in_r(X, y, call),
+        "hetreg": lambda: hr.quantile(d.X, d.y, q=q, cov="none", threads=d.threads),
+        "quantreg": d.r(call),
     }
 
 
-@case("location_scale, REML, {:,} x {}, 3 scale terms", (1_000_000, 10))
-def reml(n, k):
-    X, predictors, y = spread_out(n, k)
+@case("quantile with errors")
+def quantile_with_errors(d):
+    method = "br" if d.n < 5000 else "pfn"
+    call = f'quantreg::summary.rq(quantreg::rq(f, data = d, method = "{method}"), se = "nid")'
+    return {"hetreg": lambda: hr.quantile(d.formula, d.frame).pvalue, "quantreg": d.r(call)}
+
+
+@case("location_scale, REML", sweep=[*EVERY_SIZE, (1_000_000, 10)])
+def location_scale(d):
+    options = {"scale": "~ log(w) + x1", "method": "reml", "threads": d.threads}
     return {
-        "hetreg": lambda: hr.location_scale(predictors, y, scale=X[:, 1:3], method="reml").se,
-        "statmod": lambda: in_r(X, y, "statmod::remlscore(y, X, X[, 1:3])"),
+        "hetreg": lambda: hr.location_scale(d.formula, d.frame, **options).pvalue,
+        "statmod": d.r("statmod::remlscore(y, X, cbind(1, log(d$w), d$x1))"),
+    }
+
+
+@case("transformed and predict")
+def smeared(d):
+    def theirs():
+        fit = statsmodels().OLS(np.log(d.positive_y), d.ones_X).fit(cov_type="HC3")
+        return np.exp(fit.predict(d.ones_X)) * np.exp(fit.resid).mean()
+
+    return {
+        "hetreg": lambda: hr.transformed(d.X, d.positive_y, cov="HC3").predict(d.X),
+        "statsmodels": theirs,
+    }
+
+
+@case("boxcox")
+def boxcox(d):
+    frame = d.frame.assign(y=d.positive_y)
+    return {
+        "hetreg": lambda: hr.boxcox(d.formula, frame),
+        "MASS": d.r("MASS::boxcox(f, data = d, plotit = FALSE)", y=d.positive_y),
     }
 
 
@@ -58,18 +75,18 @@ def pymc_posterior(rows):
     return slopes[0] * y.std(), slopes[1], trace.posterior.attrs["sampling_time"] / ess
 
 
-@case("posterior, {:,} rows, per 1,000 effective draws", (2_000,))
-def posterior(n):
-    rows = hr.datasets.simulated_engagement(n)
+@case("posterior, per 1,000 effective draws", sweep=[(2_000, 2)], kinds=("units",))
+def posterior(d):
+    rows = hr.datasets.simulated_engagement(d.n)
 
     def ours():
         start = time.perf_counter()
-        found = hr.location_scale("engagement ~ followers", rows).posterior(4000, seed=0)
-        return found, (time.perf_counter() - start) / min(*found.ess, *found.scale_ess)
+        sample = hr.location_scale("engagement ~ followers", rows).posterior(4000, seed=0)
+        return sample, (time.perf_counter() - start) / min(*sample.ess, *sample.scale_ess)
 
     def theirs():
-        (*slopes, seconds), found = pymc_posterior(rows), ours()[0]
-        for other, own in zip(slopes, (found.draws[:, 1], found.scale_draws[:, 1]), strict=True):
+        (*slopes, seconds), sample = pymc_posterior(rows), ours()[0]
+        for other, own in zip(slopes, (sample.draws[:, 1], sample.scale_draws[:, 1]), strict=True):
             assert abs(other.mean() - own.mean()) < 0.1 * own.std()
             assert abs(other.std() / own.std() - 1) < 0.07
         return 1000 * float(seconds)

@@ -1,79 +1,107 @@
-"""Chunks, files and Dask. benchmarks/memory.py runs the largest sizes, and measures memory."""
+"""Chunks, files and Dask, with HC3 errors unless they say otherwise."""
 
-import atexit
-import shutil
-import tempfile
-from pathlib import Path
-
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 import hetreg as hr
 
-from .registry import case, columns, regression
+from . import by_hand
+from .registry import EVERY_SIZE, case
+from .single import TALL
 
 
-def write_parquet(path, n, k, compression="snappy"):
-    """Repeats a million simulated rows. Returns the formula."""
-    data, formula = columns(1_000_000, k)
-    table = pa.table(data)
-    with pq.ParquetWriter(
-        path, table.schema, use_dictionary=False, compression=compression
-    ) as writer:
-        for _ in range(n // len(table)):
-            writer.write_table(table)
-    return formula
+def slices(d, size):
+    return [slice(start, start + size) for start in range(0, d.n, size)]
 
 
-def read_twice(path):
-    for _ in range(2):
-        with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
-            for _ in file.iter_batches(2**17):
-                pass
+@case("stream, arrays in 20 chunks", main=[TALL])
+def arrays(d):
+    parts = slices(d, d.n // 20)
+
+    def chunks(X):
+        return lambda: ((X[rows], d.y[rows], d.w[rows]) for rows in parts)
+
+    return {
+        "hetreg": lambda: hr.stream.wls(chunks(d.X), **d.hc3).se,
+        "NumPy": lambda: by_hand.streamed_hc3(chunks(d.ones_X)),
+    }
 
 
-@case(
-    "stream, {}, {:,} x {} in chunks of {:,}, one pass",
-    *[(how, 2_000_000, 10, 10_000) for how in ("Accumulator", "callable")],
-)
-def chunks(how, n, k, size):
-    X, y, w = regression(n, k)
-    X = X[:, 1:].copy()
-    parts = [(X[i : i + size], y[i : i + size], w[i : i + size]) for i in range(0, n, size)]
+@case("stream, 4 pandas frames")
+def frames(d):
+    chunks = [d.frame[rows] for rows in slices(d, d.n // 4)]
+    return {
+        "hetreg": lambda: hr.stream.wls(d.formula, chunks, weights="w", **d.hc3).se,
+        "NumPy": lambda: by_hand.streamed_hc3(lambda: map(d.arrays_of, chunks)),
+    }
+
+
+@case("stream, {}", "Parquet")
+@case("stream, {}", "CSV", main=[(15_000, 7), (1_500_000, 7)], sweep=EVERY_SIZE[:1])
+def file(d, file_format):
+    path = d.saved(file_format)
+
+    def query():
+        return getattr(pl, f"scan_{file_format.lower()}")(path).select(*d.names, "y", "w")
+
+    return {
+        "hetreg": lambda: hr.stream.wls(d.formula, path, weights="w", **d.hc3).se,
+        "Polars and NumPy": lambda: by_hand.wls_hc3(*d.arrays_of(query().collect())),
+        "the same in two passes": lambda: by_hand.streamed_hc3(
+            lambda: map(d.arrays_of, query().collect_batches())
+        ),
+    }
+
+
+@case("stream, one pass by {}", "an Accumulator", "a function", sweep=[TALL])
+def one_pass(d, how):
+    parts = [(d.X[rows], d.y[rows], d.w[rows]) for rows in slices(d, 10_000)]
+    options = {"cov": "none", "threads": 1}
 
     def accumulate():
-        total = hr.stream.Accumulator(k - 1, threads=1)
+        total = hr.stream.Accumulator(d.k - 1, threads=1)
         for part in parts:
             total.update(*part)
         return total.fit("none")
 
+    def from_a_function():
+        return hr.stream.wls(lambda: iter(parts), **options)
+
     return {
-        "hetreg": accumulate
-        if how == "Accumulator"
-        else lambda: hr.stream.wls(lambda: iter(parts), cov="none", threads=1),
-        "hetreg in memory, one thread": lambda: hr.wls(X, y, weights=w, cov="none", threads=1),
+        "hetreg": from_a_function if how == "a function" else accumulate,
+        "hetreg in memory, on one thread": lambda: hr.wls(d.X, d.y, weights=d.w, **options),
     }
 
 
-@case("stream, Parquet, {:,} x {}, {}", (10_000_000, 10, "snappy"), (10_000_000, 10, "zstd"))
-def parquet(n, k, compression):
-    folder = tempfile.mkdtemp()
-    atexit.register(shutil.rmtree, folder)
-    path = Path(folder) / "rows.parquet"
-    formula = write_parquet(path, n, k, compression)
+@case("stream, {} Parquet, 10 copies", "snappy", "zstd", sweep=[(1_000_000, 10)])
+def long_parquet(d, compression, copies=10):
+    path, table = d.path("long.parquet"), pa.table(d.columns)
+    with pq.ParquetWriter(path, table.schema, use_dictionary=False, compression=compression) as out:
+        for _ in range(copies):
+            out.write_table(table)
+
+    def read_twice():
+        for _ in range(2):
+            with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as opened:
+                for _ in opened.iter_batches(2**17):
+                    pass
+
     return {
-        "hetreg": lambda: hr.stream.wls(formula, path, weights="w").pvalue,
-        "reading twice": lambda: read_twice(path),
+        "hetreg": lambda: hr.stream.wls(d.formula, path, weights="w", **d.hc3).se,
+        "only reading twice": read_twice,
     }
 
 
-@case("stream, Dask array, {:,} x {}, {} partitions", (8_000_000, 10, 16))
-def dask_array(n, k, count):
+@case("stream, Dask array in 16 partitions", sweep=[(8_000_000, 10)])
+def dask_array(d):
     import dask.array as da
 
-    X, y, _ = regression(n, k)
-    X, y = (da.from_array(a, (n // count, *a.shape[1:]), name=False).persist() for a in (X, y))
+    X, y = (
+        da.from_array(values, (d.n // 16, *values.shape[1:]), name=False).persist()
+        for values in (d.ones_X, d.y)
+    )
     return {
-        "hetreg": lambda: hr.stream.ols(X, y, intercept=False).pvalue,
-        "dask lstsq, coefficients only": lambda: da.linalg.lstsq(X, y)[0].compute(),
+        "hetreg": lambda: hr.stream.ols(X, y, intercept=False, cov="HC3").se,
+        "Dask's lstsq, coefficients only": lambda: da.linalg.lstsq(X, y)[0].compute(),
     }
