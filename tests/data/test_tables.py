@@ -118,8 +118,10 @@ def test_a_lazy_vector_is_refused(data):
 
 
 def test_another_librarys_frame_is_not_read_by_position(data):
-    with pytest.raises(hr.DataError, match="narwhals DataFrame"):
+    with pytest.raises(hr.DataError, match="DataFrame"):
         hr.ols("x1 ~ x2", narwhals.from_native(data[["a", "y"]]))
+    with pytest.raises(hr.DataError, match="narwhals DataFrame"):
+        Table(narwhals.from_native(data[["a", "y"]]))
 
 
 def test_all_columns_as_one_matrix(data, as_frame):

@@ -75,14 +75,6 @@ class Table:
             positions[name] = None if name in positions else position
         return positions
 
-    @property
-    def _data(self) -> Any:
-        return self.data
-
-    @property
-    def _index(self) -> Any:
-        return self.index
-
     def _start_caches(self) -> None:
         self._numbers: dict[str, Column | None] = {}
         self._labels: dict[str | int, tuple[Labels, PerRow]] = {}
