@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -83,27 +82,21 @@ def _positions(names: Sequence[str], mentions: Sequence[str]) -> list[int]:
     return [position for position, name in enumerate(names) if name in wanted]
 
 
-def sql_name(name: str) -> str:
-    """Quote a column's name."""
-    return '"' + name.replace('"', '""') + '"'
-
-
 class RelationReader(Reader):
-    """A DuckDB relation, with other names for its columns if given."""
+    """A DuckDB relation."""
 
-    def __init__(self, relation: Any, names: Sequence[str] = ()) -> None:
-        self.relation, self._is_file = relation, bool(names)
+    def __init__(self, relation: Any) -> None:
+        self._relation = relation
         with translated_errors("cannot read the DuckDB relation"):
-            self.names = tuple(names or relation.columns)
+            self.names = tuple(relation.columns)
 
     def chunks(self, mentions: Sequence[str]) -> Iterator[Any]:
         """Fetch Arrow batches."""
         require("pyarrow", "files")
         positions = _positions(self.names, mentions)
-        errors = translated_errors("cannot read the DuckDB relation")
-        with contextlib.nullcontext() if self._is_file else errors:  # a file explains its own
+        with translated_errors("cannot read the DuckDB relation"):
             # By position, since SQL does not tell "x" from "X".
-            query = self.relation.project(", ".join(f"#{i + 1} AS c{i}" for i in positions))
+            query = self._relation.project(", ".join(f"#{i + 1} AS c{i}" for i in positions))
             with query.to_arrow_reader(CHUNK_ROWS) as batches:
                 for batch in batches:
                     yield batch.rename_columns([self.names[i] for i in positions])
