@@ -1,4 +1,4 @@
-"""Time hetreg on every kind of design, and its peers on the slowest. Prints a Markdown table."""
+"""Time hetreg on every kind of design, and print the slowest beside its peers, as Markdown."""
 
 import argparse
 import json
@@ -12,21 +12,25 @@ from pathlib import Path
 from suite.designs import KINDS, QUICK_KINDS
 from suite.registry import CASES
 
-ONCE_IS_ENOUGH = 3  # seconds
+SLOW = 1  # second: a call that takes longer is not worth a second look
+VERY_SLOW = 15  # seconds, in which imports and warming up no longer show
 BLAS_SPIN = 0.1  # seconds for which BLAS threads stay busy after a call
-SECOND_LOOKS = 3  # at the slowest kinds
+SECOND_LOOKS = 3
 
 
 def least_seconds(call, budget):
     """Give the least time of repeated calls. A call that returns a float has timed itself."""
+    start = time.perf_counter()
+    result = call()  # makes the data that it needs, and imports what it uses
+    if type(result) is float:
+        return result
+    times = [time.perf_counter() - start]
     time.sleep(BLAS_SPIN if budget else 0)
-    times, start = [], time.perf_counter()
-    while len(times) < 2 or time.perf_counter() - start < budget:
-        begin = time.perf_counter()
-        result = call()
-        times.append(result if type(result) is float else time.perf_counter() - begin)
-        if times[-1] > ONCE_IS_ENOUGH:
-            break
+    end = time.perf_counter() + budget
+    while times[0] < VERY_SLOW and (len(times) < 2 or time.perf_counter() < end):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
     return min(times)
 
 
@@ -36,7 +40,7 @@ def our_seconds(case, kinds, budget):
     confirmed = set()
     while budget and len(confirmed) < SECOND_LOOKS:
         kind = max(seconds, key=seconds.get)
-        if kind in confirmed or seconds[kind] > ONCE_IS_ENOUGH / 3:
+        if kind in confirmed or seconds[kind] > SLOW:
             break
         seconds[kind] = min(seconds[kind], least_seconds(case.calls(kind)["hetreg"], budget))
         confirmed.add(kind)
@@ -44,11 +48,14 @@ def our_seconds(case, kinds, budget):
 
 
 def peers_cell(case, kind, ours, options):
-    calls, cells = case.calls(kind), []
-    peers = [name for name in calls if name != "hetreg"]
+    """Give each peer the better of its times on this kind and on standard normals."""
+    kinds = {kind, "normal"} & set(case.kinds)
+    calls, cells = [case.calls(each) for each in sorted(kinds)], []
+    peers = [name for name in calls[0] if name != "hetreg"]
     for name in peers if options.table == "sweep" and not options.quick else peers[:1]:
+        looks = calls if not name.startswith("hetreg") else [case.calls(kind)]  # like for like
         try:
-            theirs = least_seconds(calls[name], options.seconds)
+            theirs = min(least_seconds(look[name], options.seconds) for look in looks)
         except Exception as error:  # a peer that is missing or fails does not end the run
             cause = error if isinstance(error, TimeoutError | MemoryError) else type(error).__name__
             cells.append(f"{name}: {cause}")

@@ -1,5 +1,7 @@
 """Tests of constant variance, whose first fit is not timed, and feasible GLS."""
 
+import warnings
+
 import numpy as np
 
 import hetreg as hr
@@ -12,7 +14,8 @@ from .single import TALL
 
 def their_test(d, name):
     test = getattr(statsmodels("stats.diagnostic"), f"het_{name.replace('_', '')}")
-    return test(d.statsmodels_ols.resid, d.ones_X)
+    with warnings.catch_warnings(action="ignore"):  # about the squares of dummies
+        return test(d.statsmodels_ols.resid, d.ones_X)
 
 
 @case("{}", "white", main=[(1_000_000, 6)], sweep=[(1_700, 5), *EVERY_SIZE])
