@@ -11,8 +11,9 @@ HC = ["HC0", "HC1", "HC2", "HC3", "HC4", "HC4m", "HC5"]
 COVS = ["classical", *HC]
 
 
-def close(actual, desired, rtol=1e-9, atol=0):
-    np.testing.assert_allclose(actual, desired, rtol=rtol, atol=atol)
+def close(actual, desired, rtol=1e-9, atol=0, equal_nan=False):
+    """NaN is how the library fails, so it matches NaN only where a test expects it."""
+    np.testing.assert_allclose(actual, desired, rtol=rtol, atol=atol, equal_nan=equal_nan)
 
 
 def simulate(n, k, seed=0):

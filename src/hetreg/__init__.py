@@ -19,6 +19,7 @@ _EXPORTS = {
     "_diagnostics.score_tests": ["breusch_pagan", "cook_weisberg", "white"],
     "_diagnostics.spread": ["SpreadLevel", "equal_variances", "goldfeld_quandt", "spread_level"],
     "_diagnostics.wild": ["WildBootstrap", "wild_bootstrap"],
+    "_fit.coefficients": ["Contrasts"],
     "_fit.comparison": ["compare_fits"],
     "_groups.compare": ["compare_means", "compare_means_from_stats", "compare_regressions"],
     "_groups.result": ["GroupComparison", "Pairwise"],

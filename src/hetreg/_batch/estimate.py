@@ -47,15 +47,18 @@ def fit_batch(members: Members, family: Family | None = None) -> BatchFit:
     task = members.whole_task()
     family, covariance = family or least_squares_family(task), task.covariance
     is_compiled = family.is_least_squares and not task.absorb and isinstance(covariance, _COMPILED)
-    is_compiled = is_compiled and not getattr(covariance, "satterthwaite", False)
+    with_degrees = is_compiled and isinstance(covariance, Robust) and covariance.satterthwaite
     with progress_bar(task.progress and is_compiled, len(members), "fits") as advance:
-        stack = members.fit_compiled(covariance.name if is_compiled else "none", advance)
+        stack = members.fit_compiled(
+            covariance.name if is_compiled else "none", advance, with_degrees=with_degrees
+        )
     if members.split.design.refuse_missing and stack["n_missing"].any():
         members.refuse_missing(stack)
     n_dropped = stack["n_missing"]
     if members.split.design.subset is not None:
         n_dropped = n_dropped - members.excluded_counts()
     singles = None if is_compiled else _fit_one_by_one(members, family, stack)
+    names = (fit.cov for fit in singles.fits if fit and fit.cov != "none") if singles else iter(())
     n_unkeyed = members.whole_design().table.n_rows - members.split.design.table.n_rows
     counts = frozen(n_dropped.astype(np.int64)), n_unkeyed
     fits = BatchFit(
@@ -64,7 +67,7 @@ def fit_batch(members: Members, family: Family | None = None) -> BatchFit:
         family,
         stack,
         singles,
-        covariance.name,
+        next(names, covariance.name),
         *counts,
         fit_batch,
         members.split.design.threads,

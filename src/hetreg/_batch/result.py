@@ -19,8 +19,9 @@ from hetreg._batch.members import Members
 from hetreg._batch.prediction import predict_by_lines, predict_by_member
 from hetreg._batch.routes import Stack
 from hetreg._batch.summary import batch_summary
+from hetreg._data.encoding import object_array
 from hetreg._data.keys import split_key
-from hetreg._data.labels import object_array, plain
+from hetreg._data.labels import plain
 from hetreg._fit import goodness
 from hetreg._fit.coefficients import TIDY_NUMBERS, CoefficientTable
 from hetreg._fit.parts import Estimate, Model, coefficient_names
@@ -202,7 +203,10 @@ class BatchFit(CoefficientTable):
     @lazy
     def df(self) -> Floats:
         """Degrees of freedom of the t statistics; one column if a fit's coefficients share them."""
-        df = self._stacked("df", self._coef_shape) if self.singles else self.df_resid[:, None]
+        if self.singles:
+            df = self._stacked("df", self._coef_shape)
+        else:
+            df = self.df_resid[:, None] * 1.0 if self.stack.df is None else self.stack.df
         return frozen(np.where(df > 0, df, 1.0))  # any will do where the errors are NaN
 
     @lazy

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from hetreg._base.errors import DataError
 from hetreg._base.results import lazy
 from hetreg._base.types import Codes, PerRow
-from hetreg._data.labels import Labels, as_tuples, crossed, object_array, sort_order
+from hetreg._data.encoding import object_array
+from hetreg._data.labels import Labels, as_tuples, crossed, sort_order
 from hetreg._data.levels import code_column
 from hetreg._data.table import Table, describe
 from hetreg._kernels.column import Column

@@ -237,8 +237,9 @@ def margins(
         values = typical.percentiles(np.divide(shown, 100))
     predictor = fit.predictor
     design = predictor.at_average(typical.design(values), variable)
-    estimate, se = predictor.means(design), np.sqrt(predictor.variances(design))
-    half = critical_value(probability("level", level), predictor.degrees(design)) * se
+    variance = predictor.variances(design)
+    estimate, se = predictor.means(design), np.sqrt(variance)
+    half = critical_value(probability("level", level), predictor.degrees(design, variance)) * se
     values, estimate, se, low, high = map(
         frozen, (values, estimate, se, estimate - half, estimate + half)
     )

@@ -33,7 +33,7 @@ from hetreg._diagnostics.score_tests import (
 from hetreg._engine.per_row import leverages
 from hetreg._engine.states import Tally
 from hetreg._inference.classical import Classical
-from hetreg._inference.lone import FULL_LEVERAGE
+from hetreg._inference.cluster_degrees import FULL_LEVERAGE
 from hetreg._inference.request import CLUSTERED
 from hetreg._kernels.column import Column
 from hetreg._kernels.solution import Solution

@@ -14,7 +14,7 @@ from hetreg._data.design import Design
 from hetreg._engine.per_row import evaluate
 from hetreg._engine.states import Factor, Tally
 from hetreg._fit.parts import Estimate
-from hetreg._inference.lone import FULL_LEVERAGE
+from hetreg._inference.cluster_degrees import FULL_LEVERAGE
 from hetreg._kernels.column import Column, constant, linear
 from hetreg._kernels.solution import Solution
 from hetreg._models.linear.result import LinearFit

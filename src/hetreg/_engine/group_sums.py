@@ -11,8 +11,9 @@ import numpy as np
 from hetreg._base.memory import check_memory
 from hetreg._base.types import Codes, Floats
 from hetreg._data.design import Design
+from hetreg._data.encoding import object_array
 from hetreg._data.keys import Key, SeenLevels, ascending, combine
-from hetreg._data.labels import Labels, as_tuples, factorize, object_array, plain
+from hetreg._data.labels import Labels, as_tuples, factorize, plain
 from hetreg._data.table import Table
 from hetreg._engine.blocks import run_blocks
 from hetreg._engine.states import Meat, Tally, add_sums, merge_meats
@@ -148,9 +149,16 @@ class GroupSums:
             self._match_pending()
         used = np.flatnonzero(self["counts"])
         if len(used) < len(self):
-            self.columns = [Labels(each.codes[used], each.levels) for each in self.columns]
-            self.sums = {name: values[used] for name, values in self.sums.items()}
+            kept = self.picked(used)
+            self.columns, self.sums = kept.columns, kept.sums
         return self
+
+    def picked(self, groups: Any) -> Self:
+        """Give some of the groups, by position."""
+        columns = [Labels(each.codes[groups], each.levels) for each in self.columns]
+        return replace(
+            self, columns=columns, sums={name: v[groups] for name, v in self.sums.items()}
+        )
 
     def levels(self) -> SeenLevels:
         """Give each group's label; a tuple if the key has several columns."""

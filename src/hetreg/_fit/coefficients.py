@@ -5,21 +5,24 @@ from __future__ import annotations
 import math
 import pickle
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
 from hetreg._base.errors import DataError, listed, warn
 from hetreg._base.options import lists_keywords, probability
+from hetreg._base.report import Grid, Report, number, pvalue
 from hetreg._base.results import Result, TestResult, frozen, lazy, pickled
 from hetreg._base.types import Floats
 from hetreg._data.libraries import make_frame
 from hetreg._inference.distributions import critical_value, two_sided_pvalue
-from hetreg._inference.hypothesis import read_hypothesis
+from hetreg._inference.hypothesis import Coefficients, read_functions, read_hypothesis
 from hetreg._inference.sandwich import Sandwich
 from hetreg._inference.wald import independent_restrictions, wald_test
 
 TIDY_NUMBERS = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
+_A_HANDFUL = 5  # degrees of freedom
 
 
 class CoefficientTable(Result):
@@ -136,17 +139,19 @@ class Estimates(CoefficientTable):
         """Give each term's coefficients."""
         return {}
 
+    def _estimated_terms(self) -> dict[str, list[int]]:
+        known = ~np.isnan(self.coef)
+        return {term: [j for j in js if known[j]] for term, js in self.term_positions().items()}
+
+    def _refuse_collinear(self, gradient: Floats) -> None:
+        if touched := np.flatnonzero(np.isnan(self.coef) & gradient.any(axis=0)).tolist():
+            names = listed(self.names[j] for j in touched)
+            raise DataError(f"this involves {names}, which is collinear and not estimated")
+
     def restrictions(self, hypothesis: Any, value: Any) -> tuple[Floats, Floats, Floats]:
         """Give independent restrictions' loadings, their misses, and their left sides."""
-        unknown = np.isnan(self.coef)
-        terms = {t: [j for j in js if not unknown[j]] for t, js in self.term_positions().items()}
-        terms = {":".join(t.split(":")[::-1]): js for t, js in terms.items()} | terms
-        matrix, values = read_hypothesis(hypothesis, value, self.names, terms)
-        if len(touched := np.flatnonzero(unknown & matrix.any(axis=0))):
-            names = listed(self.names[j] for j in touched)
-            raise DataError(
-                f"the hypothesis involves {names}, which is collinear and not estimated"
-            )
+        matrix, values = read_hypothesis(hypothesis, value, self.names, self._estimated_terms())
+        self._refuse_collinear(matrix)
         kept = independent_restrictions(matrix, values)
         estimates = matrix[kept] @ np.nan_to_num(self.coef)
         return matrix[kept] @ self.bread, estimates - values[kept], estimates
@@ -173,6 +178,103 @@ class Estimates(CoefficientTable):
         if math.isnan(result.statistic):
             warn(f"the {self.cov} covariance of these restrictions is singular, so the test is NaN")
         return result
+
+    @lists_keywords
+    def contrast(self, functions: Any) -> Contrasts:
+        """Estimate functions of the coefficients, each with its own error and degrees of freedom.
+
+        Parameters
+        ----------
+        functions : str, list or dict of str, or array_like
+            Text such as ``"a - b"`` or ``"-x / (2 * I(x^2))"``, with terms named as in the formula;
+            ``"a = 1"`` stands for ``a - 1``. A dict gives labels. A matrix has a column for each
+            coefficient. Errors of nonlinear functions come from the delta method.
+
+        Returns
+        -------
+        Contrasts
+
+        Examples
+        --------
+        >>> import hetreg as hr
+        >>> fit = hr.ols("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 4, 8]})
+        >>> fit.contrast("Intercept + 10 * x").coef
+        array([22.7])
+        """
+        at = np.where(np.isnan(self.coef), 1, self.coef)
+        labels, (values, gradient, _) = read_functions(
+            functions, Coefficients(self.names, self._estimated_terms(), at)
+        )
+        self._refuse_collinear(gradient)
+        for label, value, derivatives in zip(labels, values, gradient, strict=True):
+            if not np.isfinite(value + derivatives).all():
+                raise DataError(f"{label!r} is infinite or undefined at the estimates")
+            if not derivatives.any():
+                raise DataError(f"{label!r} does not depend on the coefficients")
+        sandwich = self.sandwich
+        contrasts = Contrasts(
+            tuple(labels), frozen(values[:, 0]), gradient @ self.bread, sandwich, self.library
+        )
+        if self.cov != "none" and (unknown := np.isnan(contrasts.se)).any():
+            warn(f"{self.cov} standard errors are NaN for {listed(np.array(labels)[unknown])}")
+        return contrasts
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Contrasts(Estimates):
+    """Functions of a fit's coefficients, as a table of coefficients in their own right.
+
+    Attributes
+    ----------
+    names : tuple of str
+    coef, se, df, tvalue, pvalue : ndarray
+    vcov : ndarray
+    """
+
+    names: tuple[str, ...]
+    coef: Floats
+    bread: Floats
+    sandwich: Sandwich
+    library: str | None
+
+    @pickled
+    def df(self) -> Floats:
+        """Each function's degrees of freedom."""
+        return frozen(np.full(len(self.coef), self.sandwich.degrees(self.bread), dtype=np.float64))
+
+    def summary(self) -> Report:
+        """Give the table."""
+        return Report([f"Covariance: {self.cov}"], coefficient_grid(self), thin_support(self))
+
+
+def coefficient_grid(table: CoefficientTable, title: str = "") -> Grid:
+    """Give estimates, errors, tests and 95% intervals."""
+    columns = {title: list(table.names), "Estimate": [number(b, 6) for b in table.coef]}
+    if table.cov != "none":
+        statistic = "z" if np.isinf(table.df).all() else "t"
+        columns["Std. error"] = [number(se) for se in table.se]
+        columns[statistic] = ["NaN" if math.isnan(t) else f"{t:.2f}" for t in table.tvalue]
+        if np.ndim(table.df):
+            columns["df"] = [number(df, 4) for df in table.df]
+        columns[f"P(>|{statistic}|)"] = [pvalue(p) for p in table.pvalue]
+        for name, ends in zip(("2.5%", "97.5%"), table.conf_int().T, strict=True):
+            columns[name] = [number(end, 4) for end in ends]
+    return Grid(list(columns), list(zip(*columns.values(), strict=True)))
+
+
+def thin_support(table: Estimates) -> list[str]:
+    """Say, for a summary, which estimates have very few degrees of freedom."""
+    if (
+        not table.sandwich.correction
+        or not (thin := (table.df < _A_HANDFUL) & ~np.isnan(table.se)).any()
+    ):
+        return []
+    names = listed(np.array(table.names)[thin], 5)
+    units = "clusters" if table.sandwich.clusters else "rows"
+    return [
+        f"Only a handful of {units} decide {names} (df under {_A_HANDFUL}).",
+        "So the interval is wide, and the estimate would move a lot without them.",
+    ]
 
 
 def named_fits(fits: Any) -> dict[str, Any]:

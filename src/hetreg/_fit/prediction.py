@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -17,11 +18,14 @@ from hetreg._data.keys import split_key
 from hetreg._data.table import as_table, label_columns
 from hetreg._engine.per_row import evaluate, projection, squared_norms, values_of
 from hetreg._fit.parts import Estimate, Model
+from hetreg._inference.degrees import unit_rows
 from hetreg._inference.distributions import critical_value
 from hetreg._inference.effect_errors import EffectErrors
 from hetreg._inference.sandwich import BLIND_SHARE, Sandwich
 from hetreg._kernels.column import Column, constant, from_array
 from hetreg._kernels.solution import Solution
+
+_NEGLIGIBLE_INVERSE = 8.1e-4  # an error in 1 / df that moves a t quantile by 0.1%
 
 
 def upper_root(matrix: Floats) -> Floats:
@@ -39,6 +43,14 @@ def whitening(solution: Solution) -> tuple[Floats, Floats]:
     if solution.intercept:
         return projection(solution)
     return np.zeros(solution.k), solution.bread
+
+
+def _quadratic(new: Design, shift: Floats, basis: Floats, meat: Floats, is_signed: bool) -> Floats:
+    """Give each row's c' meat c. A signed meat may have negative eigenvalues."""
+    values = squared_norms(new, shift, basis @ upper_root(meat))[0]
+    if is_signed:
+        values -= squared_norms(new, shift, basis @ upper_root(-meat))[0]
+    return values
 
 
 @dataclass(slots=True)
@@ -105,7 +117,13 @@ class Predictor:
         shift, basis = whitening(solution)
         if not np.isfinite(sandwich.meat).all():
             return np.full(new.table.n_rows, np.nan)
-        variance = squared_norms(new, shift, basis @ upper_root(sandwich.meat))[0]
+        variance = functools.reduce(
+            np.maximum,
+            (
+                _quadratic(new, shift, basis, meat, bool(sandwich.floors))
+                for meat in (sandwich.meat, *sandwich.floors)
+            ),
+        )
         if sandwich.blind is not None:
             blind = squared_norms(new, shift, basis @ upper_root(sandwich.blind))[0]
             variance[blind > BLIND_SHARE * squared_norms(new, shift, basis)[0]] = np.nan
@@ -123,13 +141,28 @@ class Predictor:
                 warn(f"{count:,} new rows get NaN intervals: their mean's error is unknown")
         return variance
 
-    def degrees(self, new: Design) -> Any:
-        """Give the degrees of freedom of the predictions."""
-        if self.sandwich.correction:
-            own = self.sandwich.degrees(self.estimate.solution.bread)
-            if np.isfinite(own).any():
-                return np.nanmin(own)
-        return self.sandwich.df
+    def degrees(self, new: Design, variance: Floats, noise: Floats | None = None) -> Any:
+        """Give each prediction's own degrees of freedom, for its variance plus any noise's."""
+        correction, residual_df = self.sandwich.correction, self.sandwich.df
+        if not correction:
+            return residual_df
+        share = np.ones(1) if noise is None else variance / (variance + noise)
+        has_effects = self.estimate.absorption is not None
+        if (
+            not has_effects
+            and np.nanmax(share, initial=0) ** 2 * correction.largest_inverse < _NEGLIGIBLE_INVERSE
+        ):
+            return residual_df
+        solution = self.estimate.solution
+        projections = np.empty((solution.k + 1, new.table.n_rows))
+        squared_norms(new, *whitening(solution), projections)
+        loadings = np.nan_to_num(projections[1:].T)
+        if effect_errors := self.effect_errors():
+            inverse = effect_errors.inverse_degrees(new, loadings, variance, correction)
+        else:
+            inverse = correction.for_many().inverse(unit_rows(loadings))
+        inverse = np.where(inverse > 0, np.minimum(inverse, 1), 1 / residual_df)
+        return 1 / np.maximum(share**2 * inverse + (1 - share) ** 2 / residual_df, 1 / residual_df)
 
     def interval(self, new: Design, level: float, variance: Floats, df: Any) -> Floats:
         """Give t intervals about the predictions."""
@@ -143,4 +176,5 @@ class Predictor:
 
     def confidence_interval(self, new: Design, level: float) -> Floats:
         """Give intervals for the means."""
-        return self.interval(new, level, self.checked_variances(new), self.degrees(new))
+        variance = self.checked_variances(new)
+        return self.interval(new, level, variance, self.degrees(new, variance))

@@ -18,7 +18,7 @@ from hetreg._fit.coefficients import CoefficientTable, Estimates
 from hetreg._fit.parts import Estimate, Model, coefficient_names
 from hetreg._fit.prediction import Predictor
 from hetreg._formula.mentions import response_text
-from hetreg._inference.covariance import estimate_sandwich
+from hetreg._inference.covariance import Covariance, estimate_sandwich
 from hetreg._inference.effect_errors import EffectErrors
 from hetreg._inference.least_squares_scores import working_regression
 from hetreg._inference.request import CovarianceRequest
@@ -110,6 +110,11 @@ class Regression(Estimates):
     def rows(self) -> FitRows:
         """The part that revisits the caller's rows."""
         return self.scores.rows
+
+    @property
+    def covariance(self) -> Covariance:
+        """The covariance that was used, as a value."""
+        return self.model.choose(self.request).given(self.estimate.absorption)
 
     @property
     def predictor(self) -> Predictor:

@@ -6,8 +6,7 @@ import math
 
 import numpy as np
 
-from hetreg._base.report import Grid, number, pvalue
-from hetreg._fit.coefficients import CoefficientTable
+from hetreg._base.report import degrees
 from hetreg._fit.regression import Regression
 from hetreg._inference.sandwich import Sandwich
 
@@ -29,8 +28,12 @@ def heading(title: str, fit: Regression) -> list[str]:
         weights += f" ({weighting.origin})"
     first = f"{title}: {fit.formula}" if fit.formula else title
     lines = [first, rows, weights, f"Covariance: {fit.cov}{_clusters(fit.sandwich)}"]
+    if fit.cov != "none" and not np.ndim(fit.df) and math.isfinite(fit.df):
+        lines[-1] += f", with t on {degrees(fit.df)} df"
     if absorption := fit.estimate.absorption:
         lines.append(f"Absorbed: {absorption.rank:,} levels of {absorption.name or 'a factor'}")
+        if fit.sandwich.on_levels:
+            lines.append("The levels are short, so the errors are clustered on them.")
     return lines
 
 
@@ -42,18 +45,3 @@ def _clusters(sandwich: Sandwich) -> str:
         return ways
     at_least = "at least " if len(sandwich.clusters) > 1 else ""
     return f"{ways} ({at_least}{sandwich.rank + 1:,.0f} clusters)"
-
-
-def coefficient_grid(table: CoefficientTable, title: str = "") -> Grid:
-    """Give estimates, errors, tests and 95% intervals."""
-    columns = {title: list(table.names), "Estimate": [number(b, 6) for b in table.coef]}
-    if table.cov != "none":
-        statistic = "z" if np.isinf(table.df).all() else "t"
-        columns["Std. error"] = [number(se) for se in table.se]
-        columns[statistic] = ["NaN" if math.isnan(t) else f"{t:.2f}" for t in table.tvalue]
-        if np.ndim(table.df):
-            columns["df"] = [number(df, 4) for df in table.df]
-        columns[f"P(>|{statistic}|)"] = [pvalue(p) for p in table.pvalue]
-        for name, ends in zip(("2.5%", "97.5%"), table.conf_int().T, strict=True):
-            columns[name] = [number(end, 4) for end in ends]
-    return Grid(list(columns), list(zip(*columns.values(), strict=True)))

@@ -14,7 +14,7 @@ from hetreg._base.report import Grid, Report, number, pvalue, with_error
 from hetreg._base.results import Result, TestResult, frozen
 from hetreg._base.types import Floats
 from hetreg._batch.result import BatchFit
-from hetreg._data.labels import object_array
+from hetreg._data.encoding import object_array
 from hetreg._data.libraries import make_frame
 from hetreg._groups.statistic import GroupEstimates
 from hetreg._inference.distributions import f_pvalue

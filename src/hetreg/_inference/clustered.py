@@ -10,7 +10,7 @@ import numpy as np
 from hetreg._data.keys import Key, key_name
 from hetreg._inference.covariance import Covariance, Inputs, key_inputs
 from hetreg._inference.sandwich import Sandwich
-from hetreg._inference.scores import Scores, check_clusters
+from hetreg._inference.scores import Scores
 
 
 def intersections(ways: Key) -> Iterator[tuple[int, Key]]:
@@ -44,12 +44,12 @@ class Clustered(Covariance):
         ways, signs = totals[: len(self.ways)], [1] * len(self.ways) + [sign for sign, _ in crossed]
         meat = np.zeros((scores.size, scores.size))
         for sign, clusters in zip(signs, totals, strict=True):
-            count, sums = check_clusters(len(clusters)), clusters.sums["scores"]
+            count, sums = scores.count_clusters(clusters), clusters.sums["scores"]
             factor = count / (count - 1) if self.name == "CR1" else 1
             meat += sign * factor * np.einsum("gi,gj->ij", sums, sums)
         if self.name == "CR1":
             meat *= scores.cluster_inflation(ways)
-        blind, fewest = scores.lone_directions(ways), min(map(len, ways))
+        blind, fewest = scores.lone_directions(ways), min(map(scores.count_clusters, ways))
         sandwich = scores.cluster_sandwich(self.name, meat, blind, fewest - 1)
         sandwich.clusters = cluster_names(self.ways)
         return sandwich

@@ -10,6 +10,7 @@ from hetreg._base.types import PerRow
 from hetreg._data.keys import Key
 from hetreg._inference.sandwich import Sandwich
 from hetreg._inference.scores import Scores
+from hetreg._solve.absorption import Absorption
 
 
 class Inputs(NamedTuple):
@@ -30,18 +31,23 @@ class Covariance(ABC):
         Whether it uses leverages, which only least squares has.
     needs_residuals : bool
         Whether a perfect fit leaves it unknown.
-    row_meat : str or None
-        The HC meat that it will ask for. Least squares computes that while it refines.
+    row_meat : tuple or None
+        The HC meat that it will ask for, and whether with degrees of freedom. Least squares
+        computes that while it refines.
     """
 
     name: str
     needs_working_regression = False
     needs_residuals = True
-    row_meat: str | None = None
+    row_meat: tuple[str, bool] | None = None
 
     def inputs(self) -> Inputs:
         """List the per-row arguments that `estimate` reads."""
         return Inputs()
+
+    def given(self, absorption: Absorption | None) -> Covariance:
+        """Give the covariance to use once any absorbed effects are known."""
+        return self
 
     @abstractmethod
     def estimate(self, scores: Scores) -> Sandwich:
@@ -55,6 +61,7 @@ def key_inputs(**keys: Key) -> Inputs:
 
 def estimate_sandwich(covariance: Covariance, scores: Scores) -> Sandwich:
     """Estimate a covariance, which is NaN if it needs residuals and the fit leaves none."""
+    covariance = covariance.given(scores.absorption)
     if covariance.needs_residuals and scores.is_perfect:
         return scores.unknown(covariance.name)
     return covariance.estimate(scores)

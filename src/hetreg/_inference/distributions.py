@@ -8,6 +8,9 @@ import numpy as np
 from hetreg._base.types import Floats
 from hetreg._engine.threads import run_in_order
 
+_MANY = 200  # values
+_LEAST_SMOOTH_DF, _LEAST_SMOOTH_TAIL = 2.0, 1e-6
+
 
 @functools.cache
 def special() -> Any:
@@ -33,25 +36,51 @@ def _row_pvalues(t: Floats, df: Floats, threads: int | None) -> Floats:
 
 def two_sided_pvalue(t: Any, df: Any, threads: int | None = 1) -> Any:
     """Give P(|T| > |t|)."""
-    if getattr(t, "ndim", 0) == 2 and t.size > 100 and np.shape(df) == (len(t), 1):
-        return _row_pvalues(np.ascontiguousarray(t), np.ravel(df).astype(np.float64), threads)
+    if getattr(t, "ndim", 0) == 2 and t.size > 100 and np.shape(df) in ((len(t), 1), t.shape):
+        return _row_pvalues(np.ascontiguousarray(t), np.ascontiguousarray(df, np.float64), threads)
     return 2 * special().stdtr(df, -np.abs(t))
 
 
 def t_quantiles(shares: Floats, df: Any) -> Floats:
     """Give quantiles of t, along a new last axis.
 
-    Many distinct df above 30 go through a polynomial in 1 / df, which matches to 12 digits.
+    Many df go through a polynomial in 1 / df for the log, which matches to 11 digits.
     """
-    distinct, positions = np.unique(df, return_inverse=True)
-    values: Floats = np.empty((len(distinct), len(shares)))
-    smooth = (distinct >= 30) & (len(distinct) > 100) & (min(shares.min(), 1 - shares.max()) > 1e-6)
-    values[~smooth] = special().stdtrit(distinct[~smooth, None], shares)
-    for j, share in enumerate(shares if smooth.any() else ()):
-        exact = functools.partial(lambda inverse, p: special().stdtrit(1 / inverse, p), p=share)
-        curve = np.polynomial.Chebyshev.interpolate(exact, 12, [0, 1 / 30])
-        values[smooth, j] = curve(1 / distinct[smooth])
-    return values.take(positions.reshape(np.shape(df)), axis=0)
+    df = np.asarray(df, dtype=np.float64)
+    tails = np.minimum(shares, 1 - shares)
+    if df.size <= _MANY or tails.min() < _LEAST_SMOOTH_TAIL or tails.max() == 0.5:
+        distinct, positions = np.unique(df, return_inverse=True)
+        exact: Floats = special().stdtrit(distinct[:, None], shares)
+        return exact.take(positions.reshape(df.shape), axis=0)
+    inverse = 1 / np.maximum(df, _LEAST_SMOOTH_DF)
+    values = np.stack([_smooth_quantiles(tail, inverse) for tail in tails.tolist()], axis=-1)
+    values *= np.sign(shares - 0.5)
+    small = df < _LEAST_SMOOTH_DF
+    values[small] = special().stdtrit(df[small][:, None], shares)
+    return values
+
+
+@functools.lru_cache(maxsize=32)
+def _log_quantile_series(tail: float, largest: float) -> Floats:
+    """Give the power series in 1 / df, from 0 to `largest`, of the log of an upper quantile."""
+    curve = np.polynomial.Chebyshev.interpolate(
+        lambda inverse: np.log(-special().stdtrit(1 / inverse, tail)),
+        8 if largest < 0.02 else 24,
+        [0, largest],
+    )
+    return np.asarray(
+        curve.convert(kind=np.polynomial.Polynomial, domain=[0, largest]).coef, dtype=np.float64
+    )
+
+
+def _smooth_quantiles(tail: float, inverse: Floats) -> Floats:
+    largest = 0.01 if np.nanmax(inverse, initial=0) <= 0.01 else 1 / _LEAST_SMOOTH_DF
+    at, series = inverse * (2 / largest) - 1, _log_quantile_series(tail, largest)
+    values: Floats = np.full(at.shape, series[-1])
+    for coefficient in series[-2::-1]:
+        values *= at
+        values += coefficient
+    return np.exp(values, out=values, dtype=np.float64)
 
 
 def critical_value(level: float, df: Any) -> Any:

@@ -10,13 +10,17 @@ import numpy as np
 from hetreg._base.types import Floats
 from hetreg._data.design import Design
 from hetreg._engine.group_sums import GroupSums
-from hetreg._engine.per_row import evaluate
+from hetreg._engine.per_row import evaluate, values_of
+from hetreg._inference.degrees import Degrees, QuarticDegrees, pair_indices, unit_rows
 from hetreg._inference.least_squares_scores import LeastSquaresScores
+from hetreg._inference.row_degrees import RowDegrees
 from hetreg._inference.sandwich import Sandwich
 from hetreg._kernels.rows import MEAN_ERRORS
 from hetreg._kernels.solution import COVARIANCE_CODES, Solution
+from hetreg._solve.absorption import Absorption
 
 _WITHOUT_LEVERAGE = ("classical", "exact")
+_MAX_QUARTIC_VALUES = 2**15
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class EffectErrors:
 
     with_slopes: Floats
     variances: Floats
+    inverse_df: Floats  # of those variances
+    quartics: list[tuple[float, QuarticDegrees]] | None  # see `_level_quartics`
 
     @classmethod
     def of(cls, regression: LeastSquaresScores, sandwich: Sandwich, shares: Floats) -> Self:
@@ -48,7 +54,39 @@ class EffectErrors:
         mixed = shares**2 @ variances
         if name not in _WITHOUT_LEVERAGE:
             variances[absorption.counts == 1] = np.nan  # leverage one
-        return cls(np.vstack([with_slopes, shares @ with_slopes]), np.append(variances, mixed))
+        inverse_df = (
+            _level_inverse_degrees(regression) if sandwich.correction else np.zeros(len(shares))
+        )
+        inverse_df = np.append(
+            inverse_df, np.nan_to_num((shares**2 * variances / mixed) ** 2) @ inverse_df
+        )
+        quartics = _level_quartics(sandwich.correction, absorption, shares)
+        return cls(
+            np.vstack([with_slopes, shares @ with_slopes]),
+            np.append(variances, mixed),
+            inverse_df,
+            quartics,
+        )
+
+    def inverse_degrees(
+        self, new: Design, loadings: Floats, variance: Floats, slopes: Degrees
+    ) -> Floats:
+        """Give 1 / df of each prediction; in a large fit, from its two parts' (Satterthwaite)."""
+        assert new.levels is not None
+        level = np.nan_to_num(values_of(new, new.levels)).astype(np.intp)
+        if self.quartics is None:
+            own = np.minimum(self.variances[level] / variance, 1)
+            of_slopes = np.nan_to_num(slopes.for_many().inverse(unit_rows(loadings)))
+            return np.asarray(
+                own**2 * self.inverse_df[level] + (1 - own) ** 2 * of_slopes, dtype=np.float64
+            )
+        inverse = np.empty(len(level))
+        for each in np.unique(level).tolist():
+            rows, (size, quartic) = level == each, self.quartics[each]
+            inverse[rows] = quartic.inverse(
+                unit_rows(np.column_stack([loadings[rows], np.full(rows.sum(), size)]))
+            )
+        return inverse
 
     def added_variance(self, new: Design, solution: Solution) -> Floats:
         """Give what its level's mean adds to the variance of each new row's prediction."""
@@ -58,3 +96,45 @@ class EffectErrors:
         crossed = ((np.transpose(x) @ solution.bread) * self.with_slopes[level]).sum(axis=1)
         variance: Floats = 2 * crossed + self.variances[level]
         return variance
+
+
+def _level_inverse_degrees(regression: LeastSquaresScores) -> Floats:
+    """Give 1 / (m - 1), for each level's effective number of rows m = (Σw)² / Σw²."""
+    absorption = regression.absorption
+    assert absorption is not None
+    key = absorption.key
+
+    def task(design: Design) -> GroupSums:
+        assert design.leverage is not None
+        each = (
+            design.leverage / design.weights
+            if design.frequency and design.weights
+            else design.leverage
+        )
+        return GroupSums.of(design.with_columns([], each), key, "absorb")
+
+    sizes = absorption.weights / regression.rows.open().reduce(task).occupied()["y"]
+    return np.asarray(1 / np.maximum(sizes - 1, 1), dtype=np.float64)
+
+
+def _level_quartics(
+    degrees: Degrees | None, absorption: Absorption, shares: Floats
+) -> list[tuple[float, QuarticDegrees]] | None:
+    """In a small fit, take each level's mean as one more direction of the basis.
+
+    Gives a prediction's loading on that direction, and the quartic in all its loadings.
+    """
+    if not isinstance(degrees, RowDegrees) or degrees.profile.threshold:
+        return None
+    profile = degrees.profile
+    if absorption.rank * len(pair_indices(len(degrees.bread) + 1)[0]) ** 2 > _MAX_QUARTIC_VALUES:
+        return None
+    level, quartics = profile.levels.astype(np.intp), []
+    for mixture in np.vstack([np.eye(absorption.rank), shares]):
+        loadings = mixture / np.sqrt(absorption.weights)
+        size = float(np.linalg.norm(loadings))
+        influence = np.sqrt(profile.absorbed) * loadings[level] / size
+        quartics.append(
+            (size, QuarticDegrees(degrees.quartic(np.column_stack([profile.z, influence]))))
+        )
+    return quartics

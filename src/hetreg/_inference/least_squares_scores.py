@@ -13,13 +13,13 @@ from hetreg._base.types import Floats
 from hetreg._data.design import Design
 from hetreg._data.keys import Key
 from hetreg._engine.group_sums import GroupSums
-from hetreg._engine.per_row import projection, squared_norms
 from hetreg._engine.states import Meat
-from hetreg._inference.cells import cell_sums
-from hetreg._inference.lone import lone_in_clusters
+from hetreg._inference.cells import cell_sums, is_nested
+from hetreg._inference.degrees import Degrees
+from hetreg._inference.lone import cluster_leverages, lone_in_clusters
+from hetreg._inference.row_degrees import RowDegrees
 from hetreg._inference.sandwich import Sandwich
-from hetreg._inference.scores import Clusters, Scores, scaled_basis, scaled_columns
-from hetreg._kernels.column import constant, from_array
+from hetreg._inference.scores import Clusters, Scores, check_clusters, scaled_basis, scaled_columns
 from hetreg._kernels.solution import Solution
 from hetreg._solve.absorption import Absorption
 from hetreg._solve.checksum import FitRows, checksummed
@@ -34,7 +34,7 @@ class LeastSquaresScores(Scores):
 
     rows: FitRows
     absorption: Absorption | None = None
-    meats: dict[str, Meat] = field(default_factory=dict)  # that the fit has computed already
+    meats: dict[tuple[str, bool], Meat] = field(default_factory=dict)  # the fit computed these
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"meats": {}}
@@ -68,18 +68,47 @@ class LeastSquaresScores(Scores):
         """Give σ² times the identity."""
         return np.eye(self.size) * (self.solution.rss / (self.n - self.rank))
 
+    @property
+    def _n_singletons(self) -> int:
+        """The absorbed levels of one row, which say nothing of the slopes."""
+        return int((self.absorption.counts == 1).sum()) if self.absorption else 0
+
     def cluster_inflation(self, ways: Sequence[Clusters]) -> float:
-        """Give (n - 1) / (n - k)."""
-        return (self.n - 1) / (self.n - self.rank)
+        """Give (n - 1) / (n - k), without singletons. Levels nested in clusters count as one."""
+        n, rank = self.n - self._n_singletons, self.rank - self._n_singletons
+        if self.absorption and any(is_nested(way, self.absorption) for way in ways):
+            rank = self.rank - self.absorption.rank + 1
+        return (n - 1) / (n - rank)
 
-    def row_meat(self, name: str) -> Meat:
+    def count_clusters(self, clusters: Clusters) -> int:
+        """Give G, without the clusters that hold only singletons, whose residuals are zero."""
+        if not self._n_singletons:
+            return check_clusters(len(clusters))
+        return check_clusters(
+            int((clusters.sums["squares"] > self.solution.noise**2 / self.n).sum())
+        )
+
+    def row_meat(self, name: str, with_degrees: bool = False) -> Meat:
         """Give the state of an HC pass."""
-        return self.meats.pop(name, None) or row_meat(self.rows.open(), self.solution, name)
+        known = self.meats.pop((name, with_degrees), None)
+        return known or row_meat(self.rows.open(), self.solution, name, with_degrees)
 
-    def by_row(self, name: str) -> Sandwich:
-        """Give HC0 to HC5."""
-        state = self.row_meat(name)
-        return self.sandwich(name, state.matrix(self.size), state.blind(self.size))
+    def by_row(self, name: str, with_degrees: bool = False) -> Sandwich:
+        """Give HC0 to HC5, with Bell and McCaffrey's degrees of freedom if wanted."""
+        state, k = self.row_meat(name, with_degrees), self.solution.k
+        meat = state.matrix(k)
+        if name == "HC1" and self.absorption:
+            meat *= 1 - self._n_singletons / self.n
+        sandwich = self.sandwich(name, meat, state.blind(k))
+        if state.profile:
+            sandwich.correction = RowDegrees(
+                state.profile, self.solution.bread, bool(self.absorption)
+            )
+        return sandwich
+
+    def row_degrees(self) -> Degrees | None:
+        """Give those degrees of freedom alone."""
+        return self.by_row("HC3", with_degrees=True).correction
 
     def group_totals(self, design: Design, key: Key, argument: str, checked: bool) -> Clusters:
         """Add up one part's scores by a key, with what absorbed effects make necessary."""
@@ -87,9 +116,7 @@ class LeastSquaresScores(Scores):
         if checked and self.absorption:
             clusters.cells = cell_sums(design, key, self.absorption)
         if clusters.cells is not None:
-            own = from_array(squared_norms(design, *projection(self.solution))[0])
-            rows = design.unweighted().with_columns([], own / (design.counts() or constant(1)))
-            clusters.leverages = GroupSums.of(rows, key, argument)
+            clusters.leverages = cluster_leverages(design, key, self.solution)
         return clusters
 
     def lone_directions(self, ways: Sequence[Clusters]) -> Floats:

@@ -1,4 +1,4 @@
-"""CR2 and CR3, which undo each cluster's pull on the fit.
+"""CR2, CR3 and the jackknife, which undo each cluster's pull on the fit.
 
 With P = Z_g'Z_g, the adjusted score Z_g' (I - H_gg)^-power e_g equals (I - P)^-power Z_g'e_g. So a
 cluster needs a k by k matrix, whatever its size. For a power of one, the adjusted score is how far
@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,136 +21,210 @@ from hetreg._data.keys import Key
 from hetreg._engine.group_sums import GroupSums
 from hetreg._engine.states import Factor
 from hetreg._inference.cells import CellShifts, cell_sums, is_nested
-from hetreg._inference.clustered import cluster_names
+from hetreg._inference.cluster_degrees import ClusterDegrees, inverse_powers
+from hetreg._inference.clustered import cluster_names, intersections
 from hetreg._inference.covariance import Covariance, Inputs, key_inputs
 from hetreg._inference.least_squares_scores import LeastSquaresScores, working_regression
-from hetreg._inference.lone import FULL_LEVERAGE, full_directions
+from hetreg._inference.lone import cluster_leverages, grams_task
 from hetreg._inference.sandwich import Sandwich
-from hetreg._inference.satterthwaite import ClusterCorrection
 from hetreg._inference.scores import Clusters, Scores, check_clusters
-from hetreg._kernels.rows import GRAMS
+from hetreg._kernels.rows import GRAMS, gram_row
 from hetreg._solve.checksum import FitRows
 from hetreg._solve.least_squares import refined, solve_factor
 
-_MAX_DUMMY_WORK = 3e10  # clusters times the cube of the coefficients, with dummies
-_SHORT_SERIES = 0.02  # below this trace, a short binomial series is exact
-_LOG_ROUNDING = math.log(1e-16)
+NAMES = ("CR2", "CR3", "jackknife")
+# Clusters times the cube of the coefficients, with a dummy for each absorbed level.
+_MAX_DUMMY_WORK, _QUICK_DUMMY_WORK = 3e10, 1e9
+_MAX_GRAM_VALUES = 2**23  # beyond this, clusters that are known to be tiny do without matrices
+_TINY_TRACE = 1e-4  # such a cluster's score moves by no more than this share
 
 
-@dataclass
-class Adjusted:
-    """One way's adjusted scores, with what their degrees of freedom need."""
-
-    scores: Floats
-    blind: Floats
-    grams: Floats
-
-    @classmethod
-    def of(cls, grams: Floats, totals: Floats, power: float) -> Self:
-        """Adjust the clusters' totals."""
-        adjustment, lone = inverse_powers(grams, power)
-        return cls(np.einsum("gij,gj->gi", adjustment, totals), lone @ lone.T, grams)
-
-    def meat(self) -> Floats:
-        """Sum the squared scores."""
-        meat: Floats = np.einsum("gi,gj->ij", self.scores, self.scores)
-        return meat
+def _squares(scores: Floats) -> Floats:
+    squares: Floats = np.einsum("gi,gj->ij", scores, scores)
+    return squares
 
 
-def inverse_powers(grams: Floats, power: float) -> tuple[Floats, Floats]:
-    """Give each (I - P)^-power, as a pseudoinverse; and the directions that it leaves out."""
-    identity, traces = np.eye(grams.shape[1]), np.einsum("gii->g", grams)
-    is_small, adjustment = traces < _SHORT_SERIES, np.empty_like(grams)
-    if is_small.any():
-        small, series = grams[is_small], identity
-        n_terms = math.ceil(_LOG_ROUNDING / math.log(max(traces[is_small].max(), 1e-17)))
-        for j in reversed(range(n_terms)):
-            series = identity + (power + j) / (j + 1) * (small @ series)
-        adjustment[is_small] = series
-    values, vectors = np.linalg.eigh(grams[~is_small])
-    gaps = np.where(values > FULL_LEVERAGE, np.inf, 1 - values)
-    adjustment[~is_small] = vectors * gaps[:, None] ** -power @ vectors.mT
-    return adjustment, full_directions(values, vectors)
-
-
-def cluster_grams(regression: LeastSquaresScores, *keys: Key) -> list[Clusters]:
-    """Take one pass for each key's Z'Z and Z'e by cluster, and its cells."""
+def cluster_grams(
+    regression: LeastSquaresScores, keys: Sequence[Key], plain: Sequence[Key] = ()
+) -> list[Clusters]:
+    """Take one pass for each key's Z'Z, Z'e and cells by cluster; for `plain` keys, Z'e alone."""
     rows, absorption = regression.rows, regression.absorption
 
     def task(design: Design, key: Key) -> Clusters:
         sums = GroupSums.with_meat(design, key, "cluster", rows.solution, kind=GRAMS)
         return Clusters(key, sums, cell_sums(design, key, absorption) if absorption else None)
 
-    source = rows.open(labels=[part for key in keys for part in key])
-    ways: list[Clusters] = source.reduce_all(*(functools.partial(task, key=key) for key in keys))
+    tasks: list[Callable[[Design], Clusters]] = [functools.partial(task, key=key) for key in keys]
+    tasks += [
+        functools.partial(regression.group_totals, key=key, argument="cluster", checked=False)
+        for key in plain
+    ]
+    ways: list[Clusters] = rows.open(labels=[part for key in keys for part in key]).reduce_all(
+        *tasks
+    )
     for clusters in ways:
         rows.verify(clusters.occupied().sums.overall, "cluster")
         check_clusters(len(clusters))
     return ways
 
 
-def left_out(regression: LeastSquaresScores, clusters: Clusters) -> Adjusted:
-    """Give the estimate's move when each cluster is left out."""
-    grams, totals = clusters.sums["grams"], clusters.sums["scores"]
-    if is_nested(clusters, regression.absorption):
-        return Adjusted.of(grams, totals, 1)
-    shifts = CellShifts.of(clusters, regression.solution)
-    return Adjusted.of(grams + shifts.grams(), totals + shifts.scores(), 1)
+def left_out(regression: LeastSquaresScores, clusters: Clusters) -> tuple[Floats, Floats]:
+    """Give the estimate's move when each cluster is left out, and the lone directions' sum."""
+    totals = clusters.sums["scores"]
+    if "grams" not in clusters.sums.sums:
+        return totals, np.zeros((regression.size, regression.size))
+    grams = clusters.sums["grams"]
+    if not is_nested(clusters, regression.absorption):
+        shifts = CellShifts.of(clusters, regression.solution)
+        grams, totals = grams + shifts.grams(), totals + shifts.scores()
+    inverse, lone = inverse_powers(grams, 1)
+    return np.einsum("gij,gj->gi", inverse, totals), lone @ lone.T
 
 
-def _with_dummies(regression: LeastSquaresScores, clusters: Clusters) -> tuple[Clusters, Floats]:
+def _dummy_work(regression: LeastSquaresScores, clusters: Clusters) -> float:
+    assert regression.absorption is not None
+    size = regression.size + regression.absorption.rank
+    return len(clusters) * size**3 if size <= MAX_COEFFICIENTS else math.inf
+
+
+def _with_dummies(regression: LeastSquaresScores, key: Key) -> tuple[Clusters, Floats]:
     """Append the levels' dummies, which are orthogonal to the columns within levels.
 
     Also gives the matrix that takes the regression's loadings to the longer basis.
     """
     absorption, solution, k = regression.absorption, regression.solution, regression.size
     assert absorption is not None
-    size = k + absorption.rank
-    if size > MAX_COEFFICIENTS or len(clusters) * size**3 > _MAX_DUMMY_WORK:
-        raise DataError(
-            f"the {absorption.rank:,} absorbed levels cross the clusters, and are too many for "
-            "CR2; use cov='CR3' or 'CR1'"
-        )
-    source = regression.rows.open(labels=clusters.key).map(
+    source = regression.rows.open(labels=key).map(
         lambda design: design.changed(x=[*design.x, *absorption.dummies(design)], leverage=None)
     )
     removed = np.insert(absorption.removed_norms(), -1, np.zeros(absorption.rank))
     whole = refined(source, solve_factor(source.reduce(Factor.of), False, False, removed))
     signs = np.sign(solution.basis.diagonal()[:k]) * np.sign(whole.basis.diagonal()[:k])
-    (clusters,) = cluster_grams(LeastSquaresScores(FitRows(source, whole)), clusters.key)
+    (clusters,) = cluster_grams(LeastSquaresScores(FitRows(source, whole)), [key])
     return clusters, np.eye(k, whole.k) * signs[:, None]
 
 
 class LeaveOut(Covariance):
-    """CR2 or CR3, for one way of clustering."""
+    """CR2, CR3, or the jackknife, which is CR3 times (G - 1) / G."""
 
     needs_working_regression = True
 
     def __init__(self, name: str, ways: Key, satterthwaite: bool) -> None:
-        if len(ways) > 1:
-            raise DataError("clustering in several ways needs cov='CR1' or 'CR0'")
+        if len(ways) > 1 and (name != "jackknife" or satterthwaite):
+            raise DataError(
+                "clustering in several ways needs cov='jackknife', 'CR1' or 'CR0', and has no "
+                "df='satterthwaite'"
+            )
         self.name, self.ways, self.satterthwaite = name, ways, satterthwaite
 
     def inputs(self) -> Inputs:
-        """List the way."""
+        """List the ways."""
         return key_inputs(cluster=self.ways)
 
     def estimate(self, scores: Scores) -> Sandwich:
-        """Take one pass or, for CR2 with levels that cross the clusters, three."""
+        """Take one pass; two more if absorbed levels that cross the clusters need dummies."""
         regression = working_regression(scores)
-        (clusters,), embed = cluster_grams(regression, self.ways), np.eye(scores.size)
-        if self.name == "CR3":
-            adjusted = left_out(regression, clusters)
+        if len(self.ways) > 1:
+            sandwich = self._in_several_ways(regression)
         else:
-            if not is_nested(clusters, regression.absorption):
-                clusters, embed = _with_dummies(regression, clusters)
-            adjusted = Adjusted.of(clusters.sums["grams"], clusters.sums["scores"], 0.5)
-        meat, blind = (embed @ matrix @ embed.T for matrix in (adjusted.meat(), adjusted.blind))
-        sandwich = scores.cluster_sandwich(self.name, meat, blind, len(clusters) - 1)
+            (clusters,) = cluster_grams(regression, [self.ways])
+            sandwich = (self._cr2 if self.name == "CR2" else self._cr3)(regression, clusters)
         sandwich.clusters = cluster_names(self.ways)
+        return sandwich
+
+    def _meat(self, moves: Floats) -> Floats:
+        return _squares(moves) * (1 - 1 / len(moves) if self.name == "jackknife" else 1)
+
+    def _cr2(self, regression: LeastSquaresScores, clusters: Clusters) -> Sandwich:
+        embed, absorption = np.eye(regression.size), regression.absorption
+        if absorption and not is_nested(clusters, absorption):
+            if _dummy_work(regression, clusters) > _MAX_DUMMY_WORK:
+                raise DataError(
+                    f"the {absorption.rank:,} absorbed levels cross the clusters, and are too "
+                    "many for CR2; use cov='jackknife' or 'CR1'"
+                )
+            clusters, embed = _with_dummies(regression, clusters.key)
+        grams = clusters.sums["grams"]
+        root, lone = inverse_powers(grams, 0.5)
+        meat = _squares(np.einsum("gij,gj->gi", root, clusters.sums["scores"]) @ embed.T)
+        sandwich = regression.cluster_sandwich(
+            self.name, meat, _squares(lone.T @ embed.T), len(clusters) - 1
+        )
         if self.satterthwaite:
-            root = inverse_powers(adjusted.grams, 0.5)[0]
-            moved = adjusted.grams @ root
-            seen = moved @ (np.eye(len(embed.T)) - adjusted.grams) @ root
-            sandwich.correction = ClusterCorrection(moved, seen, embed)
+            sandwich.correction = ClusterDegrees.of_grams(
+                grams, embed, regression.solution.bread, root
+            )
+        return sandwich
+
+    def _cr3(self, regression: LeastSquaresScores, clusters: Clusters) -> Sandwich:
+        moves, lone = left_out(regression, clusters)
+        sandwich = regression.cluster_sandwich(
+            self.name, self._meat(moves), lone, len(clusters) - 1
+        )
+        if self.satterthwaite:
+            embed, crosses = np.eye(regression.size), not is_nested(clusters, regression.absorption)
+            if crosses and _dummy_work(regression, clusters) <= _QUICK_DUMMY_WORK:
+                clusters, embed = _with_dummies(regression, clusters.key)
+            sandwich.correction = ClusterDegrees.of_grams(
+                clusters.sums["grams"], embed, regression.solution.bread
+            )
+        return sandwich
+
+    def _in_several_ways(self, regression: LeastSquaresScores) -> Sandwich:
+        """Give each function the largest of the combined variance and each way's own."""
+        crossed, n_ways = list(intersections(self.ways)), len(self.ways)
+        keys, crossed_keys = [(way,) for way in self.ways], [key for _, key in crossed]
+        # Unadjusted scores are smaller, so subtracting those of many intersections errs wide.
+        if regression.n * regression.size**2 > _MAX_GRAM_VALUES:
+            all_clusters = cluster_grams(regression, keys, crossed_keys)
+        else:
+            all_clusters = cluster_grams(regression, keys + crossed_keys)
+        moves, lone = zip(
+            *(left_out(regression, clusters) for clusters in all_clusters), strict=True
+        )
+        meats, signs = list(map(self._meat, moves)), [1] * n_ways + [sign for sign, _ in crossed]
+        combined, fewest = np.tensordot(signs, meats, 1), min(map(len, all_clusters[:n_ways]))
+        sandwich = regression.cluster_sandwich(
+            self.name, combined, np.sum(lone[:n_ways], axis=0), fewest - 1
+        )
+        sandwich.floors = tuple(meats[:n_ways])
+        return sandwich
+
+
+class LeaveOutLevels(LeaveOut):
+    """The jackknife over absorbed levels, of which there may be nearly as many as rows."""
+
+    def __init__(self, key: Key, satterthwaite: bool) -> None:
+        super().__init__("jackknife", key, satterthwaite)
+
+    def estimate(self, scores: Scores) -> Sandwich:
+        """Take one pass, or two if the levels are very many."""
+        assert scores.absorption is not None
+        are_few = scores.absorption.rank * gram_row(scores.size + 1) <= _MAX_GRAM_VALUES
+        return replace(
+            super().estimate(scores) if are_few else self._of_very_many(scores), on_levels=True
+        )
+
+    def _of_very_many(self, scores: Scores) -> Sandwich:
+        """Find the matrices of just the levels that need one."""
+        key, rows, solution, k = self.ways, scores.rows, scores.rows.solution, scores.size
+        leverage_task = functools.partial(cluster_leverages, key=key, solution=solution)
+        clusters, leverages = scores.totals(unchecked=[key], alongside=[leverage_task])
+        traces, moves = leverages.occupied()["y"], clusters.sums["scores"].copy()
+        heavy = np.flatnonzero(traces > _TINY_TRACE).tolist()
+        grams = np.empty((0, k, k))
+        if heavy:
+            task = grams_task(key, clusters.sums, heavy, solution)
+            grams = rows.open(labels=key).reduce(task).occupied()["grams"][-len(heavy) :]
+        inverse, lone = inverse_powers(grams, 1)
+        moves[heavy] = np.einsum("gij,gj->gi", inverse, moves[heavy])
+        sandwich = scores.cluster_sandwich(
+            self.name, self._meat(moves), lone @ lone.T, len(clusters) - 1
+        )
+        sandwich.clusters = cluster_names(key)
+        if self.satterthwaite:
+            degrees = ClusterDegrees.of_grams(grams, np.eye(k), solution.bread)
+            # Spread evenly over the directions, a level of trace t adds 3 t² / (k (k + 2)).
+            degrees.light = 3 * float((np.delete(traces, heavy) ** 2).sum()) / (k * (k + 2))
+            sandwich.correction = degrees
         return sandwich

@@ -14,17 +14,19 @@ import numpy as np
 
 from hetreg._base.types import Floats
 from hetreg._data.design import Design
-from hetreg._data.keys import key_labels
+from hetreg._data.keys import Key, key_labels
 from hetreg._engine.group_sums import GroupSums
+from hetreg._engine.per_row import projection, squared_norms
 from hetreg._engine.states import Factor
 from hetreg._inference.cells import CellShifts, is_nested
+from hetreg._inference.cluster_degrees import FULL_LEVERAGE, full_directions
 from hetreg._inference.scores import Clusters
+from hetreg._kernels.column import constant, from_array
 from hetreg._kernels.rows import GRAMS
 from hetreg._kernels.solution import Solution
 from hetreg._solve.absorption import Absorption
 from hetreg._solve.checksum import FitRows
 
-FULL_LEVERAGE = 1 - 1e-10  # from here on, a row or a cluster fits itself
 _SILENT = 1e-12  # a direction's scores are all zero up to this share of the largest variance
 _EIGENVALUE_ROUNDING = 1e-14  # times the condition number
 
@@ -88,23 +90,32 @@ def _across_levels(way: Clusters, solution: Solution) -> _Search | None:
     suspects = np.flatnonzero(way.leverages["y"] + shifts.traces() > FULL_LEVERAGE).tolist()
     if not suspects:
         return None
-    key, labels = way.key, way.sums.levels().values
-    number_of = {labels[cluster]: i for i, cluster in enumerate(suspects)}
-
-    def suspects_grams(design: Design) -> GroupSums:
-        own = key_labels(design.table, key, "cluster")
-        numbers = own.recode(own.positions_in(number_of))  # all others are group -1
-        return GroupSums.with_meat(design, (numbers,), "cluster", solution, kind=GRAMS)
 
     def fully_taken(sums: GroupSums) -> Floats:
         grams = sums.occupied()["grams"][-len(suspects) :]
         grams += [shifts.gram_of(cluster) for cluster in suspects]
         return full_directions(*np.linalg.eigh(grams))
 
-    return suspects_grams, fully_taken
+    return grams_task(way.key, way.sums, suspects, solution), fully_taken
 
 
-def full_directions(values: Floats, vectors: Floats) -> Floats:
-    """Pick, as columns, the eigenvectors of clusters' matrices whose eigenvalue is one."""
-    directions: Floats = vectors.mT[values > FULL_LEVERAGE].T
-    return directions
+def cluster_leverages(design: Design, key: Key, solution: Solution) -> GroupSums:
+    """Add up the leverages within levels by cluster, as "y". That is the trace of its Z'Z."""
+    own = from_array(squared_norms(design, *projection(solution))[0])
+    each = own / (design.counts() or constant(1))
+    return GroupSums.of(design.unweighted().with_columns([], each), key, "cluster")
+
+
+def grams_task(
+    key: Key, groups: GroupSums, wanted: Sequence[int], solution: Solution
+) -> Callable[[Design], GroupSums]:
+    """Make the task that gives some groups' Z'Z, after that of all other rows together."""
+    labels = groups.picked(wanted).levels().values
+    number_of = {label: i for i, label in enumerate(labels)}
+
+    def task(design: Design) -> GroupSums:
+        own = key_labels(design.table, key, "cluster")
+        numbers = own.recode(own.positions_in(number_of))  # all others are group -1
+        return GroupSums.with_meat(design, (numbers,), "cluster", solution, kind=GRAMS)
+
+    return task

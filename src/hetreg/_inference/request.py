@@ -9,14 +9,13 @@ from typing import Any, Self, TypeAlias, cast
 from hetreg._base.errors import DataError
 from hetreg._base.options import one_of
 from hetreg._data.keys import Key, without_arrays
-from hetreg._inference import robust
+from hetreg._inference import leave_out, robust
 from hetreg._inference.classical import Classical, Exact, NoCovariance
 from hetreg._inference.clustered import Clustered
 from hetreg._inference.covariance import Covariance, key_inputs
-from hetreg._inference.leave_out import LeaveOut
 from hetreg._inference.survey import LONELY, Survey
 
-CLUSTERED = ("CR0", "CR1", "CR2", "CR3", "design")
+CLUSTERED = ("CR0", "CR1", "CR2", "CR3", "jackknife", "design")
 _NAMES = ("auto", "none", "classical", *robust.NAMES, "exact", *CLUSTERED)
 _BY_WEIGHTS = {"known": "exact", "omega": "classical"}
 
@@ -71,7 +70,7 @@ class CovarianceRequest:
             or name in _UNLABELLED
         ):
             return self
-        if name.startswith("cr") or name == "bootstrap":
+        if name.startswith("cr") or name in ("jackknife", "bootstrap"):
             return replace(self, cluster=earlier.cluster)
         lonely = earlier.lonely if self.lonely == "raise" else self.lonely
         return replace(self, cluster=earlier.cluster, strata=earlier.strata, lonely=lonely)
@@ -88,16 +87,22 @@ def choose_covariance(request: CovarianceRequest) -> Covariance:
         if request.has_labels or request.df is not None:
             raise DataError("a covariance given as a value takes no cluster=, strata= or df=")
         return cast(Covariance, request.cov)
-    if name == "auto":
+    is_default = name == "auto"
+    if is_default:
         name = _default_name(request)
-    _refuse_conflicts(name, request)
-    satterthwaite = request.df == "satterthwaite" or (request.df is None and name == "CR2")
+    by_row = name == "jackknife" and not request.cluster
+    _refuse_conflicts("HC3" if by_row else name, request)
+    # A covariance that is asked for by name keeps its textbook degrees of freedom.
+    by_contrast = name == "CR2" or (is_default and len(request.cluster) < 2)
+    satterthwaite = request.df == "satterthwaite" or (request.df is None and by_contrast)
+    if by_row:
+        return robust.RowJackknife(satterthwaite)
     if name in robust.NAMES:
         return robust.Robust(name, satterthwaite)
     if name in ("CR0", "CR1"):
         return Clustered(name, request.cluster)
-    if name in ("CR2", "CR3"):
-        return LeaveOut(name, request.cluster, satterthwaite)
+    if name in leave_out.NAMES:
+        return leave_out.LeaveOut(name, request.cluster, satterthwaite)
     if name == "design":
         return Survey(request.cluster, request.strata, one_of("lonely", request.lonely, LONELY))
     if name == "none":
@@ -108,11 +113,9 @@ def choose_covariance(request: CovarianceRequest) -> Covariance:
 def _default_name(request: CovarianceRequest) -> str:
     if request.strata:
         return "design"
-    if request.cluster:
-        return "CR2" if len(request.cluster) == 1 else "CR1"
-    if request.df == "satterthwaite":
-        return "HC2"
-    return _BY_WEIGHTS.get(request.weight_kind or "", "HC3")
+    if request.cluster or request.df == "satterthwaite":
+        return "jackknife"
+    return _BY_WEIGHTS.get(request.weight_kind or "", "jackknife")
 
 
 def _refuse_conflicts(name: str, request: CovarianceRequest) -> None:
@@ -128,15 +131,17 @@ def _refuse_conflicts(name: str, request: CovarianceRequest) -> None:
     if name in CLUSTERED and name != "design" and not request.cluster:
         raise DataError(f"cov={name!r} needs cluster=")
     if request.cluster and name not in (*CLUSTERED, "none"):
-        raise DataError(f"cov={name!r} ignores clusters; use CR0 to CR3, or design")
+        raise DataError(f"cov={name!r} ignores clusters; use jackknife, CR0 to CR3, or design")
     if request.strata and name not in ("design", "none"):
         raise DataError("strata= needs cov='design'")
     if request.lonely != "raise" and name != "design":
         raise DataError("lonely= is for the strata of cov='design'")
     if request.df is not None:
         one_of("df", request.df, ("satterthwaite", "residual"))
-        if request.df == "satterthwaite" and name not in ("HC2", "CR2"):
-            raise DataError("df='satterthwaite' needs cov='HC2' or 'CR2'")
+        if request.df == "satterthwaite" and name not in ("HC2", "HC3", *leave_out.NAMES):
+            raise DataError(
+                "df='satterthwaite' needs cov='HC2', 'HC3', 'CR2', 'CR3' or 'jackknife'"
+            )
 
 
 def choose_for_scores(request: CovarianceRequest, model: str) -> Covariance:

@@ -8,22 +8,16 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any
 
+import numpy as np
+
+from hetreg._base.results import frozen
 from hetreg._base.types import Floats
+from hetreg._inference.degrees import Degrees
 from hetreg._kernels.solution import sandwich
 
 BLIND_SHARE = 1e-13  # a function that loads this much on uninformed directions has no error
-
-
-class SmallSample(Protocol):
-    """Degrees of freedom that depend on what is tested."""
-
-    def degrees(self, loadings: Floats) -> Floats:
-        """Give Satterthwaite's for each function."""
-
-    def hotelling(self, loadings: Floats) -> float:
-        """Give those of the Wishart that matches the covariance of several functions."""
 
 
 @dataclass(slots=True)
@@ -36,9 +30,11 @@ class Sandwich:
     noise: float = 0.0  # the rounding error in one residual
     blind: Floats | None = None  # directions that only one row, or one cluster, informs
     rank: float = math.inf  # no joint test can have more restrictions
-    correction: SmallSample | None = None
+    correction: Degrees | None = None  # if the degrees of freedom depend on what is tested
     for_predictions: Sandwich | None = None  # if they need more than this one knows
+    floors: tuple[Floats, ...] = ()  # meats whose variance a function takes if that is larger
     clusters: tuple[str, ...] = ()  # the name of each way of clustering
+    on_levels: bool = False  # they are absorbed levels, and nobody asked for them
 
     def block(self, entries: slice) -> Sandwich:
         """Give that of some entries of the scores."""
@@ -54,15 +50,28 @@ class Sandwich:
 
     def errors(self, loadings: Floats) -> Floats:
         """Give standard errors; NaN where the data say nothing."""
-        return sandwich(loadings, self.meat, self.blind, self.noise, False)
+        errors = sandwich(loadings, self.meat, self.blind, self.noise, False)
+        for floor in self.floors:
+            errors = frozen(
+                np.fmax(errors, sandwich(loadings, floor, self.blind, self.noise, False))
+            )
+        return errors
+
+    def candidates(self) -> list[Sandwich]:
+        """Give a sandwich for the meat, and one for each floor."""
+        return [replace(self, meat=meat, floors=()) for meat in (self.meat, *self.floors)]
 
     def matrix(self, loadings: Floats) -> Floats:
-        """Give the covariance matrix."""
-        return sandwich(loadings, self.meat, self.blind, self.noise, True)
+        """Give the covariance matrix. With floors, its correlations are those of their sum."""
+        if not self.floors:
+            return sandwich(loadings, self.meat, self.blind, self.noise, True)
+        summed = replace(self, meat=np.sum(self.floors, axis=0), floors=())
+        scaled = loadings * np.nan_to_num(self.errors(loadings) / summed.errors(loadings))[:, None]
+        return summed.matrix(scaled)
 
     def degrees(self, loadings: Floats) -> Any:
         """Give the degrees of freedom of each function's t statistic."""
-        return self.correction.degrees(loadings) if self.correction else self.df
+        return frozen(self.correction.of_coefficients(loadings)) if self.correction else self.df
 
     def joint_reference(self, loadings: Floats) -> tuple[float, float]:
         """Give the factor on a joint F statistic, and its denominator degrees of freedom."""

@@ -26,6 +26,7 @@ from hetreg._engine.states import Factor, Tally
 from hetreg._inference.sandwich import Sandwich
 from hetreg._kernels.column import Column, constant, linear
 from hetreg._kernels.solution import Solution
+from hetreg._solve.absorption import Absorption
 from hetreg._solve.checksum import FitRows
 from hetreg._solve.predictor import root_of_x
 
@@ -77,6 +78,7 @@ class Scores(Record, ABC):
     """
 
     rows: FitRows
+    absorption: Absorption | None = None
     weights_repeat = False  # they count rows, although `columns` cannot call them frequencies
 
     @property
@@ -124,6 +126,10 @@ class Scores(Record, ABC):
     def cluster_inflation(self, ways: Sequence[Clusters]) -> float:
         """Give CR1's factor beyond G / (G - 1), which only least squares has."""
         return 1.0
+
+    def count_clusters(self, clusters: Clusters) -> int:
+        """Give G."""
+        return check_clusters(len(clusters))
 
     def cross_products(
         self, factors: Callable[[Design], Column] | None = None, labels: Key = ()

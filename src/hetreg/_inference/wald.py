@@ -44,11 +44,8 @@ def wald_test(loadings: Floats, distance: Floats, sandwich: Sandwich) -> TestRes
 def orthonormal_test(loadings: Floats, distance: Floats, sandwich: Sandwich) -> TestResult:
     """Do the same for orthonormal loadings. NaN if their covariance is singular."""
     q, loadings = len(loadings), np.ascontiguousarray(loadings)
-    matrix, statistic = sandwich.matrix(loadings), math.nan
-    if q and np.isfinite(matrix).all():
-        variances, directions = np.linalg.eigh(matrix)
-        if variances[0] > max(_SINGULAR * variances[-1], sandwich.noise**2):
-            statistic = float((((distance @ directions) / np.sqrt(variances)) ** 2).sum())
+    statistics = [_chi_square(loadings, distance, each) for each in sandwich.candidates()]
+    statistic = float(np.fmin.reduce(statistics))
     if math.isinf(sandwich.df):
         method = f"Wald chi-square test ({sandwich.name} covariance)"
         return TestResult(statistic, float(chi2_pvalue(statistic, q)), q, method)
@@ -56,6 +53,16 @@ def orthonormal_test(loadings: Floats, distance: Floats, sandwich: Sandwich) -> 
     statistic *= factor / max(q, 1)
     method = f"Wald F test ({sandwich.name} covariance)"
     return TestResult(statistic, float(f_pvalue(statistic, q, df)), (q, df), method)
+
+
+def _chi_square(loadings: Floats, distance: Floats, sandwich: Sandwich) -> float:
+    matrix = sandwich.matrix(loadings)
+    if not len(loadings) or not np.isfinite(matrix).all():
+        return math.nan
+    variances, directions = np.linalg.eigh(matrix)
+    if variances[0] <= max(_SINGULAR * variances[-1], sandwich.noise**2):
+        return math.nan
+    return float((((distance @ directions) / np.sqrt(variances)) ** 2).sum())
 
 
 def slope_loadings(solution: Solution, constant: Floats | None) -> Floats:

@@ -34,7 +34,7 @@ class OnePassScores(LeastSquaresScores):
 
     moments: FourthMoments | None = None
 
-    def by_row(self, name: str) -> Sandwich:
+    def by_row(self, name: str, with_degrees: bool = False) -> Sandwich:
         """Give HC0 or HC1."""
         assert self.moments is not None
         meat = self.moments.meat(self.solution) * self.row_inflation(name)

@@ -26,16 +26,16 @@ def least_squares_parts(
     underdetermined: bool = False,
 ) -> Parts:
     """Fit designs that already carry their weights."""
-    problem, covariance = task.problem, task.covariance
+    problem = task.problem
     intercept = problem.predictors.intercept and task.weighting.kind != "omega"  # see correlated.py
     source, factor, solution, absorption = solve_within(
         problem.source, intercept, task.absorb, underdetermined
     )
-    meats = {}
+    covariance, meats = task.covariance.given(absorption), {}
     if covariance.row_meat is None:
         solution = refined(source, solution)
     else:
-        solution, meat = refined_with_meat(source, solution, covariance.row_meat)
+        solution, meat = refined_with_meat(source, solution, *covariance.row_meat)
         meats = {covariance.row_meat: meat} if meat else {}
     estimate = Estimate(solution.coef, solution.n, factor.n_missing, factor, solution, absorption)
     scores = scores_of(FitRows(source, solution), absorption, meats)
@@ -68,8 +68,10 @@ def ols(formula: str | Data, data: Data, **options: Unpack[LeastSquaresOptions])
         A pandas, Polars or Arrow table, a dict of columns, or a source of `hetreg.stream`; or,
         after X, the response y.
     cov : str or Covariance
-        "auto" (HC3), "classical", "HC0" to "HC5", "HC4m", or "none" for coefficients only.
-        With clusters: "auto" (CR2), "CR0" to "CR3". For surveys: "design".
+        By default the jackknife, which is HC3 for rows, with Bell and McCaffrey's degrees of
+        freedom. By name, in any letter case and with the textbook's degrees of freedom:
+        "classical", "HC0" to "HC5", "HC4m", or "none" for coefficients only; with clusters,
+        "jackknife" or "CR0" to "CR3"; for surveys, "design".
     cluster : str, array_like, or a list or frame of them, optional
         Labels of rows whose errors may be correlated, in one or several ways; the sampling units
         of a survey.
@@ -78,7 +80,7 @@ def ols(formula: str | Data, data: Data, **options: Unpack[LeastSquaresOptions])
     absorb : str or array_like, optional
         A factor whose levels each get an intercept, without dummies.
     df : {"satterthwaite", "residual"}, optional
-        By default Satterthwaite's for CR2. With HC2 they are Bell and McCaffrey's.
+        Bell and McCaffrey's, which each contrast has its own of; or n - k, and G - 1 for clusters.
     lonely : {"raise", "adjust", "average", "certainty"}
         What a stratum of one sampling unit adds: its squared score, the other strata's average,
         or nothing.

@@ -14,8 +14,9 @@ from hetreg._base.errors import DataError, listed
 from hetreg._base.options import LeastSquaresOptions, lists_keywords
 from hetreg._base.types import Data, Floats, PerRow
 from hetreg._data.design import Design
+from hetreg._data.encoding import object_array
 from hetreg._data.keys import SeenLevels, key_labels, key_name, without_arrays
-from hetreg._data.labels import factorize, object_array, plain
+from hetreg._data.labels import factorize, plain
 from hetreg._engine.per_row import evaluate
 from hetreg._engine.problem import Rowset
 from hetreg._engine.reading import Reading

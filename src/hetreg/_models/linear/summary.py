@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from hetreg._base.report import Block, Grid, Report, number
-from hetreg._fit.summary import coefficient_grid, heading
+from hetreg._fit.coefficients import coefficient_grid, thin_support
+from hetreg._fit.summary import heading
 
 if TYPE_CHECKING:
     from hetreg._models.linear.result import LinearFit
@@ -42,4 +43,6 @@ def linear_summary(fit: LinearFit, *variance_blocks: Block) -> Report:
     if collinear := int(np.isnan(fit.coef).sum()):
         bottom.append(f"Not estimated because of collinearity: {collinear}")
     top = heading(_TITLES.get(kind, "Weighted least squares"), fit)
-    return Report(top, residuals, coefficient_grid(fit), *variance_blocks, bottom)
+    return Report(
+        top, residuals, coefficient_grid(fit), thin_support(fit), *variance_blocks, bottom
+    )

@@ -19,10 +19,10 @@ from hetreg._base.report import Report, number
 from hetreg._base.results import TestResult
 from hetreg._base.types import Data, Floats, PerRow, Seed
 from hetreg._engine.per_row import squared_norms
-from hetreg._fit.coefficients import Estimates
+from hetreg._fit.coefficients import Estimates, coefficient_grid
 from hetreg._fit.prediction import upper_root
 from hetreg._fit.regression import Regression, warn_of_unknown_errors
-from hetreg._fit.summary import coefficient_grid, heading
+from hetreg._fit.summary import heading
 from hetreg._inference.covariance import Covariance, estimate_sandwich
 from hetreg._inference.distributions import t_quantiles
 from hetreg._inference.request import CovarianceRequest

@@ -14,13 +14,13 @@ from hetreg._base.options import LabelOptions, lists_keywords, one_of
 from hetreg._base.report import Block, Report, number
 from hetreg._base.results import TestResult, frozen, pickled
 from hetreg._base.types import Data, Floats, PerRow
-from hetreg._fit.coefficients import CoefficientTable
+from hetreg._fit.coefficients import CoefficientTable, coefficient_grid
 from hetreg._fit.regression import (
     Regression,
     next_request,
     warn_of_unknown_errors,
 )
-from hetreg._fit.summary import coefficient_grid, heading
+from hetreg._fit.summary import heading
 from hetreg._inference.covariance import estimate_sandwich
 from hetreg._inference.request import CovarianceRequest
 from hetreg._inference.sandwich import Sandwich

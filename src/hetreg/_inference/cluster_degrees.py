@@ -1,0 +1,172 @@
+"""Degrees of freedom for clusters, with no matrix that has a side as long as the clusters.
+
+For q functions with loadings C, the estimate of their covariance has total variance
+sum over clusters g, h of tr(B_gh²) + tr(B_gh)². With P_g = Z_g'Z_g, B_gg = C'P_g C, and otherwise
+B_gh = -U_g'U_h, where U_g = P_g (I - P_g)^-1/2 C. The sums over pairs follow from the sum of
+vec(U) vec(U)'. Clusters with a large U stay apart, lest they cancel.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from hetreg._base.results import lazy
+from hetreg._base.types import Floats
+from hetreg._inference.degrees import (
+    MAX_QUARTIC,
+    UNSEEN,
+    Degrees,
+    NearestDegrees,
+    QuarticDegrees,
+    pair_indices,
+    rebuilt,
+    wishart_degrees,
+)
+
+_MAX_SIDE = 5000  # of the sum of vec(U) vec(U)'
+_LARGE_U = 10  # its squared norm, for each function
+_PICKLED_VALUES = 2**14
+FULL_LEVERAGE = 1 - 1e-10  # from here on, a row or a cluster fits itself
+_SHORT_SERIES = 0.02  # below this trace, a short binomial series is exact
+_ROUNDING = 1e-16
+
+
+def inverse_powers(grams: Floats, power: float) -> tuple[Floats, Floats]:
+    """Give each (I - P)^-power, as a pseudoinverse, and the directions that it leaves out."""
+    identity, traces = np.eye(grams.shape[1]), np.einsum("gii->g", grams)
+    is_small, adjustment = traces < _SHORT_SERIES, np.empty_like(grams)
+    if is_small.any():
+        small, series = grams[is_small], identity
+        n_terms = math.ceil(math.log(_ROUNDING) / math.log(max(traces[is_small].max(), _ROUNDING)))
+        for j in reversed(range(n_terms)):
+            series = identity + (power + j) / (j + 1) * (small @ series)
+        adjustment[is_small] = series
+    values, vectors = np.linalg.eigh(grams[~is_small])
+    gaps = np.where(values > FULL_LEVERAGE, np.inf, 1 - values)
+    adjustment[~is_small] = vectors * gaps[:, None] ** -power @ vectors.mT
+    return adjustment, full_directions(values, vectors)
+
+
+def full_directions(values: Floats, vectors: Floats) -> Floats:
+    """Pick, as columns, the eigenvectors of clusters' matrices whose eigenvalue is one."""
+    directions: Floats = vectors.mT[values > FULL_LEVERAGE].T
+    return directions
+
+
+def _both_traces(b: Floats) -> float:
+    return float(np.einsum("gst,gts", b, b) + (np.einsum("gss->g", b) ** 2).sum())
+
+
+@dataclass(eq=False)
+class ClusterDegrees(Degrees):
+    """Keeps two k by k matrices for each cluster. A large pickle holds a smaller form instead."""
+
+    pulled: Floats  # P (I - P)^-1/2
+    seen: Floats  # P, without its eigenvalues of one
+    embed: Floats  # takes loadings to the basis of these matrices
+    bread: Floats
+    light: float = 0.0  # what any clusters without matrices add to 1 / df
+
+    @classmethod
+    def of_grams(
+        cls, grams: Floats, embed: Floats, bread: Floats, root: Floats | None = None
+    ) -> Self:
+        """Start from each cluster's P, and its (I - P)^-1/2 if that is known."""
+        root = inverse_powers(grams, 0.5)[0] if root is None else root
+        pulled, seen = grams @ root, grams.copy()
+        may_be_full = np.einsum("gii->g", grams) > FULL_LEVERAGE
+        gaps = np.eye(grams.shape[1]) - grams[may_be_full]
+        seen[may_be_full] = pulled[may_be_full] @ gaps @ root[may_be_full]
+        return cls(pulled, seen, embed, bread)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.seen.size <= _PICKLED_VALUES:
+            return ClusterDegrees, (self.pulled, self.seen, self.embed, self.bread, self.light)
+        if len(self.bread) <= MAX_QUARTIC:
+            return rebuilt, (self.for_many(),)
+        top = float(np.einsum("gii->g", self.seen).max(initial=0))
+        return rebuilt, (NearestDegrees(self.bread, 1 / self.of(self.bread), top),)
+
+    @lazy
+    def _expected(self) -> Floats:
+        """E. Clusters without matrices hold whatever the others leave."""
+        expected: Floats = np.eye(len(self.embed.T)) if self.light else self.seen.sum(axis=0)
+        return expected
+
+    def _total_variance(self, c: Floats) -> float:
+        (g, k, _), q = self.pulled.shape, len(c)
+        u, own = (
+            (matrices.reshape(-1, k) @ c.T).reshape(g, k, q)
+            for matrices in (self.pulled, self.seen)
+        )
+        flat = u.reshape(g, k * q)
+        is_large = np.einsum("gi,gi->g", flat, flat) > _LARGE_U * q
+        large, usual = flat[is_large], flat[~is_large] if is_large.any() else flat
+        outer, u_usual = usual.T @ usual, usual.reshape(-1, k, q)
+        both = outer + outer.reshape(k, q, k, q).swapaxes(1, 3).reshape(k * q, k * q)
+        among = np.einsum("gas,hat->ghst", u[is_large], u[is_large], optimize=q > 1)
+        return (
+            _both_traces(np.einsum("sa,gat->gst", c, own, optimize=q > 8))
+            + float((outer * both).sum() + 2 * ((large @ both) * large).sum())
+            - _both_traces(np.einsum("gas,gat->gst", u_usual, u_usual, optimize=q > 8))
+            + _both_traces(among[~np.eye(len(large), dtype=bool)])
+        )
+
+    def inverse(self, units: Floats) -> Floats:
+        """Take each function in turn."""
+        functions = units @ self.embed
+        means = np.einsum("ij,ij->i", functions @ self._expected, functions)
+        variances = np.array([self._total_variance(c[None]) for c in functions])
+        return np.asarray(
+            variances / 2 / np.where(means > UNSEEN, means, np.nan) ** 2 + self.light,
+            dtype=np.float64,
+        )
+
+    def hotelling(self, loadings: Floats) -> float:
+        """Give those of the Wishart; NaN if there are too many functions."""
+        c, q = loadings @ self.embed, len(loadings)
+        values, vectors = np.linalg.eigh(c @ self._expected @ c.T)
+        if c.size > _MAX_SIDE or values[0] <= UNSEEN:
+            return math.nan
+        variance = self._total_variance(
+            (vectors / np.sqrt(values)).T @ c
+        )  # of estimates with mean I
+        return wishart_degrees(q, variance / 2 + self.light * q * (q + 1) / 2)
+
+    @lazy
+    def _for_many(self) -> Degrees:
+        k, side = self.embed.shape
+        if k > MAX_QUARTIC or side * k > _MAX_SIDE:
+            return self
+        i, j, factors = pair_indices(k)
+        u, own = self.pulled @ self.embed.T, self.embed @ self.seen @ self.embed.T
+        is_large = np.einsum("gas,gas->g", u, u) > _LARGE_U * k
+        usual, large = u[~is_large].reshape(-1, side * k), u[is_large]
+        outer = (usual.T @ usual).reshape(side, k, side, k)
+        with_large = np.einsum("gas,gbt->asbt", large, large, optimize=True)
+        tensor = np.einsum("asbt,aubv->sutv", outer, outer + 2 * with_large, optimize=True)
+        among = np.einsum("gas,hau->ghsu", large, large)[~np.eye(len(large), dtype=bool)]
+        for sign, blocks in ((1, own), (1, among), (-1, u[~is_large].mT @ u[~is_large])):
+            flat = blocks.reshape(-1, k * k)
+            tensor += sign * (flat.T @ flat).reshape(k, k, k, k)
+        tensor = (
+            tensor
+            + tensor.transpose(2, 1, 0, 3)
+            + tensor.transpose(0, 3, 2, 1)
+            + tensor.transpose(2, 3, 0, 1)
+        ) / 4
+        form = tensor[i[:, None], i, j[:, None], j] * np.outer(factors, factors)
+        light = (
+            NearestDegrees(self.bread, np.full(k, self.light), self.light * k)
+            if self.light
+            else None
+        )
+        return QuarticDegrees(form, self.embed @ self._expected @ self.embed.T, light)
+
+    def for_many(self) -> Degrees:
+        """Give the quartic, unless it is too large."""
+        return self._for_many
