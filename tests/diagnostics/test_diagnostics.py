@@ -174,7 +174,7 @@ def test_diagnose(data):
 
 
 def test_margins(data):
-    fit = hr.wls("y ~ a + I(a^2) + log(w) + g", data, weights="w")
+    fit = hr.wls("y ~ a + I(a^2) + log(w) + g", data, weights="w", cov="HC3")
     found = hr.margins(fit, "a")
     close(found.values, np.percentile(data.a, [10, 25, 50, 75, 90]))
     shares = [(data.g == level).mean() for level in ("north", "west")]

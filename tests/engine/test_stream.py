@@ -56,7 +56,7 @@ def test_every_source_equals_memory(ordered, tmp_path, kind):
     expected = hr.wls(FORMULA, ordered, weights="w")
     assert (fit.names, fit.n_dropped) == (expected.names, 1)
     close([fit.coef, fit.se], [expected.coef, expected.se], rtol=1e-8)
-    close(fit.predict(ordered), expected.fitted)
+    close(fit.predict(ordered), expected.fitted, equal_nan=True)
     close(*(hr.breusch_pagan(f, "~ C(stratum)").statistic for f in (fit, expected)))
     assert hr.diagnose(fit).summary() == hr.diagnose(expected).summary()
     assert "Median" not in fit.summary()

@@ -16,13 +16,13 @@ def fit_of(data, formula=FORMULA, **options):
 
 
 def test_clusters_match_clubsandwich(data, r, as_frame):
-    fit, expected = fit_of(as_frame(data), cluster="site"), r["clusters"]
+    fit, expected = fit_of(as_frame(data), cluster="site", cov="CR2"), r["clusters"]
     for cov in ("CR0", "CR1", "CR2", "CR3"):
         close(fit.with_cov(cov).se, expected[cov])
     close(fit.df, expected["df"])
     close([fit.f_test.statistic, fit.f_test.df[1]], expected["joint"])
     close(fit.wald("a").pvalue, fit.pvalue[1])
-    close(fit_of(data, cluster=["site", "g"]).se, expected["two_way"])
+    close(fit_of(data, cluster=["site", "g"], cov="CR1").se, expected["two_way"])
     rows = fit.with_cov("HC2", df="satterthwaite")
     close(rows.df, expected["row_df"])
     close([rows.f_test.statistic, rows.f_test.df[1]], expected["row_joint"])
@@ -32,8 +32,8 @@ def test_clusters_match_clubsandwich(data, r, as_frame):
 
 def test_a_clusters_own_dummy(data, r):
     with pytest.warns(hr.HetregWarning, match="single cluster: 'Intercept', 'C"):
-        dummies = hr.ols(FORMULA + " + C(site)", data, cluster="site")
-    for fit in (dummies, hr.ols(FORMULA, data, cluster="site", absorb="site")):
+        dummies = hr.ols(FORMULA + " + C(site)", data, cluster="site", cov="CR2")
+    for fit in (dummies, hr.ols(FORMULA, data, cluster="site", absorb="site", cov="CR2")):
         at = [fit.names.index(name) for name in "ab"]
         close([fit.se[at], fit.df[at]], list(r["own_dummies"].values()), rtol=1e-7)
     assert np.isfinite(dummies.se).sum() == 2
@@ -43,7 +43,7 @@ def test_a_clusters_own_dummy(data, r):
 @pytest.mark.parametrize(
     ("cov", "absorb"),
     [
-        *itertools.product(["CR1", "CR2", "CR3"], [None, "site", "g"]),
+        *itertools.product(["CR1", "CR2", "CR3", "auto"], [None, "site", "g"]),
         ("design", None),
         ("design", "g"),
     ],

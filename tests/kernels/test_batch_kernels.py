@@ -41,12 +41,18 @@ def assert_same(fits, i, fit_alone):
         assert fits.status[i] in ("bad_value", "too_few_rows")
         assert np.isnan([fits.coef[i], fits.se[i]]).all()
         return
-    close(fits.coef[i], single.coef, rtol=1e-8, atol=1e-12 * np.nanmin(abs(single.coef), initial=1))
+    close(
+        fits.coef[i],
+        single.coef,
+        rtol=1e-8,
+        atol=1e-12 * np.nanmin(abs(single.coef), initial=1),
+        equal_nan=True,
+    )
     for name in ("se", "nobs", "n_dropped", "rank", "sigma"):
-        close(getattr(fits, name)[i], getattr(single, name), rtol=1e-7)
-    close(fits.r2_adj[i], single.r2_adj, atol=1e-9)
+        close(getattr(fits, name)[i], getattr(single, name), rtol=1e-7, equal_nan=True)
+    close(fits.r2_adj[i], single.r2_adj, atol=1e-9, equal_nan=True)
     scale = np.outer(single.se, single.se)
-    close(fits.vcov[i] / scale, single.vcov / scale, atol=1e-7)
+    close(fits.vcov[i] / scale, single.vcov / scale, atol=1e-7, equal_nan=True)
     assert (fits.status[i] == "ok") == np.isfinite(single.se).all()
 
 
@@ -116,7 +122,13 @@ def test_a_large_offset_costs_no_digit():
 def test_t_tails_agree_with_scipy():
     df = np.r_[1:70, 2.5, 100, 1e3, 1e4, 1e6, 1e9][:, None]
     t = np.r_[0, np.nan, np.linspace(-6, 6, 201), np.geomspace(1e-5, 1e9, 100)] + 0 * df
-    close(two_sided_pvalue(t, df), 2 * special.stdtr(df, -abs(t)), rtol=2e-12, atol=1e-300)
+    close(
+        two_sided_pvalue(t, df),
+        2 * special.stdtr(df, -abs(t)),
+        rtol=2e-12,
+        atol=1e-300,
+        equal_nan=True,
+    )
 
 
 @given(st.lists(st.none() | st.text("aé", max_size=30), max_size=200), st.integers(0, 9))

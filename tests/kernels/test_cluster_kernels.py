@@ -20,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("instruction_set")
 def test_cr2_equals_its_definition(n, p, clusters, intercept):
     X, y, w = simulate(n, p)
     labels = np.random.default_rng(n).integers(clusters, size=n)
-    fit = hr.wls(X, y, weights=w, cluster=labels, intercept=intercept)
+    fit = hr.wls(X, y, weights=w, cluster=labels, cov="CR2", intercept=intercept)
     design = (with_constant(X) if intercept else X) * np.sqrt(w)[:, None]
     scores = np.linalg.pinv(design)
     room, parts = np.eye(n) - design @ scores, []

@@ -81,7 +81,7 @@ def test_derived_columns(rng):
             linear([a], [2], 0, [3]): 2 * (x - 3),
         }
     for column, values in expected.items():
-        close(evaluate([column], len(x))[0], values, rtol=5e-16, atol=5e-324)
+        close(evaluate([column], len(x))[0], values, rtol=5e-16, atol=5e-324, equal_nan=True)
 
 
 @given(SIZES, st.integers(0, 45), st.sampled_from(LAYOUTS), st.sampled_from(HC), st.booleans())

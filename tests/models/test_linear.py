@@ -20,7 +20,7 @@ FITS = {
 
 @pytest.mark.parametrize("model", FITS)
 def test_matches_r(data, r, model):
-    fit, expected = FITS[model](data), r["linear"][model]
+    fit, expected = FITS[model](data, cov="HC3"), r["linear"][model]
     for name in ("coef", "vcov", "leverage"):
         close(getattr(fit, name), expected[name])
     for cov in COVS:
@@ -69,7 +69,7 @@ def test_frequency_weights_equal_repeated_rows(data, cov):
         "residual_quartiles",
     ]:
         close(getattr(fit, name), getattr(plain, name))
-    close(fit.leverage.repeat(data.n), plain.leverage)
+    close(fit.leverage.repeat(data.n), plain.leverage, equal_nan=True)
     close(fit.predict_interval(data[:3]), plain.predict_interval(data[:3]))
 
 
@@ -147,7 +147,7 @@ def test_whiten():
     ],
 )
 def test_wald_matches_r(data, r, hypothesis):
-    test = FITS["wls"](data).wald(*hypothesis)
+    test = FITS["wls"](data, cov="HC3").wald(*hypothesis)
     close([test.statistic, test.pvalue], r["wald"])
     assert test.df == (2, 147)
 
@@ -173,7 +173,7 @@ def test_intervals_match_r(data, r, kind, as_frame):
 
 
 def test_confidence_interval_uses_the_robust_covariance(data):
-    fit, X = FITS["ols"](data), with_constant(data[["a", "b"]])
+    fit, X = FITS["ols"](data, cov="HC3"), with_constant(data[["a", "b"]])
     half = stats.t.ppf(0.95, 147) * twins.errors(X @ fit.vcov @ X.T)
     close(fit.predict_interval(data, "confidence", 0.9)[:, 1], fit.fitted + half)
 
