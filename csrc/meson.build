@@ -21,6 +21,7 @@ foreach name, flags : targets
   dispatch_args += '-DHR_HAVE_' + name.to_upper()
 endforeach
 
+math_library = meson.get_compiler('c').find_library('m', required: false)
 kernel_headers = include_directories('.')
 stable_interface = declare_dependency(sources: files('api.c'))
 kernels = declare_dependency(
@@ -31,8 +32,26 @@ kernels = declare_dependency(
     link_with: target_libraries,
     gnu_symbol_visibility: 'hidden',
   ),
-  dependencies: meson.get_compiler('c').find_library('m', required: false),
+  dependencies: math_library,
 )
+
+# Each job is jobs/NAME.c here, and _kernels/NAME.pyx in the package.
+jobs = {}
+foreach job : ['rolling', 'scan', 'cell_weights', 'batch_clusters', 'batch_within', 'batch_quantile', 'batch_scale', 'keyed_states', 'within', 'pair_meats']
+  if not import('fs').exists('jobs' / job + '.c')
+    continue
+  endif
+  builds = []
+  foreach name, flags : targets
+    builds += static_library(
+      job + '_' + name,
+      'jobs' / job + '.c',
+      c_args: kernel_args + flags + ['-DHR_TARGET=' + name, '-Wno-unused-function'],
+      gnu_symbol_visibility: 'hidden',
+    )
+  endforeach
+  jobs += {job: declare_dependency(link_with: builds, dependencies: math_library)}
+endforeach
 
 # The sources are installed too: hetreg.get_include() points at them.
 install_subdir(

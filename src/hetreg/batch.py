@@ -12,7 +12,8 @@ from hetreg._base.options import FitOptions, LeastSquaresOptions, lists_keywords
 from hetreg._base.types import Data, PerRow, Seed
 from hetreg._batch.estimate import fit_batch, fit_layout
 from hetreg._batch.layouts import read_layout
-from hetreg._batch.result import BatchFit, Family
+from hetreg._batch.outcomes import Family
+from hetreg._batch.result import BatchFit
 from hetreg._fit.weighting import Weighting
 from hetreg._models.linear.estimate import given_weighting
 from hetreg._models.location_scale.estimate import fit_location_scale, scale_names, scale_task

@@ -14,6 +14,9 @@ modules += {'cython_api': [stable_interface], '_kernels/target': [kernels]}
 foreach name : ['arrow', 'batch', 'blas', 'codes', 'column', 'quantile', 'rows', 'solution', 'text_codes']
   modules += {'_kernels' / name: []}
 endforeach
+foreach name, job : jobs
+  modules += {'_kernels' / name: [job]}
+endforeach
 
 fs = import('fs')
 foreach path, dependencies : modules

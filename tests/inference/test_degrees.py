@@ -19,9 +19,7 @@ class Literal:
     def __init__(self, X, y, w, units=None):
         X, y = X * np.sqrt(w)[:, None], y * np.sqrt(w)
         self.by_row = units is None
-        self.masks = [
-            m for m in pd.get_dummies(range(len(y)) if self.by_row else units).to_numpy().T
-        ]
+        self.masks = pd.get_dummies(range(len(y)) if self.by_row else units).to_numpy().T
         self.X, self.y, self.solver = X, y, np.linalg.pinv(X)
         self.coef, self.leftover = self.solver @ y, np.eye(len(y)) - X @ self.solver
 

@@ -13,7 +13,8 @@ from hetreg._base.extras import progress_bar
 from hetreg._base.results import frozen
 from hetreg._batch.layouts import Layout
 from hetreg._batch.members import Members
-from hetreg._batch.result import BatchFit, Family, Singles, status_names
+from hetreg._batch.outcomes import Family, Outcomes, status_names
+from hetreg._batch.result import BatchFit
 from hetreg._batch.routes import Stack
 from hetreg._engine.threads import run_in_order
 from hetreg._fit.task import Task, open_task
@@ -57,8 +58,12 @@ def fit_batch(members: Members, family: Family | None = None) -> BatchFit:
     n_dropped = stack["n_missing"]
     if members.split.design.subset is not None:
         n_dropped = n_dropped - members.excluded_counts()
-    singles = None if is_compiled else _fit_one_by_one(members, family, stack)
-    names = (fit.cov for fit in singles.fits if fit and fit.cov != "none") if singles else iter(())
+    outcomes = None if is_compiled else _fit_one_by_one(members, family, stack)
+    names = (
+        (fit.cov for fit in outcomes.fits or () if fit and fit.cov != "none")
+        if outcomes
+        else iter(())
+    )
     n_unkeyed = members.whole_design().table.n_rows - members.split.design.table.n_rows
     counts = frozen(n_dropped.astype(np.int64)), n_unkeyed
     fits = BatchFit(
@@ -66,13 +71,13 @@ def fit_batch(members: Members, family: Family | None = None) -> BatchFit:
         task.model(),
         family,
         stack,
-        singles,
+        outcomes,
         next(names, covariance.name),
         *counts,
         fit_batch,
         members.split.design.threads,
     )
-    if singles or stack.status.any():
+    if outcomes or stack.status.any():
         _warn_of_failures(fits)
     return fits
 
@@ -97,7 +102,7 @@ def _fit_member(task: Task, family: Family, status: str) -> tuple[Any, str]:
     return fit, status
 
 
-def _fit_one_by_one(members: Members, family: Family, screen: Stack) -> Singles:
+def _fit_one_by_one(members: Members, family: Family, screen: Stack) -> Outcomes:
     """Fit the members that least squares has not ruled out."""
     count, threads, screened = (
         len(members),
@@ -124,7 +129,7 @@ def _fit_one_by_one(members: Members, family: Family, screen: Stack) -> Singles:
 
         run_in_order(count, work, take, threads if in_parallel else 1)
     fits, status = zip(*outcomes, strict=True)
-    return Singles(fits, frozen(np.array(status)))
+    return Outcomes(frozen(np.array(status)), {}, fits)
 
 
 def _warn_of_failures(fits: BatchFit) -> None:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Unpack, cast
+from typing import Any, Unpack, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from hetreg._base.report import Report
 from hetreg._base.results import frozen, lazy, pickled
 from hetreg._base.types import Data, Floats, PerRow
 from hetreg._batch.members import Members
+from hetreg._batch.outcomes import Family, Outcomes, status_names
 from hetreg._batch.prediction import predict_by_lines, predict_by_member
 from hetreg._batch.routes import Stack
 from hetreg._batch.summary import batch_summary
@@ -26,35 +27,9 @@ from hetreg._fit import goodness
 from hetreg._fit.coefficients import TIDY_NUMBERS, CoefficientTable
 from hetreg._fit.parts import Estimate, Model, coefficient_names
 from hetreg._fit.regression import next_request
-from hetreg._fit.task import Task
-from hetreg._kernels.solution import STATUS_NAMES
 
 _SAME_FIT = 1e-7  # how far a second run over the same rows may move a result, relative to its error
 _SAME_RSS = 1e-9
-
-
-class Family(NamedTuple):
-    """An estimator, as a batch needs it."""
-
-    fit: Callable[[Task], Any]
-    shapes: Mapping[str, tuple[int, ...]]  # of its own results, which a batch stacks
-    constants: Mapping[str, Any] = {}  # what all members share, such as `q`
-    is_least_squares: bool = False
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Family, (None, *self[1:])  # the estimator's arguments may hold rows
-
-
-class Singles(NamedTuple):
-    """Members that were fitted one at a time: each fit or None, and its status."""
-
-    fits: Sequence[Any]
-    status: NDArray[np.str_]
-
-
-def status_names(stack: Stack) -> NDArray[np.str_]:
-    """Spell out the statuses of the compiled routes."""
-    return np.array(list(STATUS_NAMES.values()))[stack.status]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -82,8 +57,8 @@ class BatchFit(CoefficientTable):
     members: Members
     model: Model
     family: Family
-    stack: Stack  # of least squares; if there are `singles`, it has only screened the members
-    singles: Singles | None
+    stack: Stack  # of least squares; if there are `outcomes`, it has only screened the members
+    outcomes: Outcomes | None
     cov: str
     n_dropped: NDArray[np.int64]
     n_unkeyed: int
@@ -120,15 +95,18 @@ class BatchFit(CoefficientTable):
 
     def member(self, index: int) -> Any:
         """Give the fit at a position."""
-        if self.singles:
-            if self.singles.fits[index] is None:
-                raise DataError(
-                    f"there is no fit for {self.keys[index]!r}: its status is {self.status[index]}"
-                )
-            return self.singles.fits[index]
+        if self.outcomes and np.isnan(self.coef[index]).all():
+            raise DataError(
+                f"there is no fit for {self.keys[index]!r}: its status is {self.status[index]}"
+            )
+        if self.outcomes and self.outcomes.fits:
+            return self.outcomes.fits[index]
         fit = self.family.fit(self.members.task_of(index))
-        solution = fit.estimate.solution
-        self._verify(index, solution.n, solution.rss, fit.coef, solution.noise)
+        if not self.outcomes:
+            solution = fit.estimate.solution
+            self._verify(index, solution.n, solution.rss, fit.coef, solution.noise)
+        else:
+            self.run_again()
         return fit
 
     def _verify(self, index: Any, n: Any, rss: Any, coef: Floats, noise: float = 0) -> None:
@@ -154,12 +132,22 @@ class BatchFit(CoefficientTable):
         return stack
 
     def _stacked(self, name: str, shape: tuple[int, ...]) -> Floats:
-        assert self.singles is not None
+        assert self.outcomes is not None
+        if name in self.outcomes.values:
+            return frozen(self.outcomes.values[name])
         out = np.full((len(self), *shape), np.nan)
-        for i, fit in enumerate(self.singles.fits):
+        for i, fit in enumerate(self._single_fits()):
             if fit is not None:
                 out[i] = getattr(fit, name)
         return frozen(out)
+
+    def _single_fits(self) -> Sequence[Any]:
+        if self.outcomes and self.outcomes.fits:
+            return self.outcomes.fits
+        with quietly():
+            return [
+                None if np.isnan(coef).all() else self.member(i) for i, coef in enumerate(self.coef)
+            ]
 
     @property
     def _coef_shape(self) -> tuple[int, ...]:
@@ -188,22 +176,22 @@ class BatchFit(CoefficientTable):
     @lazy
     def status(self) -> NDArray[np.str_]:
         """Each fit's outcome: "ok", or why some of its results are NaN."""
-        return self.singles.status if self.singles else frozen(status_names(self.stack))
+        return self.outcomes.status if self.outcomes else frozen(status_names(self.stack))
 
     @lazy
     def coef(self) -> Floats:
         """The coefficients."""
-        return self._stacked("coef", self._coef_shape) if self.singles else frozen(self.stack.coef)
+        return self._stacked("coef", self._coef_shape) if self.outcomes else frozen(self.stack.coef)
 
     @lazy
     def se(self) -> Floats:
         """Standard errors."""
-        return self._stacked("se", self._coef_shape) if self.singles else frozen(self.stack.se)
+        return self._stacked("se", self._coef_shape) if self.outcomes else frozen(self.stack.se)
 
     @lazy
     def df(self) -> Floats:
         """Degrees of freedom of the t statistics; one column if a fit's coefficients share them."""
-        if self.singles:
+        if self.outcomes:
             df = self._stacked("df", self._coef_shape)
         else:
             df = self.df_resid[:, None] * 1.0 if self.stack.df is None else self.stack.df
@@ -212,7 +200,7 @@ class BatchFit(CoefficientTable):
     @lazy
     def vcov(self) -> Floats:
         """Each fit's covariance matrix, which may take a second run over the rows."""
-        if self.singles:
+        if self.outcomes:
             return self._stacked("vcov", (*self._coef_shape, len(self.names)))
         return frozen(cast(Floats, self.run_again(self.cov, with_vcov=True).vcov))
 
@@ -224,7 +212,7 @@ class BatchFit(CoefficientTable):
     @lazy
     def rank(self) -> NDArray[np.int64]:
         """The coefficients that each fit estimated."""
-        rank = np.nan_to_num(self._stacked("rank", ())) if self.singles else self.stack["rank"]
+        rank = np.nan_to_num(self._stacked("rank", ())) if self.outcomes else self.stack["rank"]
         return frozen(rank.astype(np.int64))
 
     @lazy
@@ -235,7 +223,7 @@ class BatchFit(CoefficientTable):
     @lazy
     def sigma(self) -> Floats:
         """Each fit's error standard deviation for a row of weight 1."""
-        if self.singles:
+        if self.outcomes:
             return cast(Floats, self.__getattr__("sigma"))
         rss, sum_weights, kind = (
             self.stack["rss"],
@@ -247,14 +235,14 @@ class BatchFit(CoefficientTable):
     @lazy
     def r2(self) -> Floats:
         """Each fit's share of variation explained."""
-        if self.singles:
+        if self.outcomes:
             return cast(Floats, self.__getattr__("r2"))
         return cast(Floats, frozen(goodness.r2(self.stack["rss"], self.stack["tss"])))
 
     @lazy
     def r2_adj(self) -> Floats:
         """R², adjusted for degrees of freedom."""
-        if self.singles:
+        if self.outcomes:
             return cast(Floats, self.__getattr__("r2_adj"))
         return cast(
             Floats,
@@ -264,9 +252,9 @@ class BatchFit(CoefficientTable):
     @lazy
     def _fitted_and_resid(self) -> Floats:
         self.run_again()
-        if not self.singles:
+        if not self.outcomes:
             return frozen(self.members.fitted_and_resid(self.coef))
-        pairs = [fit and np.stack([fit.fitted, fit.resid], axis=-1) for fit in self.singles.fits]
+        pairs = [fit and np.stack([fit.fitted, fit.resid], axis=-1) for fit in self._single_fits()]
         return frozen(self.members.in_input_order(pairs, (*self._coef_shape[:-1], 2)))
 
     @property
