@@ -28,7 +28,7 @@ def test_matches_car(data, r, model, as_frame):
     close(pair(hr.cook_weisberg(fit)), expected["cook_weisberg"])
     close(pair(hr.breusch_pagan(fit, studentize=False)), expected["original_breusch_pagan"])
     close(pair(hr.equal_variances(fit, "g")), expected["levene"])
-    close(np.transpose(pair(hr.curvature(fit))), expected["curvature"])
+    close(np.transpose(pair(hr.curvature(fit.with_cov("classical")))), expected["curvature"])
     close(hr.vif(fit), expected["vif"])
     close(1 - hr.spread_level(fit).power, expected["spread_slope"])
     top = hr.diagnose(fit, rows=3).influential

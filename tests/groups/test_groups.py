@@ -29,15 +29,17 @@ def test_statistic_is_as_defined(data, as_frame, terms, at):
     parts, pooled = literal_q(
         [f.coef[at] for f in fits], [np.linalg.inv(f.vcov[np.ix_(at, at)]) for f in fits]
     )
-    found = hr.compare_regressions(
+    result = hr.compare_regressions(
         FORMULA, as_frame(data), groups="g", weights="w", terms=terms, method="chi2"
     )
-    close([found.statistic, found.pvalue], [sum(parts), stats.chi2.sf(sum(parts), 2 * len(at))])
-    close(found.shares * found.statistic, parts)
-    close(found.pooled, pooled)
-    close([found.coef, found.se], [[f.coef[at] for f in fits], [f.se[at] for f in fits]])
+    close([result.statistic, result.pvalue], [sum(parts), stats.chi2.sf(sum(parts), 2 * len(at))])
+    close(result.shares * result.statistic, parts)
+    close(result.pooled, pooled)
+    close([result.coef, result.se], [[f.coef[at] for f in fits], [f.se[at] for f in fits]])
     batch = hr.batch.wls(FORMULA, data, by="g", weights="w")
-    close(hr.compare_regressions(batch, terms=terms).statistic, found.statistic)
+    close(
+        hr.compare_regressions(batch, terms=terms, method="bootstrap").statistic, result.statistic
+    )
 
 
 @pytest.mark.usefixtures("instruction_set")
@@ -58,24 +60,24 @@ def test_samplers_agree_with_the_literal_definitions(data, rng):
         literal["bootstrap"].append(sum(literal_q(d, precisions / u[:, None, None])[0]))
     assert stats.ks_2samp(literal["generalized"], literal["fiducial"]).pvalue > 0.01
     for method, values in literal.items():
-        found = hr.compare_regressions(
+        result = hr.compare_regressions(
             FORMULA, data, groups="g", weights="w", method=method, draws=100_001, seed=0
         )
-        close(found.pvalue, np.mean(np.array(values) >= found.statistic), rtol=0, atol=0.02)
+        close(result.pvalue, np.mean(np.array(values) >= result.statistic), rtol=0, atol=0.02)
 
 
 def test_invariances_and_threads(data):
-    options = {"groups": "g", "draws": 300_000, "seed": 5}
-    found = hr.compare_regressions(FORMULA, data, threads=1, **options)
-    assert hr.compare_regressions(FORMULA, data, threads=3, **options).pvalue == found.pvalue
-    moved = data.assign(
+    options = {"groups": "g", "method": "bootstrap", "draws": 300_000, "seed": 5}
+    result = hr.compare_regressions(FORMULA, data, threads=1, **options)
+    assert hr.compare_regressions(FORMULA, data, threads=3, **options).pvalue == result.pvalue
+    rescaled = data.assign(
         y=1e-60 * data.y, a=1e80 * (data.a - data.b), b=data.b + 1.7e9, g=data.g.str[::-1]
     )
-    other = hr.compare_regressions(FORMULA, moved[::-1], **options)
-    close(other.statistic, found.statistic, rtol=1e-5)
-    close(other.pvalue, found.pvalue, rtol=0, atol=6 * found.mc_error)
-    assert "Share of Q" in repr(pickle.loads(pickle.dumps(found)))
-    assert found.tidy().shape == (9, 9)
+    other = hr.compare_regressions(FORMULA, rescaled[::-1], **options)
+    close(other.statistic, result.statistic, rtol=1e-5)
+    close(other.pvalue, result.pvalue, rtol=0, atol=6 * result.mc_error)
+    assert "Share of Q" in repr(pickle.loads(pickle.dumps(result)))
+    assert result.tidy().shape == (9, 9)
 
 
 def test_means(data, r):
@@ -95,14 +97,14 @@ def test_means(data, r):
 
 @pytest.mark.parametrize(("sizes", "p"), [([8, 12, 20], 3), ([6] * 10, 2), ([5] * 10, 1)])
 def test_default_holds_its_size_and_pairwise_its_family(rng, sizes, p):
-    labels, found = np.arange(len(sizes)).repeat(sizes), []
+    labels, result = np.arange(len(sizes)).repeat(sizes), []
     spread = np.linspace(1, 3, len(sizes))[labels]
     for _ in range(1000):
         X = rng.normal(size=(len(labels), p - 1))
         y = with_constant(X).sum(axis=1) + spread * rng.normal(size=len(labels))
         test = hr.compare_regressions(X, y, groups=labels, draws=499, seed=rng)
-        found.append([test.pvalue <= 0.05, test.pairwise().differ.any()])
-    size, family = np.mean(found, axis=0)
+        result.append([test.pvalue <= 0.05, test.pairwise().differ.any()])
+    size, family = np.mean(result, axis=0)
     assert 0.03 <= size <= 0.07
     assert family <= 0.07
 

@@ -213,14 +213,14 @@ def test_wild_bootstrap_equals_refitting_every_sign_pattern(data, hypothesis, by
         for signs in itertools.product([1, -1], repeat=codes.max() + 1)
     ]
     fit = fit_of(data, **options)
-    found = hr.wild_bootstrap(fit, hypothesis, level=0.8)
+    found = hr.wild_bootstrap(fit, hypothesis, level=0.8, jackknife=False)
     close(found.pvalue, np.mean(np.array(redrawn) >= redrawn[0] * (1 - 1e-9)))
     close(found.statistic ** (2 - joint), redrawn[0])
     for end, outward in zip(found.interval or (), (-1e-4, 1e-4), strict=False):
         assert (
-            hr.wild_bootstrap(fit, "a", end + outward).pvalue
+            hr.wild_bootstrap(fit, "a", end + outward, jackknife=False).pvalue
             <= 0.2
-            < hr.wild_bootstrap(fit, "a", end - outward).pvalue
+            < hr.wild_bootstrap(fit, "a", end - outward, jackknife=False).pvalue
         )
 
 

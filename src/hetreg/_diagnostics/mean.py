@@ -14,13 +14,13 @@ from hetreg._base.results import TestResult, frozen
 from hetreg._base.types import Floats
 from hetreg._data.design import Design, check_width
 from hetreg._diagnostics.residuals import checked_fit, predictor_positions, scaled_fit
+from hetreg._engine.source import Source
 from hetreg._engine.states import Factor
-from hetreg._inference.classical import Classical
-from hetreg._inference.covariance import estimate_sandwich
+from hetreg._inference.covariance import Covariance, estimate_sandwich
 from hetreg._inference.distributions import two_sided_pvalue
 from hetreg._inference.least_squares_scores import LeastSquaresScores
-from hetreg._inference.robust import Robust
-from hetreg._kernels.column import Column, linear
+from hetreg._inference.request import choose_covariance
+from hetreg._kernels.column import linear
 from hetreg._models.linear.result import LinearFit
 from hetreg._solve.absorption import Absorption
 from hetreg._solve.checksum import FitRows, checksummed
@@ -40,6 +40,32 @@ class NamedTests(TestResult):
         return Report([self.method], Grid(["", "Statistic", "p"], cells))
 
 
+def _covariance_for_squares(fit: LinearFit) -> Covariance:
+    """Give the fit's own; or the default, if it has none that carries over to a larger model."""
+    if fit.cov in ("none", "corrected"):
+        return choose_covariance(replace(fit.request, cov="auto"))
+    return fit.covariance
+
+
+def _with_squares(fit: LinearFit, source: Source[Design]) -> Source[Design]:
+    """Give the residual on X, the predictors' squares, and the square of the fitted values."""
+    estimate, given, positions = fit.estimate, fit.given_factor, predictor_positions(fit)
+    # Centring a square changes nothing if the model has a constant.
+    has_constant = estimate.solution.has_constant or estimate.absorption is not None
+    centres = given.means if has_constant else np.zeros_like(given.means)
+    sizes = np.hypot(given.deviations, given.means - centres)
+    sizes[sizes == 0] = 1
+
+    def build(design: Design) -> Design:
+        design, residual = checksummed(design, estimate.solution)
+        x = design.given().x
+        roots = [linear([x[j]], [1 / sizes[j]], 0, [centres[j]]) for j in positions]
+        roots.append(scaled_fit(estimate, design, centres, sizes[-1]))
+        return replace(design.given(), x=[*x, *(root * root for root in roots)], y=residual)
+
+    return source.map(build)
+
+
 @lists_keywords
 def curvature(fit: LinearFit) -> NamedTests:
     """Test each predictor's square, and then the squared fitted values (Tukey).
@@ -47,62 +73,50 @@ def curvature(fit: LinearFit) -> NamedTests:
     Parameters
     ----------
     fit : LinearFit
+        Its covariance applies, so that unequal variances do not pass for curvature.
 
     Returns
     -------
     NamedTests
-        The classical t of each added square (HC3 under probability weights), then Tukey's z.
-        NaN where the square adds nothing, as for a dummy.
+        The t of each added square; NaN where the square adds nothing, as for a dummy. After
+        ``cov="classical"``, Tukey's is referred to the normal, as in R's car.
     """
     estimate = checked_fit(fit, "the curvature test", about_variance=False).estimate
-    solution, positions, p = (
-        fit.estimate.solution,
-        predictor_positions(fit),
-        len(fit.model.predictors.names),
-    )
+    positions, p = predictor_positions(fit), len(fit.model.predictors.names)
     check_width(2 * p + 1)
-    # Centring a square changes nothing if the model has a constant.
-    given, absorption = fit.given_factor, estimate.absorption
-    means = given.means * (solution.has_constant or absorption is not None)
-    sizes = np.hypot(given.deviations, given.means - means)
-    units = 1 / np.where(sizes, sizes, 1)
-
-    def with_squares(design: Design) -> Design:
-        design, residual = checksummed(design, solution)
-        x = design.given().x
-        roots: list[Column] = [linear([x[j]], [units[j]], 0, [means[j]]) for j in positions]
-        roots.append(scaled_fit(estimate, design, means, 1 / units[-1]))
-        return replace(design.given(), x=[*x, *(root * root for root in roots)], y=residual)
-
-    source, removed, levels = fit.rows.open().map(with_squares), None, 0
+    covariance, absorption = _covariance_for_squares(fit), estimate.absorption
+    labels = [spec for _, spec in covariance.inputs().labels]
+    source, removed, levels = _with_squares(fit, fit.rows.open(labels=labels)), None, 0
     if absorption:
         fit.rows.verify_all()
         source, factor, absorption = Absorption.remove(source, absorption.key)
         removed, levels = absorption.removed_norms(), absorption.rank
     else:
         fit.rows.verify(factor := source.reduce(Factor.of))
-    covariance = Robust("HC3") if fit.weight_kind == "probability" else Classical()
 
-    def added_t(square: int) -> float:
+    def test_square(square: int) -> tuple[float, float]:
+        """Give its t and degrees of freedom."""
         columns = [*range(p), p + square]
-        picks = [*columns, factor.n_columns - 1]
-        norms = None if removed is None else removed[picks]
-        added = solve_factor(factor.select(picks), solution.intercept, True, norms, levels)
-
-        def picked(design: Design) -> Design:
-            return replace(design, x=[design.x[j] for j in columns], summed=None)
-
-        if added.rank == fit.rank:
-            return math.nan
-        scores = LeastSquaresScores(FitRows(source.map(picked), added))
-        return float(
-            added.coef[-1] / estimate_sandwich(covariance, scores).errors(added.bread[-1:])[0]
+        with_y = [*columns, factor.n_columns - 1]
+        norms = None if removed is None else removed[with_y]
+        added = solve_factor(
+            factor.select(with_y), estimate.solution.intercept, True, norms, levels
         )
+        if added.rank == fit.rank:
+            return math.nan, fit.df_resid - 1.0
+        rows = source.map(lambda d: replace(d, x=[d.x[j] for j in columns], summed=None))
+        sandwich = estimate_sandwich(
+            covariance, LeastSquaresScores(FitRows(rows, added), absorption)
+        )
+        t = added.coef[-1] / sandwich.errors(added.bread[-1:])[0]
+        return t, np.ravel(sandwich.degrees(added.bread))[-1]
 
-    statistic = np.array([added_t(i) for i in range(len(positions) + 1)])
-    df = np.append(np.full(len(positions), fit.df_resid - 1.0), math.inf)
+    statistic, df = np.array([test_square(i) for i in range(len(positions) + 1)], dtype=float).T
+    if fit.cov == "classical":
+        df[-1] = math.inf
     names = (*(fit.model.predictors.names[j] for j in positions), "Tukey")
-    pvalues, method = two_sided_pvalue(statistic, df), "Curvature tests (t of each added square)"
+    pvalues = two_sided_pvalue(statistic, df)
+    method = f"Curvature tests (t of each added square, {covariance.name} covariance)"
     return NamedTests(frozen(statistic), frozen(pvalues), frozen(df), method, names=names)
 
 

@@ -2,48 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hetreg._base.options import lists_keywords, positive_integer
 from hetreg._base.report import Report
-from hetreg._base.results import Result, TestResult, frozen
+from hetreg._base.results import Result, frozen
 from hetreg._base.types import Floats
-from hetreg._data.design import Design
 from hetreg._data.libraries import make_frame
-from hetreg._diagnostics.overview_summary import LOG_WEIGHT, diagnosis_summary
-from hetreg._diagnostics.residuals import (
-    ResidualView,
-    checked_fit,
-    residuals_and_counts,
-    studentized,
-    used_columns,
-)
-from hetreg._diagnostics.score_tests import (
-    auxiliary_factor,
-    fitted_and_square,
-    score_test,
-    white_size,
-    white_terms,
-)
-from hetreg._engine.per_row import leverages
-from hetreg._engine.states import Tally
-from hetreg._inference.classical import Classical
-from hetreg._inference.cluster_degrees import FULL_LEVERAGE
-from hetreg._inference.request import CLUSTERED
+from hetreg._diagnostics.auxiliary import Auxiliary, explained_by, regression_on, relative_variance
+from hetreg._diagnostics.influence import Extremes
+from hetreg._diagnostics.overview_summary import LOG_WEIGHT, diagnosis_summary, rejected_tests
+from hetreg._diagnostics.residuals import ResidualView, checked_fit, used_columns
+from hetreg._diagnostics.score_tests import fitted_and_square, white_size, white_terms
+from hetreg._diagnostics.variance_test import VarianceTest, tail_factor
+from hetreg._inference.classical import Classical, Exact
+from hetreg._inference.distributions import special
 from hetreg._kernels.column import Column
-from hetreg._kernels.solution import Solution
 from hetreg._models.linear.result import LinearFit
-from hetreg._solve.least_squares import solve_factor
 
-_QUICK_WHITE_TERMS = 300
-_ROW = np.dtype(
-    [("row", "i8"), ("leverage", "f8"), ("studentized", "f8"), ("cooks_distance", "f8")]
-)
+_QUICK_WHITE_TERMS = 300  # with more, White's test is on the fitted values
+
+_Tests = dict[str, VarianceTest]
+_Drivers = dict[str, tuple[float, VarianceTest]]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -52,20 +36,22 @@ class Diagnosis(Result):
 
     Attributes
     ----------
-    tests : dict of TestResult
+    tests : dict of VarianceTest
         Empty under probability weights. Under precision weights or variances, `weights` is the
-        studentized Breusch-Pagan test on their log.
+        studentized Breusch-Pagan test on their log. `known_variances` tests their size: its
+        statistic is the weighted residual sum of squares, and its p-values are two-sided.
     drivers : dict
         For each predictor, strongest first: its correlation with the squared residuals, and the
         studentized Breusch-Pagan test on it alone.
     names, classical_se, robust_se : tuple and ndarrays
         The robust errors are the fit's own if it is clustered, and otherwise HC3: see `robust_cov`.
+        With known variances, the classical errors are the exact ones.
     high_leverage, influential : structured ndarray
         Fields row (its position from 0), leverage, studentized and cooks_distance.
     """
 
-    tests: dict[str, TestResult]
-    drivers: dict[str, tuple[float, TestResult]]
+    tests: dict[str, VarianceTest]
+    drivers: dict[str, tuple[float, VarianceTest]]
     names: tuple[str, ...]
     classical_se: Floats
     robust_se: Floats
@@ -78,6 +64,15 @@ class Diagnosis(Result):
     def summary(self) -> Report:
         """Give the verdict, and the tables behind it."""
         return diagnosis_summary(self)
+
+    @property
+    def heteroskedastic(self) -> bool:
+        """Whether the variances differ from what the fit assumes, at the 5% level.
+
+        The robust p-values of `breusch_pagan`, `white`, `weights` and `known_variances` decide.
+        Those that apply share the 5% equally. With no tests, it is False.
+        """
+        return bool(rejected_tests(self.tests))
 
     @property
     def se_ratio(self) -> Floats:
@@ -110,7 +105,7 @@ class Diagnosis(Result):
         Returns
         -------
         frame
-            Columns test, statistic, df and p_value.
+            Columns test, statistic, df, p_value and robust_p_value.
         """
         drivers = (test for name, (_, test) in self.drivers.items() if name != LOG_WEIGHT)
         tests = [*self.tests.values(), *drivers]
@@ -119,92 +114,87 @@ class Diagnosis(Result):
             "statistic": [test.statistic for test in tests],
             "df": [test.df for test in tests],
             "p_value": [test.pvalue for test in tests],
+            "robust_p_value": [test.robust_pvalue for test in tests],
         }
         return make_frame(columns, library or self.library)
 
 
-@dataclass
-class _Extremes:
-    """The rows of highest leverage and of highest Cook's distance."""
+class _Plan(NamedTuple):
+    """A score test on some columns of the one auxiliary regression."""
 
-    tables: list[NDArray[Any]]
-    count: int
-    n_rows: int
-    tally: Tally
-
-    @classmethod
-    def of(cls, solution: Solution, design: Design, count: int) -> Self:
-        residuals, counts, tally = residuals_and_counts(solution, design)
-        h = leverages(design.also_requiring(design.y), solution)[0]
-        with np.errstate(all="ignore"):
-            cooks = (
-                (residuals / (1 - h)) ** 2
-                * h
-                * ((solution.n - solution.rank) / solution.rss / solution.rank)
-            )
-        cooks[h > FULL_LEVERAGE] = np.nan
-        tables = []
-        for values in (h, cooks):
-            values = np.where(counts > 0, values, np.nan)
-            rows = (
-                np.argpartition(-values, count)[:count]
-                if len(values) > count
-                else np.arange(len(values))
-            )
-            rows = rows[~np.isnan(values[rows])]
-            fields = (rows, h[rows], studentized(solution, residuals[rows], h[rows]), cooks[rows])
-            tables.append(np.array(list(zip(*fields, strict=True)), dtype=_ROW))
-        return cls(tables, count, len(h), tally).ranked()
-
-    def ranked(self) -> Self:
-        pairs = zip(self.tables, ("leverage", "cooks_distance"), strict=True)
-        self.tables = [t[np.lexsort((t["row"], -t[key]))[: self.count]] for t, key in pairs]
-        return self
-
-    def merge(self, other: Self) -> Self:
-        for table in other.tables:
-            table["row"] += self.n_rows
-        self.tables = list(map(np.concatenate, zip(self.tables, other.tables, strict=True)))
-        self.n_rows, self.tally = self.n_rows + other.n_rows, self.tally.merge(other.tally)
-        return self.ranked()
+    columns: range
+    method: str
+    studentize: bool = True
 
 
-def _variance_tests(
-    fit: LinearFit,
-) -> tuple[dict[str, TestResult], dict[str, tuple[float, TestResult]]]:
-    """Take one pass for all of them, and select columns of its factor."""
+def _known_variances_test(fit: LinearFit, tails: float) -> VarianceTest:
+    """Test that the whitened residuals have a variance of one."""
+    rss, df = fit.estimate.solution.rss, fit.df_resid
+
+    def pvalue(divisor: float) -> float:
+        arguments = df / divisor, rss / divisor
+        return 2 * float(min(special().chdtr(*arguments), special().chdtrc(*arguments)))
+
+    robust, method = pvalue(tails), "Known variances (their size)"
+    return VarianceTest(rss, pvalue(1), df, method, _find_robust=lambda: robust)
+
+
+def _variance_tests(fit: LinearFit) -> tuple[_Tests, _Drivers]:
+    """Take two passes for all of them: one for a factor, and one for the robust p-values."""
     names = [fit.model.predictors.names[j] for j in used_columns(fit.estimate)]
-    p, weighted = len(names), fit.weight_kind not in (None, "frequency")
-    full = white_size(p) <= min(_QUICK_WHITE_TERMS, fit.nobs / 2)
-    fitted = white_size(p) if full else p  # the position of the fitted values
+    p = len(names)
+    has_products = white_size(p) <= min(_QUICK_WHITE_TERMS, fit.nobs / 2)
 
     def regressors(view: ResidualView) -> list[Column]:
-        columns = [*(white_terms(view) if full else view.design.x), *fitted_and_square(view)]
+        columns = [
+            *(white_terms(view) if has_products else view.design.x),
+            *fitted_and_square(view),
+        ]
         return [*columns, view.precisions.log()] if view.precisions else columns
 
-    factor = auxiliary_factor(fit, regressors)
-    last = factor.n_columns - 1
+    fitted = white_size(p) if has_products else p  # its position among those regressors
+    log_weight = fitted + 2
+    auxiliary = Auxiliary(fit, regressors)
+    factor, adjusted = auxiliary.factors()
 
-    def test(columns: Iterable[int], studentize: bool, method: str) -> TestResult:
-        return score_test(factor.select([*columns, last]), studentize, method)
-
-    def driver(j: int, name: str) -> tuple[float, TestResult]:
-        alone = test([j], True, f"Breusch-Pagan (studentized) on {name}")
-        slope = solve_factor(factor.select([j, last]), True, underdetermined=True).coef[1]
-        return float(np.copysign(np.sqrt(alone.statistic / fit.nobs), slope)), alone
-
-    tests, drivers = {}, {name: driver(j, name) for j, name in enumerate(names)}
+    overall: dict[str, _Plan] = {}
     if p:
-        white = range(fitted) if full else range(fitted, fitted + 2)
-        variant = "squares and products" if full else "fitted, squared"
-        tests = {
-            "breusch_pagan": test(range(p), True, "Breusch-Pagan (studentized)"),
-            "breusch_pagan_original": test(range(p), False, "Breusch-Pagan (original)"),
-            "cook_weisberg": test([fitted], False, "Cook-Weisberg (fitted values)"),
-            "white": test(white, True, f"White ({variant})"),
+        white = _Plan(range(fitted), "White (squares and products)")
+        short_white = _Plan(range(fitted, log_weight), "White (fitted, squared)")
+        overall = {
+            "breusch_pagan": _Plan(range(p), "Breusch-Pagan (studentized)"),
+            "breusch_pagan_original": _Plan(range(p), "Breusch-Pagan (original)", False),
+            "cook_weisberg": _Plan(
+                range(fitted, fitted + 1), "Cook-Weisberg (fitted values)", False
+            ),
+            "white": white if has_products else short_white,
         }
-    if weighted and (on_weights := driver(fitted + 2, LOG_WEIGHT))[1].df:
-        drivers[LOG_WEIGHT], tests["weights"] = on_weights, on_weights[1]
+    positions = {name: j for j, name in enumerate(names)}
+    if fit.weight_kind not in (None, "frequency") and regression_on(factor, [log_weight]).rank > 1:
+        positions[LOG_WEIGHT] = log_weight
+    alone = {
+        name: _Plan(range(j, j + 1), f"Breusch-Pagan (studentized) on {name}")
+        for name, j in positions.items()
+    }
+    subsets = list(dict.fromkeys(plan.columns for plan in (*overall.values(), *alone.values())))
+    robust = dict(zip(subsets, auxiliary.robust_pvalues(adjusted, subsets), strict=True))
+    solutions = {columns: regression_on(factor, columns) for columns in subsets}
+
+    def test(plan: _Plan) -> VarianceTest:
+        explained, pvalue = explained_by(solutions[plan.columns]), robust[plan.columns]
+        return explained.test(plan.studentize, plan.method, lambda: pvalue)
+
+    def correlation(plan: _Plan) -> float:
+        solution = solutions[plan.columns]
+        return float(np.copysign(np.sqrt(explained_by(solution).r2), solution.coef[1]))
+
+    tests = {name: test(plan) for name, plan in overall.items()}
+    drivers = {name: (correlation(plan), test(plan)) for name, plan in alone.items()}
+    if LOG_WEIGHT in drivers:
+        tests["weights"] = drivers[LOG_WEIGHT][1]
+    if fit.weight_kind == "known":
+        tails = tail_factor(relative_variance(adjusted))
+        tests["known_variances"] = _known_variances_test(fit, tails)
     return tests, dict(sorted(drivers.items(), key=lambda item: -abs(item[1][0])))
 
 
@@ -225,12 +215,12 @@ def diagnose(fit: LinearFit, *, rows: int = 5) -> Diagnosis:
     checked_fit(fit, "diagnose", about_variance=False)
     count, solution = positive_integer("rows", rows), fit.estimate.solution
     tests, drivers = _variance_tests(fit) if fit.weight_kind != "probability" else ({}, {})
-    cov = fit.cov if fit.cov in CLUSTERED else "HC3"
+    cov = fit.cov if fit.sandwich.clusters or fit.cov == "design" else "HC3"
     robust = fit.se if fit.cov == cov else fit.scores.by_row(cov).errors(solution.bread)
-    classical = Classical().estimate(fit.scores).errors(solution.bread)
-    extremes = fit.rows.open().reduce(lambda design: _Extremes.of(solution, design, count))
+    assumed = Exact() if fit.weight_kind == "known" else Classical()
+    classical = assumed.estimate(fit.scores).errors(solution.bread)
+    extremes = fit.rows.open().reduce(lambda design: Extremes.of(solution, design, count))
     fit.rows.verify(extremes.tally)
-    leverage, influence = map(frozen, extremes.tables)
     return Diagnosis(
         tests,
         drivers,
@@ -238,8 +228,8 @@ def diagnose(fit: LinearFit, *, rows: int = 5) -> Diagnosis:
         classical,
         robust,
         cov,
-        leverage,
-        influence,
+        frozen(extremes.highest("leverage")),
+        frozen(extremes.highest("cooks_distance")),
         fit.weight_kind,
         fit.library,
     )

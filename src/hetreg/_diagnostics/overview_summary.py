@@ -2,51 +2,93 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from hetreg._base.report import Block, Grid, Report, degrees, number, pvalue
+from hetreg._diagnostics.variance_test import VarianceTest
 
 if TYPE_CHECKING:
     from hetreg._diagnostics.overview import Diagnosis
 
 LOG_WEIGHT = "log(weight)"
 _SHOWN = 10
+_DECIDING, _LEVEL = ("breusch_pagan", "white", "weights", "known_variances"), 0.05
 
 
-def _verdict(diagnosis: Diagnosis) -> str:
-    if not diagnosis.tests:
-        reason = (
-            "probability weights" if diagnosis.weight_kind == "probability" else "no predictors"
-        )
-        return f"The tests of constant variance do not apply with {reason}."
-    subject = (
-        "The residuals"
-        if diagnosis.weight_kind in (None, "frequency")
-        else "The weighted residuals"
+def rejected_tests(tests: Mapping[str, VarianceTest]) -> list[str]:
+    """Name the deciding tests whose robust p-values reject, by Bonferroni's rule."""
+    deciding = [name for name in _DECIDING if name in tests]
+    return [name for name in deciding if tests[name].robust_pvalue < _LEVEL / len(deciding)]
+
+
+def _size_verdict(test: VarianceTest) -> list[str]:
+    ratio = test.statistic / test.df
+    how = (
+        f"{number(ratio, 3)} times too small"
+        if ratio > 1
+        else f"{number(1 / ratio, 3)} times too large"
     )
-    deciding = [name for name in ("breusch_pagan", "white", "weights") if name in diagnosis.tests]
-    rejected = [name for name in deciding if diagnosis.tests[name].pvalue < 0.05 / len(deciding)]
-    if not rejected:
-        return f"{subject} show no clear sign of unequal variances."
-    verdict = f"{subject} have unequal variances: do not rely on classical errors."
-    if "weights" in rejected:
+    return [
+        f"The known variances are about {how} for these residuals: do not rely on exact errors.",
+        "Next: check their units, or pass their inverses to wls(weights=), which finds the scale.",
+    ]
+
+
+def _pattern_verdict(diagnosis: Diagnosis, subject: str, faults_weights: bool) -> list[str]:
+    lines = [f"{subject} have unequal variances: do not rely on classical errors."]
+    driver = next(iter(diagnosis.drivers))
+    if faults_weights:
         trust = "too much" if diagnosis.drivers[LOG_WEIGHT][0] > 0 else "too little"
-        verdict += f"\nThe weights trust heavy rows {trust}, so prediction intervals will be off."
-    return verdict
+        lines.append(f"The weights trust heavy rows {trust}, so prediction intervals will be off.")
+    if faults_weights or driver == LOG_WEIGHT:
+        driver = "the log of the weights"
+    return [
+        *lines,
+        "Next: keep robust errors, the default of ols and wls, and check the mean by curvature().",
+        f"For more precision and for predictions, try fgls(variance=), starting with {driver}.",
+    ]
+
+
+def _verdict(diagnosis: Diagnosis) -> list[str]:
+    if not diagnosis.tests:
+        is_sample = diagnosis.weight_kind == "probability"
+        reason = "probability weights" if is_sample else "no predictors"
+        return [f"The tests of constant variance do not apply with {reason}."]
+    is_weighted = diagnosis.weight_kind not in (None, "frequency")
+    subject = "The weighted residuals" if is_weighted else "The residuals"
+    rejected, lines = rejected_tests(diagnosis.tests), []
+    if "known_variances" in rejected:
+        lines += _size_verdict(diagnosis.tests["known_variances"])
+        rejected.remove("known_variances")
+    if rejected:
+        lines += _pattern_verdict(diagnosis, subject, "weights" in rejected)
+    return lines or [
+        f"{subject} show no clear sign of unequal variances.",
+        "Next: keep robust errors, and test any other suspect column with breusch_pagan(fit, z).",
+    ]
 
 
 def diagnosis_summary(diagnosis: Diagnosis) -> Report:
     """Give the verdict, and the tables behind it."""
-    blocks: list[Block] = [_verdict(diagnosis).splitlines()]
+    blocks: list[Block] = [_verdict(diagnosis)]
     if diagnosis.tests:
-        tests = diagnosis.tests.values()
-        rows = [[t.method, number(t.statistic, 4), degrees(t.df), pvalue(t.pvalue)] for t in tests]
-        blocks.append(Grid(["Test of constant variance", "Statistic", "df", "p"], rows))
         rows = [
-            [name, "rises" if r > 0 else "falls", f"{r:+.3f}", pvalue(test.pvalue)]
+            [
+                t.method,
+                number(t.statistic, 4),
+                degrees(t.df),
+                *map(pvalue, (t.pvalue, t.robust_pvalue)),
+            ]
+            for t in diagnosis.tests.values()
+        ]
+        blocks.append(Grid(["Test of constant variance", "Statistic", "df", "p", "Robust p"], rows))
+    if diagnosis.drivers:
+        rows = [
+            [name, "rises" if r > 0 else "falls", f"{r:+.3f}", pvalue(test.robust_pvalue)]
             for name, (r, test) in list(diagnosis.drivers.items())[:_SHOWN]
         ]
-        blocks.append(Grid(["Predictor", "Variance", "Correlation with e²", "p"], rows, 2))
+        blocks.append(Grid(["Predictor", "Variance", "Correlation with e²", "Robust p"], rows, 2))
     ratio = diagnosis.se_ratio
     rows = [
         [

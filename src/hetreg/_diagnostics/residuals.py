@@ -15,7 +15,7 @@ from hetreg._engine.per_row import evaluate
 from hetreg._engine.states import Factor, Tally
 from hetreg._fit.parts import Estimate
 from hetreg._inference.cluster_degrees import FULL_LEVERAGE
-from hetreg._kernels.column import Column, constant, linear
+from hetreg._kernels.column import Column, constant, from_array, linear
 from hetreg._kernels.solution import Solution
 from hetreg._models.linear.result import LinearFit
 from hetreg._solve.checksum import checksummed
@@ -100,10 +100,20 @@ def residuals_and_counts(solution: Solution, design: Design) -> tuple[Floats, Fl
     return values, np.fmax(counts, 0, out=counts), tally
 
 
+def leverage_gaps(leverages: Floats) -> Floats:
+    """Give 1 - h; NaN for a row that fits itself, whose residual says nothing."""
+    return np.where(leverages < FULL_LEVERAGE, 1 - leverages, np.nan)
+
+
+def over_leverage_gaps(squares: Column, leverages: Floats) -> Column:
+    """Build u = e² / (1 - h)."""
+    return squares / from_array(leverage_gaps(leverages))
+
+
 def studentized(solution: Solution, residuals: Floats, leverage: Floats) -> Floats:
     """Divide whitened residuals by their standard errors, estimated without their own rows."""
     with np.errstate(all="ignore"):
-        gap = np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.nan)
+        gap = leverage_gaps(leverage)
         others = (solution.rss - residuals**2 / gap) / (solution.n - solution.rank - 1)
         values: Floats = residuals / np.sqrt(others) / np.sqrt(gap)
     return values

@@ -14,7 +14,9 @@ from hetreg._engine.per_row import values_of
 from hetreg._kernels.column import Column, constant
 from hetreg._models.linear.result import LinearFit
 
-_BINS = 200
+_BINS, _FEWEST_BINS_TO_SMOOTH = 200, 8
+_QUANTILE_SAMPLE = 50_000
+_PAST_THE_EDGE = 1.001  # so that the farthest bin of a span keeps some weight
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,8 @@ class KeptRows:
         residuals, counts, tally = residuals_and_counts(fit.estimate.solution, design)
         fit.rows.verify(tally)
         kept = counts > 0
-        return cls(
-            fit,
-            kept,
-            (fit.resid if fit.weight_kind == "probability" else residuals)[kept],
-            counts[kept],
-        )
+        shown = fit.resid if fit.weight_kind == "probability" else residuals
+        return cls(fit, kept, shown[kept], counts[kept])
 
     def values(self, column: Column) -> Floats:
         """Compute a column."""
@@ -60,7 +58,7 @@ class KeptRows:
 
 def equal_count_edges(x: Floats, bins: int) -> Floats:
     """Give the inner edges of bins with about equal counts, from at most 50,000 values."""
-    sample = x[:: len(x) // 50_000 + 1]
+    sample = x[:: len(x) // _QUANTILE_SAMPLE + 1]
     return np.unique(np.quantile(sample, np.linspace(0, 1, bins + 1)[1:-1]))
 
 
@@ -74,10 +72,10 @@ def smooth(x: Floats, y: Floats, counts: Floats, span: float = 0.5) -> tuple[Flo
     sizes, sum_x, sum_y = (np.bincount(bins, counts * v) for v in (1, x, y))
     used = sizes > 0
     sizes, at, means = sizes[used], sum_x[used] / sizes[used], sum_y[used] / sizes[used]
-    if len(at) < 8:
+    if len(at) < _FEWEST_BINS_TO_SMOOTH:
         return at, means
     offset = (at - at[:, None]) / np.ptp(at)
-    reach = np.quantile(np.abs(offset), span, axis=1, keepdims=True) * 1.001
+    reach = np.quantile(np.abs(offset), span, axis=1, keepdims=True) * _PAST_THE_EDGE
     weights = sizes * np.clip(1 - (np.abs(offset) / reach) ** 3, 0, 1) ** 3
     weights /= weights.sum(axis=1, keepdims=True)
     centre = (weights * offset).sum(axis=1, keepdims=True)
@@ -94,8 +92,7 @@ def grid_sums(
     for axis in (y[known], x[known]):
         low, width = axis.min(), np.ptp(axis) or 1.0
         edges.append(low + width * np.linspace(0, 1, cells + 1))
-        index = index * cells + np.minimum(
-            ((axis - low) * (cells / width)).astype(np.intp), cells - 1
-        )
+        steps = ((axis - low) * (cells / width)).astype(np.intp)
+        index = index * cells + np.minimum(steps, cells - 1)
     sums = np.array([np.bincount(index, v[known], cells * cells) for v in values], dtype=np.float64)
     return edges[1], edges[0], sums.reshape(-1, cells, cells)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
@@ -12,13 +13,25 @@ from hetreg._base.errors import DataError, listed, warn
 from hetreg._base.options import lists_keywords, one_of
 from hetreg._base.report import Report, number
 from hetreg._base.results import TestResult
-from hetreg._base.types import Floats, PerRow
+from hetreg._base.types import Codes, Floats, PerRow
 from hetreg._data.design import Design
 from hetreg._data.keys import key_labels
 from hetreg._data.labels import Labels
 from hetreg._data.numbers import numeric_column, stored_values
 from hetreg._data.table import Table, describe
-from hetreg._diagnostics.residuals import checked_fit, residuals_and_counts, studentized
+from hetreg._diagnostics.auxiliary import Auxiliary, relative_variance
+from hetreg._diagnostics.residuals import (
+    checked_fit,
+    leverage_gaps,
+    residuals_and_counts,
+    studentized,
+)
+from hetreg._diagnostics.variance_test import (
+    Explained,
+    VarianceTest,
+    correlation_in_group,
+    tail_factor,
+)
 from hetreg._engine.group_sums import code_sums
 from hetreg._engine.order_statistics import group_quantiles, lowest
 from hetreg._engine.per_row import leverages, values_of
@@ -36,6 +49,7 @@ from hetreg._solve.checksum import FitRows
 from hetreg._solve.least_squares import least_squares
 
 _NO_SPREAD = 1e-20  # of distances, in units of the residuals' norm
+_EXACT_INTEGERS = 2**53  # past this, distinct integers would tie as floats
 
 
 def _require_present(missing: Floats, table: Table, spec: PerRow, argument: str) -> None:
@@ -49,8 +63,7 @@ def _sort_keys(table: Table, order_by: PerRow) -> Floats:
         column = table.numbers_if_any(order_by)
     else:
         column = numeric_column(table.aligned(order_by, "order_by"), "order_by")
-    # Past 2^53, distinct integers would tie as floats.
-    if column and not (np.abs(values := stored_values(column)) > 2**53).any():
+    if column and not (np.abs(values := stored_values(column)) > _EXACT_INTEGERS).any():
         return values
     codes = table.labels(order_by, "order_by").codes
     return np.where(codes < 0, np.nan, codes)
@@ -65,10 +78,23 @@ def _split(n: int, drop: float) -> tuple[int, int]:
     return math.floor((0.5 - drop / 2) * n), math.ceil((0.5 + drop / 2) * n + 0.01) - 1
 
 
+def _variance_of_end(fit: LinearFit, design: Design, counts: Floats, end: str) -> tuple[float, int]:
+    """Refit to so many copies of each row. Also gives the degrees of freedom."""
+    weights, absorption = from_array(counts), fit.estimate.absorption
+    if design.weights and not design.frequency:
+        weights = weights * design.weights
+    rows = Memory(design.given().changed(weights=weights))
+    solution = solve_within(rows, design.intercept, absorption.key if absorption else ())[2]
+    if solution.rss == 0:
+        raise DataError(f"the model fits the {end} end exactly, so it has no variance")
+    df = solution.n - solution.rank
+    return solution.rss / df, df
+
+
 @lists_keywords
 def goldfeld_quandt(
     fit: LinearFit, order_by: PerRow, drop: float = 0.2, alternative: str = "greater"
-) -> TestResult:
+) -> VarianceTest:
     """Compare the error variances of separate fits to the low and the high end of an ordering.
 
     Parameters
@@ -83,8 +109,9 @@ def goldfeld_quandt(
 
     Returns
     -------
-    TestResult
-        F = high variance / low variance, with df = (high, low). It assumes normal errors.
+    VarianceTest
+        F = high variance / low variance, with df = (high, low). Its `pvalue` assumes normal
+        errors; `robust_pvalue` scales both df to the residuals' kurtosis.
     """
     one_of("alternative", alternative, ("greater", "less", "two-sided"))
     design = checked_fit(fit, "the Goldfeld-Quandt test").rows.open().whole("sorting for this test")
@@ -96,26 +123,23 @@ def goldfeld_quandt(
     if min(n_low, fit.nobs - before_high) <= fit.rank:
         raise DataError(f"each end has about {n_low} rows, too few for {fit.rank} coefficients")
 
-    variances, df, absorb = [], [], fit.estimate.absorption.key if fit.estimate.absorption else ()
-    for name, share in (
-        ("high", counts - lowest(keys, counts, before_high)),
-        ("low", lowest(keys, counts, n_low)),
-    ):
-        weights = from_array(share)
-        if design.weights and not design.frequency:
-            weights = weights * design.weights
-        part = solve_within(
-            Memory(design.given().changed(weights=weights)), design.intercept, absorb
-        )[2]
-        if part.rss == 0:
-            raise DataError(f"the model fits the {name} end exactly, so it has no variance")
-        df.append(part.n - part.rank)
-        variances.append(part.rss / df[-1])
-    ratio = variances[0] / variances[1]
-    greater, less = float(f_pvalue(ratio, *df)), float(f_pvalue(1 / ratio, *df[::-1]))
-    pvalue = {"greater": greater, "less": less}.get(alternative, 2 * min(greater, less))
+    high, df_high = _variance_of_end(
+        fit, design, counts - lowest(keys, counts, before_high), "high"
+    )
+    low, df_low = _variance_of_end(fit, design, lowest(keys, counts, n_low), "low")
+
+    def pvalue(tails: float) -> float:
+        greater = float(f_pvalue(high / low, df_high / tails, df_low / tails))
+        less = float(f_pvalue(low / high, df_low / tails, df_high / tails))
+        return {"greater": greater, "less": less}.get(alternative, 2 * min(greater, less))
+
+    def robust() -> float:
+        adjusted = Auxiliary(fit, lambda view: []).factors()[1]
+        return pvalue(tail_factor(relative_variance(adjusted)))
+
     by = order_by if isinstance(order_by, str) else "the given order"
-    return TestResult(ratio, pvalue, tuple(df), f"Goldfeld-Quandt test ({alternative}, by {by})")
+    method = f"Goldfeld-Quandt test ({alternative}, by {by})"
+    return VarianceTest(high / low, pvalue(1), (df_high, df_low), method, _find_robust=robust)
 
 
 def residuals_by_group(fit: LinearFit, groups: PerRow) -> tuple[Floats, Floats, Labels]:
@@ -134,8 +158,29 @@ def residuals_by_group(fit: LinearFit, groups: PerRow) -> tuple[Floats, Floats, 
     return residuals, counts, Labels(labels.recode(used.cumsum() - 1), labels.levels[used])
 
 
+def _robust_by_group(fit: LinearFit, residuals: Floats, counts: Floats, codes: Codes) -> float:
+    """Regress u on the groups' dummies, given the kept rows as `residuals_by_group` gave them."""
+    design, solution = fit.rows.open().whole("this test"), fit.estimate.solution
+    again, all_counts, tally = residuals_and_counts(solution, design)
+    fit.rows.verify(tally)
+    if not np.array_equal(again[all_counts > 0], residuals):
+        raise DataError("the data changed after the test was run")
+    gaps = leverage_gaps(leverages(design, solution)[0][all_counts > 0])
+    counts, gaps = np.where(np.isnan(gaps), 0, counts), np.nan_to_num(gaps, nan=1)
+    u = residuals**2 / solution.rss / gaps
+    squares = (deviations := u / np.average(u, weights=counts) - 1) ** 2
+    totals = np.array([np.bincount(codes, counts * v) for v in (1, deviations, 1 / gaps - 1)])
+    sizes, sums, gap_ratios = totals[:, totals[0] > 0]
+    n = sizes.sum()
+    explained = Explained((sums**2 / sizes).sum(), counts @ squares, n, len(sizes) - 1)
+    # At worst the fit gives each group its own line, which ties the group's residuals together.
+    inflation = 1 + correlation_in_group(gap_ratios / sizes, explained.total / n).mean()
+    leverage_squares = sizes @ (1 / sizes - 1 / n) ** 2
+    return float(explained.robust_pvalue(counts @ squares**2, leverage_squares, inflation))
+
+
 @lists_keywords
-def equal_variances(fit: LinearFit, groups: PerRow) -> TestResult:
+def equal_variances(fit: LinearFit, groups: PerRow) -> VarianceTest:
     """Test whether groups have the same error variance, by Brown and Forsythe's method.
 
     Parameters
@@ -145,8 +190,9 @@ def equal_variances(fit: LinearFit, groups: PerRow) -> TestResult:
 
     Returns
     -------
-    TestResult
-        The one-way F of the residuals' distances from their group's median.
+    VarianceTest
+        The one-way F of the residuals' distances from their group's median. Its `pvalue` needs
+        groups that are not tiny; `robust_pvalue` is Breusch-Pagan's, on the groups' dummies.
     """
     residuals, counts, labels = residuals_by_group(checked_fit(fit, "this test"), groups)
     codes, sizes, g = labels.codes, labels.counts(counts), len(labels.levels)
@@ -161,11 +207,12 @@ def equal_variances(fit: LinearFit, groups: PerRow) -> TestResult:
     rows.threads = fit.rows.open().sample().threads
     means = code_sums(rows, codes, g)[0]["y"] / sizes
     between = (sizes * (means - np.average(means, weights=sizes)) ** 2).sum()
-    within = (Factor.of(replace(rows, y=rows.y - group.lookup(means))).r[1, 1]) ** 2
+    within = fit.nobs * Factor.of(replace(rows, y=rows.y - group.lookup(means))).deviations[0] ** 2
     df = (g - 1, fit.nobs - g)
     statistic = float(between / df[0] / (within / df[1])) if within > _NO_SPREAD else math.nan
     method = "Brown-Forsythe test (Levene's, about the medians)"
-    return TestResult(statistic, float(f_pvalue(statistic, *df)), df, method)
+    robust = functools.partial(_robust_by_group, fit, residuals, counts, codes)
+    return VarianceTest(statistic, float(f_pvalue(statistic, *df)), df, method, _find_robust=robust)
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -196,9 +243,8 @@ def spread_and_level(estimate: Estimate, design: Design) -> tuple[Floats, Floats
     residuals, counts, _ = residuals_and_counts(solution, design)
     spread = np.abs(studentized(solution, residuals, leverages(design, solution)[0]))
     level = values_of(design, estimate.fitted(design))
-    usable = (
-        (level > 0) & (spread < np.inf) & (np.abs(residuals) > solution.noise / solution.n**0.5)
-    )
+    is_nonzero = np.abs(residuals) > solution.noise / math.sqrt(solution.n)
+    usable = (level > 0) & np.isfinite(spread) & is_nonzero
     return spread, level, counts * usable
 
 
@@ -231,10 +277,8 @@ def spread_level(fit: LinearFit) -> SpreadLevel:
         raise DataError("the spread-level fit needs fitted values that are positive, and that vary")
     if line.n < fit.nobs:
         warn(f"left out {fit.nobs - line.n:,} rows whose fitted value or residual has no log")
-    covariance, (intercept, slope) = (
-        estimate_sandwich(Robust("HC3"), LeastSquaresScores(FitRows(source, line))),
-        line.coef.tolist(),
-    )
+    covariance = estimate_sandwich(Robust("HC3"), LeastSquaresScores(FitRows(source, line)))
+    intercept, slope = line.coef.tolist()
     t = slope / float(covariance.errors(line.bread)[1])
     pvalue, method = float(two_sided_pvalue(t, covariance.df)), "Spread-level fit (t of its slope)"
     return SpreadLevel(

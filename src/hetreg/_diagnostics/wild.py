@@ -1,52 +1,45 @@
 """The wild bootstrap, with the null imposed.
 
-In the orthonormal basis, a unit (a cluster or a row) enters only through its score s and through
-a = Z'Z c, for the restriction's loadings c. Imposing a miss of d makes its score s + a d, so a
-draw's statistic is known for every d at once, and the test can be inverted without drawing again.
+A draw's estimate and shifts are linear in the null value. So for one restriction its statistic is
+known for every null value at once, and the test can be inverted without drawing again.
 """
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from hetreg._base.errors import DataError
 from hetreg._base.extras import progress_bar
-from hetreg._base.memory import check_memory
-from hetreg._base.options import (
-    generator,
-    lists_keywords,
-    number_of_draws,
-    one_of,
-    probability,
-)
+from hetreg._base.options import generator, lists_keywords, number_of_draws, one_of, probability
 from hetreg._base.report import Report, number
 from hetreg._base.results import TestResult
 from hetreg._base.types import Floats, Seed
-from hetreg._data.design import Design
-from hetreg._diagnostics.residuals import checked_fit, residuals_and_counts
-from hetreg._engine.group_sums import GroupSums
-from hetreg._engine.per_row import projected
+from hetreg._data.keys import Key
+from hetreg._diagnostics.residuals import checked_fit
+from hetreg._diagnostics.wild_units import Units
 from hetreg._inference.sandwich import BLIND_SHARE
-from hetreg._inference.scores import check_clusters
-from hetreg._kernels.column import linear
 from hetreg._models.linear.result import LinearFit
 
 _POINTS = {
     "rademacher": np.array([-1.0, 1.0]),
     "webb": np.outer([-1, 1], np.sqrt([0.5, 1, 1.5])).ravel(),
 }
-_BLOCK = 2**17
+_WEIGHTS_PER_BLOCK, _FEWEST_DRAWS_PER_BLOCK = 2**17, 8
+_TIE = 1 - 1e-9  # a draw that comes this close to the sample's statistic has reached it
+_LEVEL_ROUNDING = 1e-12  # 1 - 0.8 is not 0.2
+_NO_VARIANCE = 1e-14  # of the shifts, beside a mean squared residual
+_UNBOUNDED = 1e9  # an interval that reaches this many first steps has no end
+_BISECTIONS = 24
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class WildBootstrap(TestResult):
-    """A `TestResult` whose statistic is t, or F for several restrictions, under CR1 or HC1.
+    """A `TestResult` whose statistic is t, or the Wald statistic over several restrictions' count.
 
     Attributes
     ----------
@@ -76,82 +69,98 @@ class WildBootstrap(TestResult):
         return Report(lines)
 
 
-def _cluster_parts(fit: LinearFit, loadings: Floats) -> tuple[Floats, Floats]:
-    """Give each cluster's score, and its Z'Z times each row of the loadings."""
-    solution, key = fit.estimate.solution, fit.request.cluster
-    first, k = int(solution.intercept), solution.k
-    basis, shift = solution.basis[:k, :k], solution.shift[first:k]
+@dataclass(frozen=True)
+class _Patterns:
+    """The patterns of weights: all of them if there are few, or else a random sample."""
 
-    def along(design: Design, slopes: Floats) -> GroupSums:
-        z = linear(design.x, slopes[first:], slopes[0] if first else 0, shift)
-        return GroupSums.of(design.with_columns(design.x, z), key, "cluster", shift)
+    points: Floats
+    n_units: int
+    count: int
+    enumerated: bool
 
-    tasks = [functools.partial(along, slopes=basis @ c) for c in loadings]
-    clusters, *sums = fit.scores.totals(unchecked=[key], alongside=tasks)
-    products = (
-        np.column_stack([each.occupied()["y"], each["xy"]])[:, 1 - first :] for each in sums
-    )
-    return clusters.sums["scores"], np.array([each @ basis for each in products])
+    @classmethod
+    def of(cls, points: Floats, n_units: int, draws: int) -> Self:
+        enumerated = n_units <= draws.bit_length() and len(points) ** n_units <= draws
+        return cls(points, n_units, len(points) ** n_units if enumerated else draws, enumerated)
 
+    def blocks(self, seed: Seed, progress: bool) -> Iterator[Floats]:
+        """Give them as rows, leaving out those that give all units one weight."""
+        rng = generator(seed)
+        size = max(_WEIGHTS_PER_BLOCK // self.n_units, _FEWEST_DRAWS_PER_BLOCK)
+        with progress_bar(progress, self.count, "draws") as advance:
+            for start in range(0, self.count, size):
+                count = min(size, self.count - start)
+                choices = self._choices(start, count, rng)
+                choices = choices[(choices != choices[:, :1]).any(axis=1)]
+                yield 2.0 * choices - 1 if len(self.points) == 2 else self.points.take(choices)
+                advance(count)
 
-def _row_parts(fit: LinearFit, loadings: Floats) -> tuple[Floats, Floats]:
-    design, solution, k = (
-        fit.rows.open().whole("a bootstrap by row"),
-        fit.estimate.solution,
-        fit.estimate.solution.k,
-    )
-    check_memory(design.table.n_rows * k * (len(loadings) + 3), "a bootstrap by row")
-    e, counts, tally = residuals_and_counts(solution, design)
-    fit.rows.verify(tally)
-    z = projected(design, solution)[:, counts > 0].T
-    return z * e[counts > 0, None], z * (loadings @ z.T)[:, :, None]
+    def _choices(self, start: int, count: int, rng: np.random.Generator) -> Any:
+        base, n_units = len(self.points), self.n_units
+        if self.enumerated:  # the digits of each pattern's number
+            return np.arange(start, start + count)[:, None] // base ** np.arange(n_units) % base
+        if base == 2:
+            octets = rng.integers(256, size=(count, math.ceil(n_units / 8)), dtype=np.uint8)
+            return np.unpackbits(octets, axis=1, count=n_units)
+        return rng.integers(base, size=(count, n_units), dtype=np.uint8)
 
-
-def _weights(points: Floats, units: int, draws: int, every: bool, seed: Seed) -> Iterator[Floats]:
-    rng, size = generator(seed), max(_BLOCK // units, 8)
-    for start in range(0, draws, size):
-        count = min(size, draws - start)
-        if every:
-            patterns = np.arange(start, start + count)[:, None]
-            yield points[patterns // len(points) ** np.arange(units) % len(points)]
-        elif len(points) == 2:
-            bits = np.unpackbits(
-                rng.integers(256, size=(count, -(-units // 8)), dtype=np.uint8), axis=1, count=units
-            )
-            yield 2.0 * bits - 1
-        else:
-            yield points.take(rng.integers(len(points), size=(count, units), dtype=np.uint8))
+    def pvalue(self, n_smaller: int) -> float:
+        """Count the sample with the draws that reach it. One weight for all units stands for it."""
+        total = self.count if self.enumerated else self.count + 1
+        return (total - n_smaller) / total
 
 
-def _redrawn(v: Floats, scores: Floats, moved: Floats, loadings: Floats) -> tuple[Floats, Floats]:
-    """Give each draw's estimates (draws, q), and its refitted scores (draws, q, units)."""
-    total = v @ scores
-    refitted = v[:, None] * (loadings @ scores.T)
-    refitted -= (total @ moved.reshape(-1, moved.shape[2]).T).reshape(refitted.shape)
-    return total @ loadings.T, refitted
-
-
-def _wald(estimates: Floats, scores: Floats) -> Floats:
-    solved = np.linalg.pinv(scores @ scores.mT, hermitian=True) @ estimates[..., None]
-    values: Floats = (estimates * solved[..., 0]).sum(axis=-1)
+def _wald(misses: Floats, shifts: Floats) -> Floats:
+    solved = np.linalg.pinv(shifts @ shifts.mT, hermitian=True) @ misses[..., None]
+    values: Floats = (misses * solved[..., 0]).sum(axis=-1)
     return values
 
 
-def _reach(accepts: Any, step: float) -> float:
+def _count_smaller_jointly(units: Units, blocks: Iterator[Floats], miss: Floats) -> int:
+    """Count the draws whose Wald statistic is below the sample's."""
+    scores = units.scores + np.tensordot(miss, units.scores_per_miss, 1)
+    observed = _TIE * _wald(miss, units.shifts)
+    return sum(int((_wald(*units.redrawn(weights, scores)) < observed).sum()) for weights in blocks)
+
+
+def _counter_for_any_miss(units: Units, blocks: Iterator[Floats]) -> Callable[[float], int]:
+    """Draw once, and give the count of smaller |t| as a function of the miss."""
+
+    def polynomials(weights: Floats) -> Floats:
+        estimate, shifts = units.redrawn(weights, units.scores)
+        slope, shift_slopes = units.redrawn(weights, units.scores_per_miss[0])
+        pairs = (shifts, shifts), (shifts, shift_slopes), (shift_slopes, shift_slopes)
+        return np.vstack([estimate.T, slope.T, *(np.einsum("dqg,dqg->d", *p) for p in pairs)])
+
+    estimate, slope, constant, cross, square = np.hstack(list(map(polynomials, blocks)))
+    variance = float((units.shifts**2).sum())
+
+    def count_smaller(miss: float) -> int:
+        drawn_variance = constant + miss * (2 * cross + miss * square)
+        is_smaller = (estimate + miss * slope) ** 2 * variance < _TIE * miss**2 * drawn_variance
+        return int(np.count_nonzero(is_smaller))
+
+    return count_smaller
+
+
+def _last_accepted(accepts: Callable[[float], bool], step: float) -> float:
     """Find where acceptance ends, going from zero in the direction of `step`."""
     inside, outside = 0.0, step
     while accepts(outside):
         inside, outside = outside, 2 * outside
-        if abs(outside) > 1e9 * abs(step):
+        if abs(outside) > _UNBOUNDED * abs(step):
             return math.copysign(math.inf, step)
-    for _ in range(24):
+    for _ in range(_BISECTIONS):
         middle = (inside + outside) / 2
         inside, outside = (middle, outside) if accepts(middle) else (inside, middle)
     return inside
 
 
-def _units_of(fit: LinearFit) -> str:
+def _cluster_key(fit: LinearFit) -> Key:
+    """Give the clusters to redraw; none for a bootstrap by row."""
     cluster, absorption = fit.request.cluster, fit.estimate.absorption
+    if absorption and not cluster and fit.sandwich.clusters:  # the fit clustered on its levels
+        return absorption.key
     source = fit.rows.open(labels=cluster)
     if len(cluster) > 1 or fit.request.strata:
         raise DataError("the wild bootstrap allows one way of clustering, and no strata")
@@ -161,7 +170,32 @@ def _units_of(fit: LinearFit) -> str:
         )
     if fit.weight_kind == "frequency" and not cluster:
         raise DataError("a bootstrap by row needs the repeated rows themselves, not their counts")
-    return "cluster" if cluster else "row"
+    return cluster
+
+
+def _checked_units(fit: LinearFit, key: Key, loadings: Floats, jackknife: bool) -> Units:
+    if key:
+        units = Units.of_clusters(fit, key, loadings, jackknife)
+    else:
+        units = Units.of_rows(fit, loadings, jackknife)
+    is_singular = np.linalg.eigvalsh(units.shifts @ units.shifts.T)[0] < _NO_VARIANCE / fit.nobs
+    if units.lone_share > BLIND_SHARE or is_singular or len(loadings) >= len(units):
+        whose = "clusters'" if key else "rows'"
+        raise DataError(f"the {whose} residuals say nothing of this hypothesis")
+    return units
+
+
+def _variance_factor(fit: LinearFit, n_units: int, by_cluster: bool, jackknife: bool) -> float:
+    """Give what makes the squared shifts the jackknife's variance, or HC3's, CR1's or HC1's."""
+    if jackknife:
+        return (n_units - 1) / n_units if by_cluster else 1
+    return n_units / (n_units - 1) * (fit.nobs - 1) / fit.df_resid
+
+
+def _title(hypothesis: Any, value: Any) -> str:
+    if not isinstance(hypothesis, str):
+        return "Wild bootstrap"
+    return f"Wild bootstrap of {hypothesis}" + ("" if "=" in hypothesis else f" = {value}")
 
 
 @lists_keywords
@@ -172,6 +206,7 @@ def wild_bootstrap(
     *,
     draws: int = 9999,
     weights: str = "rademacher",
+    jackknife: bool = True,
     level: float | None = 0.95,
     seed: Seed = None,
     progress: bool = False,
@@ -187,6 +222,9 @@ def wild_bootstrap(
         If there are no more patterns of weights than this, all of them are used.
     weights : {"rademacher", "webb"}
         Webb's six points suit fewer than about 10 clusters.
+    jackknife : bool
+        Redraw leave-one-out residuals, and studentize by the jackknife (WCR-B). False gives the
+        classic form, with CR1 or HC1 (WCR-C), which rejects too often if one cluster is large.
     level : float or None
         The coverage of the interval, for a single restriction; None for no interval.
     seed : int or numpy.random.Generator, optional
@@ -196,68 +234,51 @@ def wild_bootstrap(
     -------
     WildBootstrap
     """
-    by = _units_of(checked_fit(fit, "the wild bootstrap", False))
-    points = _POINTS[one_of("weights", weights, _POINTS)]
-    raw, distance, estimate = fit.restrictions(hypothesis, value)
-    sizes, q = np.abs(raw).max(axis=1), len(raw)
-    basis, triangle = np.linalg.qr((raw / sizes[:, None]).T)
-    unit = math.sqrt(fit.estimate.solution.rss)
-    loadings, miss = basis.T, np.linalg.solve(triangle.T, distance / sizes) / unit
-    scores, moved = (_cluster_parts if by == "cluster" else _row_parts)(fit, loadings)
-    scores, g = scores / unit, check_clusters(len(scores))
-    own = loadings @ scores.T
-    blind = fit.sandwich.blind if by == "cluster" else None
-    unseen = blind is not None and np.trace(loadings @ blind @ loadings.T) > BLIND_SHARE
-    if unseen or np.linalg.eigvalsh(own @ own.T)[0] < 1e-14 / fit.nobs or q >= g:
-        raise DataError(f"the {by}s' residuals say nothing of this hypothesis")
-    every = g < 63 and len(points) ** g <= number_of_draws(draws)
-    count, parts = len(points) ** g if every else number_of_draws(draws), []
-    with progress_bar(progress, count, "draws") as advance:
-        for v in _weights(points, g, count, every, seed):
-            if q > 1:
-                imposed = scores + np.tensordot(miss, moved, 1)
-                parts.append(_wald(*_redrawn(v, imposed, moved, loadings))[None])
-            else:
-                (n0, k0), (n1, k1) = (_redrawn(v, s, moved, loadings) for s in (scores, moved[0]))
-                products = (
-                    np.einsum("dqg,dqg->d", a, b) for a, b in ((k0, k0), (k0, k1), (k1, k1))
-                )
-                parts.append(np.array([n0[:, 0], n1[:, 0], *products]))
-            advance(len(v))
-    drawn, variance = np.hstack(parts), float((own * own).sum())
+    key = _cluster_key(checked_fit(fit, "the wild bootstrap", about_variance=False))
+    points, draws = _POINTS[one_of("weights", weights, _POINTS)], number_of_draws(draws)
+    alpha = None if level is None else 1 - probability("level", level)
 
-    if q == 1:  # flipping every sign or none reproduces the sample, whatever the miss
-        drawn[3:, drawn[4] < 1e-24] = 0
+    # Make the restrictions orthonormal. `to_given` takes their miss back to the caller's units.
+    given_loadings, given_miss, left_sides = fit.restrictions(hypothesis, value)
+    sizes = np.abs(given_loadings).max(axis=1)
+    basis, triangle = np.linalg.qr((given_loadings / sizes[:, None]).T)
+    sizes *= math.sqrt(fit.estimate.solution.rss)
+    miss, to_given = np.linalg.solve(triangle.T, given_miss / sizes), triangle[0, 0] * sizes[0]
 
-    def pvalue_at(d: Any) -> float:
-        if q > 1:
-            reached = drawn[0] >= _wald(d, own) * (1 - 1e-9)
-        else:
-            spread = drawn[2] + d * (2 * drawn[3] + d * drawn[4])
-            reached = (drawn[0] + d * drawn[1]) ** 2 * variance >= d * d * spread * (1 - 1e-9)
-        return (int(np.count_nonzero(reached)) + (not every)) / (count + (not every))
+    units = _checked_units(fit, key, basis.T, jackknife)
+    patterns = _Patterns.of(points, len(units), draws)
+    blocks = patterns.blocks(seed, progress)
+    wald = float(_wald(miss, units.shifts)) / _variance_factor(
+        fit, len(units), bool(key), jackknife
+    )
+    estimate, interval = math.nan, None
+    if len(miss) > 1:
+        statistic = wald / len(miss)
+        pvalue = patterns.pvalue(_count_smaller_jointly(units, blocks, miss))
+    else:
+        statistic, estimate = math.copysign(math.sqrt(wald), given_miss[0]), float(left_sides[0])
+        count_smaller = _counter_for_any_miss(units, blocks)
+        pvalue = patterns.pvalue(count_smaller(miss[0]))
+        if alpha is not None:
 
-    pvalue, scale, interval = pvalue_at(miss), float(triangle[0, 0] * sizes[0] * unit), None
-    if q == 1 and level is not None:
-        alpha = 1 - probability("level", level)
-        reaches = (
-            _reach(lambda d: pvalue_at(d) > alpha + 1e-12, s * math.sqrt(variance)) for s in (2, -2)
-        )
-        low, high = sorted(float(estimate[0]) - reach * scale for reach in reaches)
-        interval = (low, high)
-    wald = float(_wald(miss, own)) / (g / (g - 1) * (fit.nobs - 1) / fit.df_resid)
-    null = f" of {hypothesis}" if isinstance(hypothesis, str) else ""
-    null += f" = {value}" if null and "=" not in null else ""
-    how = f"{'all ' * every}{count:,} draws of {weights.title()} weights"
+            def accepts(other_miss: float) -> bool:
+                return patterns.pvalue(count_smaller(other_miss)) > alpha + _LEVEL_ROUNDING
+
+            step = 2 * float(np.linalg.norm(units.shifts))
+            ends = [estimate - float(to_given) * _last_accepted(accepts, s) for s in (step, -step)]
+            interval = min(ends), max(ends)
+
+    how = f"{patterns.count:,} draws of {weights.title()} weights"
+    how = ("jackknifed; " if jackknife else "") + (f"all {how}" if patterns.enumerated else how)
     return WildBootstrap(
-        math.copysign(math.sqrt(wald), distance[0]) if q == 1 else wald / q,
+        statistic,
         pvalue,
         None,
-        f"Wild bootstrap{null} by {by} ({how})",
-        0.0 if every else math.sqrt(pvalue * (1 - pvalue) / count),
-        estimate=float(estimate[0]) if q == 1 else math.nan,
+        f"{_title(hypothesis, value)} by {'cluster' if key else 'row'} ({how})",
+        0.0 if patterns.enumerated else math.sqrt(pvalue * (1 - pvalue) / patterns.count),
+        estimate=estimate,
         interval=interval,
         level=level or math.nan,
-        draws=count,
-        enumerated=every,
+        draws=patterns.count,
+        enumerated=patterns.enumerated,
     )

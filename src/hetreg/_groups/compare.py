@@ -16,12 +16,15 @@ from hetreg._batch.estimate import fit_layout
 from hetreg._batch.layouts import read_layout
 from hetreg._batch.result import BatchFit
 from hetreg._batch.routes import fit_each_group
+from hetreg._data.design import Design
 from hetreg._engine.grouping import Grouping
 from hetreg._engine.source import Memory
 from hetreg._engine.states import Factor
 from hetreg._fit.weighting import optional_weighting
+from hetreg._groups import robust
+from hetreg._groups.estimates import CorrelatedEstimates, GroupEstimates
 from hetreg._groups.result import GroupComparison
-from hetreg._groups.statistic import METHODS, GroupEstimates, Method
+from hetreg._groups.statistic import METHODS, Method
 from hetreg._kernels.column import constant, linear
 from hetreg._solve.least_squares import least_squares
 from hetreg._solve.predictor import LinearPredictor
@@ -33,25 +36,33 @@ def _compare(
     estimates: GroupEstimates, method: Method, origin: Floats, bread: Floats, **fields: Any
 ) -> GroupComparison:
     """Test estimates whose raw coefficients are origin + bread @ coef."""
-    if len(estimates.dof) < 2:
-        raise DataError("a comparison needs at least two groups with rows")
     pooled, parts, roots = estimates.pool()
-    statistic, pvalue, df, error = method.test(float(parts.sum()), roots, estimates.dof)
-    sizes = np.abs(bread).max(axis=1)
-    unit = bread / sizes[:, None]
+    if isinstance(estimates, CorrelatedEstimates):
+        test, how = estimates.joint_test(), "Hotelling's F"
+        statistic, pvalue, df, error = test.statistic, test.pvalue, test.df, None
+    else:
+        statistic, pvalue, df, error = method.test(float(parts.sum()), roots, estimates.dof)
+        how = METHODS[method.name]
+    if fields["fits"] is not None and fields["fits"].members.whole_task().request.cluster:
+        how += ", by cluster"
     return GroupComparison(
         statistic,
         pvalue,
         df,
-        f"Test of equal {'means' if method.one_way else 'regressions'} ({METHODS[method.name]})",
+        f"Test of equal {'means' if method.one_way else 'regressions'} ({how})",
         error,
         coef=frozen(origin + estimates.coef @ bread.T),
-        se=frozen(sizes * np.sqrt(np.einsum("ij,gjk,ik->gi", unit, estimates.vcov, unit))),
+        se=frozen(estimates.errors(bread)),
         pooled=frozen(origin + bread @ pooled),
         shares=frozen(parts / (parts.sum() or 1)),
         estimates=estimates,
         **fields,
     )
+
+
+def _require_two_groups(count: int) -> None:
+    if count < 2:
+        raise DataError("a comparison needs at least two groups with rows")
 
 
 def _tested(fits: BatchFit, terms: str | Sequence[str] | None) -> list[int]:
@@ -80,21 +91,31 @@ def _refuse_bad_groups(fits: BatchFit) -> None:
             raise DataError(f"cannot compare a group that {fault}: {listed(fits.keys[faulty])}")
 
 
-def _compare_batch(fits: BatchFit, terms: Any, method: Method) -> GroupComparison:
+def _checked_grouping(fits: BatchFit, method: Method) -> Grouping:
     task, grouping = fits.members.whole_task(), fits.members.split
     if task.absorb or not fits.family.is_least_squares:
         raise DataError("a comparison needs least-squares fits, without absorbed effects")
     if not isinstance(grouping, Grouping):
         raise DataError("responses on the same rows are not independent groups")
-    if task.weighting.kind == "probability" or task.request.has_labels:
+    if task.request.strata:
+        raise DataError("a comparison takes clusters, but no strata")
+    if method.name != "robust" and (task.weighting.kind == "probability" or task.request.cluster):
         raise DataError(
-            "this test assumes independent normal errors: no probability weights or clusters"
+            f"method={method.name!r} assumes independent normal errors: probability weights and "
+            "clusters need method='robust'"
         )
     _refuse_bad_groups(fits)
+    _require_two_groups(int(np.count_nonzero(fits.nobs)))
     fits.run_again()
-    # Refit in the pooled orthonormal basis, with the tested terms last. Units and offsets then
-    # cost no digits, and the last coefficients are equal just when the tested ones are.
-    design, tested, present = grouping.design, _tested(fits, terms), fits.nobs > 0
+    return grouping
+
+
+def _in_pooled_basis(design: Design, tested: list[int]) -> tuple[Design, Floats, Floats]:
+    """Put the pooled fit's residual on its orthonormal columns, with the tested terms last.
+
+    Units and offsets then cost no digits, and the last coefficients are equal just when the tested
+    ones are. Also gives the origin and the bread that take them back to the tested ones.
+    """
     columns = [constant(1), *design.x] if design.intercept else design.x
     free = [j for j in range(len(columns)) if j not in tested]
     x = [columns[j] for j in free + tested]
@@ -103,26 +124,26 @@ def _compare_batch(fits: BatchFit, terms: Any, method: Method) -> GroupCompariso
     z = [linear(x[: j + 1], pooled.basis[: j + 1, j], 0, pooled.shift[: j + 1]) for j in range(k)]
     unit = pooled.rss**0.5
     rescaled = replace(design, x=z, y=LinearPredictor.of(pooled).residual(design) * (1 / unit))
-    stack = fit_each_group(replace(grouping, design=rescaled), "classical", with_vcov=True)
+    return rescaled, pooled.coef[-p:], pooled.bread[-p:, -p:] * unit
+
+
+def _compare_batch(fits: BatchFit, terms: Any, method: Method) -> GroupComparison:
+    given, tested = _checked_grouping(fits, method), _tested(fits, terms)
+    design, origin, bread = _in_pooled_basis(given.design, tested)
+    grouping, present, p = replace(given, design=design), np.flatnonzero(fits.nobs), len(tested)
+    stack, keys = fit_each_group(grouping, "classical", with_vcov=True), fits.keys[present]
     assert stack.vcov is not None
-    if (faulty := present & (stack.status != 0)).any():
-        raise DataError(f"the predictors are too nearly collinear in {listed(fits.keys[faulty])}")
-    estimates = GroupEstimates(
-        stack.coef[present, -p:],
-        stack.vcov[present, -p:, -p:],
-        fits.df_resid[present].astype(float),
-    )
+    if (faulty := stack.status[present] != 0).any():
+        raise DataError(f"the predictors are too nearly collinear in {listed(keys[faulty])}")
+    dof = fits.df_resid[present].astype(float)
+    estimates = GroupEstimates(stack.coef[present, -p:], stack.vcov[present, -p:, -p:], dof)
+    if cluster := fits.members.whole_task().request.cluster:
+        estimates = robust.by_cluster(grouping, cluster, present, estimates, keys)
+    elif method.name == "robust":
+        estimates = robust.by_row(grouping, given.design, present, estimates)
     fields = {name: frozen(getattr(fits, name)[present]) for name in ("keys", "nobs", "sigma")}
     names = tuple(fits.names[j] for j in tested)
-    return _compare(
-        estimates,
-        method,
-        pooled.coef[-p:],
-        pooled.bread[-p:, -p:] * unit,
-        names=names,
-        fits=fits,
-        **fields,
-    )
+    return _compare(estimates, method, origin, bread, names=names, fits=fits, **fields)
 
 
 def _fit_groups(
@@ -131,13 +152,14 @@ def _fit_groups(
     groups: PerRow,
     weights: PerRow,
     weight_kind: str,
+    method: Method,
     options: Mapping[str, Any],
 ) -> BatchFit:
     if groups is None and len(getattr(formula, "shape", ())) != 3:
         raise DataError("pass groups=, the label of each row; or a batch of least-squares fits")
-    layout = read_layout(
-        formula, data, groups, weights, {**options, "cov": "classical", "progress": False}
-    )
+    is_classical = method.name != "robust" and weight_kind != "probability"
+    cov = "classical" if is_classical and options["cluster"] is None else "auto"
+    layout = read_layout(formula, data, groups, weights, {**options, "cov": cov, "progress": False})
     weighting = optional_weighting(weights, weight_kind)
     with quietly():
         return fit_layout(layout, weighting)
@@ -152,7 +174,8 @@ def compare_regressions(
     terms: str | Sequence[str] | None = None,
     weights: PerRow = None,
     weight_kind: str = "precision",
-    method: str = "bootstrap",
+    cluster: PerRow = None,
+    method: str = "robust",
     draws: int = DRAWS,
     seed: Seed = None,
     **options: Unpack[ReadOptions],
@@ -167,9 +190,12 @@ def compare_regressions(
     terms : str or list of str, optional
         Test only these, and leave the rest free: the slopes, say.
     weights, weight_kind
-        Precision or frequency weights, as for `wls`.
-    method : {"bootstrap", "fiducial", "generalized", "chi2"}
-        The fiducial and generalized p-values are equal. Chi-square needs large groups.
+        As for `wls`. Probability weights need the default method.
+    cluster : str, array_like or list of them, optional
+        Rows whose errors may be correlated. Clusters may lie within the groups, or cross them.
+    method : {"robust", "bootstrap", "fiducial", "generalized", "chi2"}
+        All but the default assume that the weights are precisions, and that each group has one
+        variance. The fiducial and generalized p-values are equal. Chi-square needs large groups.
     draws, seed
         For the simulated methods. A seed gives the same p-value on any number of threads.
     **options
@@ -183,9 +209,12 @@ def compare_regressions(
         method, draws, seed, options.get("threads"), options.get("progress", False), one_way=False
     )
     if not isinstance(formula, BatchFit):
-        formula = _fit_groups(formula, data, groups, weights, weight_kind, options)
-    elif any(given is not None for given in (data, groups, weights, options.get("subset"))):
-        raise DataError("a batch brings its own rows, groups and weights")
+        shared = {**options, "cluster": cluster}
+        formula = _fit_groups(formula, data, groups, weights, weight_kind, how, shared)
+    elif any(
+        given is not None for given in (data, groups, weights, cluster, options.get("subset"))
+    ):
+        raise DataError("a batch brings its own rows, groups, weights and clusters")
     return _compare_batch(formula, terms, how)
 
 
@@ -197,7 +226,8 @@ def compare_means(
     data: Data = None,
     weights: PerRow = None,
     weight_kind: str = "precision",
-    method: str = "bootstrap",
+    cluster: PerRow = None,
+    method: str = "robust",
     draws: int = DRAWS,
     seed: Seed = None,
     **options: Unpack[RowOptions],
@@ -208,8 +238,8 @@ def compare_means(
     ----------
     y, groups : array_like, or names of columns of `data`
     data : frame or dict, optional
-    method : {"bootstrap", "fiducial", "generalized", "chi2", "welch"}
-    weights, weight_kind, draws, seed, **options
+    method : {"robust", "bootstrap", "fiducial", "generalized", "chi2", "welch"}
+    weights, weight_kind, cluster, draws, seed, **options
         As for `compare_regressions`.
 
     Returns
@@ -222,11 +252,9 @@ def compare_means(
     if isinstance(y, str) != (data is not None):
         raise DataError("pass y as values, or as a column's name together with data=")
     formula, rows = (np.empty((len(y), 0)), y) if data is None else (f"`{y}` ~ 1", data)
-    return _compare_batch(
-        _fit_groups(formula, rows, groups, weights, weight_kind, options),
-        None,
-        how,
-    )
+    shared = {**options, "cluster": cluster}
+    fits = _fit_groups(formula, rows, groups, weights, weight_kind, how, shared)
+    return _compare_batch(fits, None, how)
 
 
 @lists_keywords
@@ -250,7 +278,7 @@ def compare_means_from_stats(
         The variances are of single observations, with the divisor n - 1.
     labels : array_like, optional
     method, draws, seed, threads, progress
-        As for `compare_means`.
+        As for `compare_means`. Without weights, its default equals the bootstrap.
 
     Returns
     -------
@@ -272,6 +300,7 @@ def compare_means_from_stats(
     for rule, kept in rules.items():
         if not kept.all():
             raise DataError(f"each group needs {rule}, unlike {listed(keys[~kept])}")
+    _require_two_groups(len(means))
     estimates = GroupEstimates(
         (means - means[:1])[:, None], (variances / sizes)[:, None, None], sizes - 1
     )

@@ -16,7 +16,7 @@ from hetreg._base.types import Floats
 from hetreg._batch.result import BatchFit
 from hetreg._data.encoding import object_array
 from hetreg._data.libraries import make_frame
-from hetreg._groups.statistic import GroupEstimates
+from hetreg._groups.estimates import GroupEstimates
 from hetreg._inference.distributions import f_pvalue
 
 _SHOWN = 20
@@ -95,7 +95,7 @@ class GroupComparison(TestResult):
     names : tuple of str
         The coefficients tested.
     coef, se : ndarray of shape (groups, len(names))
-        Each group's own fit, with classical errors.
+        Each group's own fit, with the errors that the test uses: classical for a named method.
     pooled : ndarray
         The common coefficients under the hypothesis.
     fits : BatchFit or None
@@ -122,10 +122,8 @@ class GroupComparison(TestResult):
         rows.append(
             ["Pooled", f"{self.nobs.sum():,}", *(number(b, 4) for b in self.pooled), "", ""]
         )
-        names, note = (
-            ["Mean"] if "means" in self.method else self.names,
-            "Standard errors in parentheses.",
-        )
+        names = ["Mean"] if "means" in self.method else self.names
+        note = "Standard errors in parentheses."
         if len(self.keys) > _SHOWN:
             note += f" These are the {_SHOWN} of {len(self.keys):,} groups with the largest shares."
         grid = Grid(["Group", "Rows", *names, "σ", "Share of Q"], rows)
@@ -164,6 +162,8 @@ class GroupComparison(TestResult):
     def pairwise(self, alpha: float = 0.05) -> Pairwise:
         """Find which groups differ, with control of the family-wise error rate.
 
+        Each pair is tested with the covariances that the overall test used.
+
         Parameters
         ----------
         alpha : float
@@ -172,35 +172,14 @@ class GroupComparison(TestResult):
         -------
         Pairwise
         """
-        estimates, (g, p) = self.estimates, self.coef.shape
+        (g, p), alpha = self.coef.shape, probability("alpha", alpha)
         check_memory(6 * g * g, f"comparing every pair of {g:,} groups")
-        rows = []
-        for i in range(g - 1):
-            inverse = np.linalg.inv(estimates.vcov[i] + estimates.vcov[i + 1 :])
-            gap = estimates.coef[i + 1 :] - estimates.coef[i]
-            own, other = inverse @ estimates.vcov[i], inverse @ estimates.vcov[i + 1 :]
-            # Satterthwaite's degrees of freedom, from each side's share of the variance.
-            spread = (
-                np.einsum("gij,gji->g", own, own) / estimates.dof[i]
-                + np.einsum("gij,gji->g", other, other) / estimates.dof[i + 1 :]
-            )
-            rows.append([np.einsum("gi,gij,gj->g", gap, inverse, gap) / p, p / spread])
-        statistic, df = np.hstack(rows)
+        statistic, df = self.estimates.pair_tests()
         pvalues = f_pvalue(statistic, p, df)
         order = np.argsort(pvalues, kind="stable")
-        adjusted = np.minimum(
-            np.maximum.accumulate(pvalues[order] * np.arange(len(order), 0, -1)), 1
-        )
+        tests_left = np.arange(len(order), 0, -1)
+        holm = np.minimum(np.maximum.accumulate(pvalues[order] * tests_left), 1)
         first, second = (frozen(self.keys[side[order]]) for side in np.triu_indices(g, 1))
         statistic, df, pvalues = (frozen(values[order]) for values in (statistic, df, pvalues))
         library = self.fits.library if self.fits else None
-        return Pairwise(
-            first,
-            second,
-            statistic,
-            df,
-            pvalues,
-            frozen(adjusted),
-            probability("alpha", alpha),
-            library,
-        )
+        return Pairwise(first, second, statistic, df, pvalues, frozen(holm), alpha, library)

@@ -1,4 +1,4 @@
-"""The statistic Q, a precision-weighted spread of the groups' estimates, and its p-values."""
+"""The p-values of Q, a precision-weighted spread of the groups' estimates."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from hetreg._base.errors import DataError
 from hetreg._base.extras import progress_bar
 from hetreg._base.options import generator, number_of_draws, one_of
 from hetreg._base.types import Floats, Seed
@@ -17,6 +16,7 @@ from hetreg._inference.distributions import chi2_pvalue, f_pvalue
 from hetreg._kernels.equality import count_exceedances
 
 METHODS = {
+    "robust": "robust bootstrap",
     "bootstrap": "parametric bootstrap",
     "fiducial": "fiducial",
     "generalized": "generalized p-value",
@@ -24,29 +24,7 @@ METHODS = {
     "welch": "Welch's ANOVA",
 }
 _NUMBERS_PER_TASK = 2**19
-
-
-@dataclass(frozen=True)
-class GroupEstimates:
-    """Each group's estimates, their covariance, and its degrees of freedom."""
-
-    coef: Floats
-    vcov: Floats
-    dof: Floats
-
-    def pool(self) -> tuple[Floats, Floats, Floats]:
-        """Give the pooled estimate, each group's part of Q, and roots of normalised precisions."""
-        try:
-            halves = np.linalg.inv(np.linalg.cholesky(self.vcov))  # A = halves' halves
-        except np.linalg.LinAlgError:
-            raise DataError("a group's predictors are too nearly collinear to compare it") from None
-        g, p = self.coef.shape
-        basis, triangle = np.linalg.qr(halves.reshape(g * p, p))
-        whitened = np.einsum("gij,gj->gi", halves, self.coef)
-        pooled = np.linalg.solve(triangle, whitened.ravel() @ basis)
-        parts = (np.einsum("gij,gj->gi", halves, self.coef - pooled) ** 2).sum(axis=1)
-        roots = np.ascontiguousarray(np.linalg.qr(basis.reshape(g, p, p))[1].mT)
-        return pooled, parts, roots
+_DRAWS_AT_ONCE = 64  # the kernel's
 
 
 @dataclass(frozen=True)
@@ -79,23 +57,23 @@ class Method:
 
     def _exceedances(self, q0: float, roots: Floats, dof: Floats) -> int:
         """Give each share of the draws its own stream, so the threads do not matter."""
-        size = 64 * max(1, _NUMBERS_PER_TASK // (64 * len(dof) * (roots.shape[1] + 3)))
+        numbers_at_once = _DRAWS_AT_ONCE * len(dof) * (roots.shape[1] + 3)
+        size = _DRAWS_AT_ONCE * max(1, _NUMBERS_PER_TASK // numbers_at_once)
         entropy = generator(self.seed).integers(2**63, size=4).tolist()
         precisions = roots @ roots.mT
-        total = 0
+        is_fiducial, total = self.name in ("fiducial", "generalized"), 0
 
         def work(i: int) -> tuple[int, int]:
             bits = np.random.SFC64(np.random.SeedSequence(entropy, spawn_key=(i,)))
             count = min(size, self.draws - i * size)
-            return count_exceedances(
-                bits, roots, precisions, dof, self.name != "bootstrap", q0, count
-            ), count
+            return count_exceedances(bits, roots, precisions, dof, is_fiducial, q0, count), count
 
-        def take(found: tuple[int, int]) -> None:
+        def take(counts: tuple[int, int]) -> None:
             nonlocal total
-            total += found[0]
-            advance(found[1])
+            exceedances, draws = counts
+            total += exceedances
+            advance(draws)
 
         with progress_bar(self.progress, self.draws, "draws") as advance:
-            run_in_order(-(-self.draws // size), work, take, self.threads)
+            run_in_order(math.ceil(self.draws / size), work, take, self.threads)
         return total

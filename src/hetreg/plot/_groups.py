@@ -17,13 +17,15 @@ from hetreg.plot._effects import response_name
 _MAX_LINES, _MAX_MEANS = 40, 60
 
 
-def _means(found: GroupComparison, level: float, ax: Axes | None) -> Axes:
-    shown = np.sort(np.argsort(-found.shares)[:_MAX_MEANS])
-    half = found.se[shown, 0] * critical_value(level, found.nobs[shown] - 1)
+def _means(comparison: GroupComparison, level: float, ax: Axes | None) -> Axes:
+    shown = np.sort(np.argsort(-comparison.shares)[:_MAX_MEANS])
+    half = comparison.se[shown, 0] * critical_value(level, comparison.estimates.dof[shown])
     ax = one_panel(ax, 1 + 0.2 * len(shown))
-    ax.axvline(found.pooled[0], color="0.3", lw=0.8, ls=":")
-    ax.errorbar(found.coef[shown, 0], np.arange(len(shown)), xerr=half, fmt="o", color=COLOURS[1])
-    ax.set_yticks(range(len(shown)), list(map(literal, found.keys[shown])))
+    ax.axvline(comparison.pooled[0], color="0.3", lw=0.8, ls=":")
+    ax.errorbar(
+        comparison.coef[shown, 0], np.arange(len(shown)), xerr=half, fmt="o", color=COLOURS[1]
+    )
+    ax.set_yticks(range(len(shown)), list(map(literal, comparison.keys[shown])))
     label(ax, "The dotted line is the pooled mean", f"Mean, with its {100 * level:g}% interval", "")
     return ax
 

@@ -21,6 +21,7 @@ from hetreg._models.linear.result import LinearFit
 from hetreg.plot._canvas import COLOURS, POINTS, cloud, label, literal, one_panel, panels
 
 MAX_PANELS, MAX_NAMED_GROUPS = 24, 60
+_SHOWN_ERRORS = 12
 
 
 def residual_name(fit: LinearFit) -> str:
@@ -31,7 +32,7 @@ def residual_name(fit: LinearFit) -> str:
 
 
 def _against(ax: Axes, rows: KeptRows, x: Floats, name: str, squared: bool) -> None:
-    y, kind = rows.residuals ** (1 + squared), residual_name(rows.fit)
+    y, kind = rows.residuals**2 if squared else rows.residuals, residual_name(rows.fit)
     at, curve = smooth(x, y, rows.counts)
     if squared:  # a few huge squares would flatten the curve
         ax.set_yscale("function", functions=(lambda v: np.sqrt(np.maximum(v, 0)), np.square))
@@ -152,7 +153,7 @@ def spread_by_group(fit: LinearFit, groups: PerRow, *, ax: Axes | None = None) -
     rows = np.arange(count)
     named = count <= MAX_NAMED_GROUPS
     low, lower, median, upper, high = ranges[order].T
-    ax = one_panel(ax, 1 + 0.2 * count * named)
+    ax = one_panel(ax, 1 + 0.2 * count if named else 1)
     ax.axvline(0, color="0.3", lw=0.8, ls=":")
     ax.hlines(rows, low, high, color=POINTS, lw=1 if named else 0.3)
     ax.hlines(rows, lower, upper, color=COLOURS[1], lw=6 if named else 0.6)
@@ -181,8 +182,8 @@ def overview(fit: LinearFit, *, ax: Any = None) -> Any:
     -------
     ndarray of Axes
     """
-    found, rows, axes = diagnose(fit), KeptRows.of(fit), panels(ax, 4, 2)
-    fitted, driver = fit.fitted[rows.kept], next(iter(found.drivers), None)
+    diagnosis, rows, axes = diagnose(fit), KeptRows.of(fit), panels(ax, 4, 2)
+    fitted, driver = fit.fitted[rows.kept], next(iter(diagnosis.drivers), None)
     _against(axes[0], rows, fitted, "Fitted value", False)
     _against(axes[1], rows, fitted, "Fitted value", True)
     if driver == LOG_WEIGHT:
@@ -198,13 +199,15 @@ def overview(fit: LinearFit, *, ax: Any = None) -> Any:
     for panel, title in zip(axes, titles, strict=False):
         panel.set_title(title, loc="left", fontsize="medium")
 
-    shown = found.telling_errors(12)[::-1]
+    shown = diagnosis.telling_errors(_SHOWN_ERRORS)[::-1]
     positions = np.arange(len(shown))
     axes[3].axvline(1, color="0.3", lw=0.8, ls=":")
-    axes[3].hlines(positions, 1, found.se_ratio[shown], color=POINTS)
-    axes[3].plot(found.se_ratio[shown], positions, "o", color=COLOURS[0])
-    axes[3].set_yticks(positions, [literal(found.names[j]) for j in shown])
+    axes[3].hlines(positions, 1, diagnosis.se_ratio[shown], color=POINTS)
+    axes[3].plot(diagnosis.se_ratio[shown], positions, "o", color=COLOURS[0])
+    axes[3].set_yticks(positions, [literal(diagnosis.names[j]) for j in shown])
     axes[3].margins(0.1)
-    title = "Does it matter?" + f" ({len(shown)} of {len(found.names)})" * (len(found.names) > 12)
-    label(axes[3], title, f"{found.robust_cov} over classical standard error", "")
+    title = "Does it matter?"
+    if len(shown) < len(diagnosis.names):
+        title += f" ({len(shown)} of {len(diagnosis.names)})"
+    label(axes[3], title, f"{diagnosis.robust_cov} over classical standard error", "")
     return axes

@@ -1,0 +1,164 @@
+"""The regression of one fit's squared residuals on z, in passes that any source can take."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from hetreg._base.memory import check_memory
+from hetreg._base.types import Floats
+from hetreg._data.design import Design
+from hetreg._diagnostics.residuals import ResidualView, over_leverage_gaps
+from hetreg._diagnostics.variance_test import Explained, correlation_in_group
+from hetreg._engine.group_sums import code_sums
+from hetreg._engine.per_row import evaluate, leverages, projection, squared_norms, values_of
+from hetreg._engine.source import Source
+from hetreg._engine.states import Factor, Tally
+from hetreg._kernels.column import Column, constant
+from hetreg._kernels.solution import Solution
+from hetreg._models.linear.result import LinearFit
+from hetreg._solve.checksum import checksummed
+from hetreg._solve.least_squares import solve_factor
+
+Regressors = Callable[[ResidualView], Sequence[Column]]
+
+_INDEPENDENT_LEVEL = 20  # in longer absorbed levels, the squared residuals count as independent
+
+
+def regression_on(factor: Factor, columns: Sequence[int] | None = None) -> Solution:
+    """Regress a factor's last column on some of the others; by default, on all."""
+    if columns is not None:
+        factor = factor.select([*columns, factor.n_columns - 1])
+    return solve_factor(factor, True, underdetermined=True)
+
+
+def explained_by(solution: Solution) -> Explained:
+    """Give a regression's sums of squares."""
+    slopes = solution.effects[1:]
+    return Explained(float(slopes @ slopes), solution.tss, solution.n, solution.rank - 1)
+
+
+def relative_variance(adjusted: Factor) -> float:
+    """Give var(u) / mean(u)², which is 2 for normal errors."""
+    return float(adjusted.deviations[-1] / adjusted.means[-1]) ** 2
+
+
+@dataclass
+class _HigherSums:
+    """What the robust p-values need beyond a factor. h is a regression's centred leverage."""
+
+    tally: Tally
+    fourth_powers: float  # Σ (u - mean)⁴
+    leverage_squares: Floats  # Σ h², for each regression
+    own_correlations: Floats  # Σ c h, with c the correlation of two rows in the row's level
+    level_totals: Floats  # Σ (z - mean), for each absorbed level
+
+    def merge(self, other: Self) -> Self:
+        self.tally = self.tally.merge(other.tally)
+        self.fourth_powers += other.fourth_powers
+        self.leverage_squares += other.leverage_squares
+        self.own_correlations += other.own_correlations
+        self.level_totals += other.level_totals
+        return self
+
+
+@dataclass(frozen=True)
+class Auxiliary:
+    """A fit, and what its variance is tested against."""
+
+    fit: LinearFit
+    regressors: Regressors
+    z: Any = None  # the caller's argument, whose columns a stream must read
+
+    def _source(self) -> Source[Design]:
+        return self.fit.rows.open() if self.z is None else self.fit.rows.open(self.z)
+
+    def _squares(self, design: Design) -> Design:
+        """Build [z, e²]."""
+        view = ResidualView.of(self.fit.estimate, self.fit.given_factor, design)
+        return view.design.changed(x=self.regressors(view))
+
+    def _adjusted(self, design: Design) -> tuple[Design, Column, Tally]:
+        """Also build u, and tally the fit's rows."""
+        solution = self.fit.estimate.solution
+        h, tally = leverages(checksummed(design, solution)[0].also_requiring(design.y), solution)
+        squares = self._squares(design)
+        return squares, over_leverage_gaps(squares.y, h), tally
+
+    def factor(self) -> Factor:
+        """Take one pass for the factor of [z, e²]."""
+        factor = self._source().reduce(lambda design: Factor.of(self._squares(design)))
+        self.fit.rows.verify(factor, "z")
+        return factor
+
+    def factors(self) -> tuple[Factor, Factor]:
+        """Give that of [z, u] too. One pass serves, unless rows of leverage one have no u."""
+
+        def task(design: Design) -> Factor:
+            squares, u, _ = self._adjusted(design)
+            return Factor.of(squares.changed(x=[*squares.x, u]))
+
+        both = self._source().reduce(task)
+        *z, u, squares = range(both.n_columns)
+        if both.n != self.fit.nobs:
+            return self.factor(), both.select([*z, u])
+        self.fit.rows.verify(both, "z")
+        return both.select([*z, squares]), both.select([*z, u])
+
+    def robust_pvalues(self, adjusted: Factor, subsets: Sequence[Sequence[int]]) -> list[float]:
+        """Take one pass, and test u against each subset of the columns of z."""
+        solutions = [regression_on(adjusted, columns) for columns in subsets]
+        correlations = self._level_correlations(adjusted)
+        check_memory(2 * len(correlations) * adjusted.n_columns, "the robust p-value")
+
+        def task(design: Design) -> _HigherSums:
+            squares, u, tally = self._adjusted(design)
+            rows, deviation = replace(squares, y=u).also_requiring(u), u - adjusted.means[-1]
+            values = evaluate(rows, [deviation * deviation, rows.counts() or constant(1)])[0]
+            square, counts = np.fmax(values, 0, out=values)
+            row_correlations, totals = None, np.zeros((0, 0))
+            if len(correlations) and design.levels:
+                codes = np.fmax(values_of(design, design.levels), 0).astype(np.int32)
+                ones, row_correlations = rows.changed(y=constant(1)), correlations[codes]
+                totals = code_sums(ones, codes, len(correlations), adjusted.means[:-1])[0]["xy"]
+            squared, own = np.zeros((2, len(subsets)))
+            root_counts = np.sqrt(np.maximum(counts, 1)) if rows.frequency else None
+            for i, (columns, solution) in enumerate(zip(subsets, solutions, strict=True)):
+                shift, upper = projection(solution)
+                upper = upper * (np.arange(solution.k) > 0)  # without the constant's 1 / n
+                h = squared_norms(rows.changed(x=[rows.x[j] for j in columns]), shift, upper)[0]
+                np.fmax(h, 0, out=h)  # the total of a row's copies
+                if row_correlations is not None:
+                    own[i] = np.einsum("i,i", row_correlations, h)
+                if root_counts is not None:
+                    h /= root_counts
+                squared[i] = np.einsum("i,i", h, h)
+            fourth_powers = float(np.einsum("i,i,i", counts, square, square))
+            return _HigherSums(tally, fourth_powers, squared, own, totals)
+
+        sums, pvalues = self._source().reduce(task), []
+        self.fit.rows.verify(sums.tally)
+        for i, (columns, solution) in enumerate(zip(subsets, solutions, strict=True)):
+            explained, inflation = explained_by(solution), 1.0
+            if len(correlations):  # add the hat matrix's entries for pairs of rows in one level
+                totals = sums.level_totals[:, list(columns)] @ solution.basis[1:-1, 1:-1]
+                pairs = correlations @ (totals * totals).sum(axis=1) - sums.own_correlations[i]
+                inflation = max(1 + pairs / max(explained.df, 1), 1)
+            pvalue = explained.robust_pvalue(
+                sums.fourth_powers, sums.leverage_squares[i], inflation
+            )
+            pvalues.append(float(pvalue))
+        return pvalues
+
+    def _level_correlations(self, adjusted: Factor) -> Floats:
+        """Give that of two rows' u in each absorbed level; none if no level is short."""
+        absorption = self.fit.estimate.absorption
+        if not absorption or not (is_short := absorption.counts <= _INDEPENDENT_LEVEL).any():
+            return np.zeros(0)
+        others = np.maximum(absorption.counts - 1, 1)
+        return np.where(
+            is_short, correlation_in_group(1 / others, relative_variance(adjusted)) / others, 0
+        )
