@@ -120,3 +120,15 @@ def test_a_variance_function_is_on_the_errors_own_scale(rng):
     x = rng.normal(size=50_000)
     fit = hr.fgls(x, np.exp(0.5 + x / 4) * rng.normal(size=len(x)), variance=x)
     close([fit.sigma, *fit.variance_coef], [1, 1, 0.5], rtol=0.05)
+
+
+@pytest.mark.parametrize("how", [{"groups": "g"}, {"variance": "~ log(w)"}])
+@pytest.mark.parametrize("absorb", [None, "stratum"])
+def test_default_degrees_come_from_the_final_weights(data, how, absorb):
+    fit = hr.fgls(FORMULA, data, absorb=absorb, **how)
+    plain = hr.wls(FORMULA, data, absorb=absorb, weights=1 / fit.predict_variance(data))
+    close(fit.df, plain.df, rtol=1e-6)
+    streamed = hr.stream.fgls(FORMULA, [data[:70], data[70:]], absorb=absorb, **how)
+    close(pickle.loads(pickle.dumps(streamed)).conf_int(), fit.conf_int(), rtol=1e-6)
+    named = fit.with_cov("corrected")
+    close([*named.se, named.df], [*fit.se, fit.df_resid])

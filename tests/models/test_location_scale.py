@@ -18,7 +18,7 @@ def row_logliks(data, link, parameters, weights=1):
 
 @pytest.mark.parametrize("link", ["log", "identity"])
 def test_maximum_and_errors_against_numerical_derivatives(data, link):
-    fit = hr.location_scale(FORMULA, data, scale="~ a", link=link, weights="w")
+    fit = hr.location_scale(FORMULA, data, scale="~ a", link=link, weights="w", cov="sandwich")
     best = np.r_[fit.coef, fit.scale_coef]
 
     def scores(at):
@@ -43,7 +43,7 @@ def test_maximum_and_errors_against_numerical_derivatives(data, link):
     close(np.r_[fit.se, fit.scale_se] ** 2, (influence**2).sum(axis=1) * 150 / 145, rtol=1e-4)
     other = hr.location_scale(FORMULA, data, scale="~ a", link=link, weights="w", cov="classical")
     close(np.r_[other.se, other.scale_se] ** 2, bread.diagonal(), rtol=1e-4)
-    other = hr.location_scale(FORMULA, data, scale="~ a", link=link, weights="w", cluster="site")
+    other = fit.with_cov("sandwich", cluster="site")
     totals = influence @ (data.site.to_numpy()[:, None] == np.unique(data.site))
     close(other.se**2, (totals[:3] ** 2).sum(axis=1) * 12 / 11, rtol=1e-4)
     close(fit.lr_test.statistic, 2 * (fit.loglik - hr.wls(FORMULA, data, weights="w").loglik))

@@ -18,16 +18,16 @@ def test_matches_quantreg(data, r, cov, as_frame):
 
 
 def test_weights_and_equal_slopes_match_quantreg(data, r):
-    fits = hr.quantile(FORMULA, data, q=Q, weights="w")
+    fits = hr.quantile(FORMULA, data, q=Q, weights="w", cov="nid")
     close(fits.coef, [row["weighted_coef"] for row in r["quantile"]])
     close(fits.se, [row["weighted_nid"] for row in r["quantile"]], rtol=1e-5)
-    test = hr.quantile(FORMULA, data, q=Q).equal_slopes()
+    test = hr.quantile(FORMULA, data, q=Q, cov="nid").equal_slopes()
     close([test.statistic, *test.df, test.pvalue], r["equal_slopes"], rtol=1e-4)
     assert "Equal slopes" in repr(fits)
     assert fits.tidy().q.tolist() == np.repeat(Q, 3).tolist()
 
 
-@pytest.mark.parametrize("cov", ["nid", "kernel"])
+@pytest.mark.parametrize("cov", ["auto", "nid", "kernel"])
 def test_frequency_weights_equal_repeated_rows(data, cov):
     data["n"] = np.arange(150) % 4
     fit = hr.quantile(FORMULA, data, weights="n", weight_kind="frequency", cov=cov)
@@ -36,7 +36,7 @@ def test_frequency_weights_equal_repeated_rows(data, cov):
     close(fit.pseudo_r2, 1 - fit.loss / hr.quantile("y ~ 1", data, weights="n").loss)
 
 
-@pytest.mark.parametrize("cov", ["nid", "kernel", "iid", "bootstrap"])
+@pytest.mark.parametrize("cov", ["auto", "nid", "kernel", "iid", "bootstrap"])
 def test_units_offsets_and_outliers_change_nothing(cov):
     X, y, _ = simulate(500, 2)
     moved, options = X + [1.7e9, 0], {"q": 0.3, "cov": cov, "seed": 1}
@@ -69,8 +69,9 @@ def test_predictions_never_cross(data):
     assert (np.diff(np.column_stack([fits[q].predict(far) for q in fits.q])) < 0).any()
     assert (np.diff(fits.predict(far)) >= 0).all()
     loaded = pickle.loads(pickle.dumps(fits))
-    close(loaded.predict_interval(far, level=0.8), fits.predict(far)[:, [0, -1]])
-    close(fits[0.5].predict_interval(data[:5], level=0.8), fits.predict(data[:5])[:, [0, -1]])
+    ends = loaded.predict_interval(far, level=0.8)
+    assert (np.diff(ends) >= 0).all()
+    close(ends, fits[0.5].predict_interval(far, level=0.8))
     assert loaded.summary() == fits.summary()
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hetreg._base.errors import ConvergenceError
-from hetreg._base.types import Floats
+from hetreg._base.types import Codes, Floats
 from hetreg._data.design import Design
+from hetreg._data.keys import Key, key_labels
 from hetreg._data.table import Table
 from hetreg._engine.per_row import evaluate, projection, squared_norms
 from hetreg._engine.states import Factor
@@ -21,6 +22,8 @@ from hetreg._kernels.solution import Solution
 from hetreg._solve.predictor import root_of_x
 
 _ON_THE_LINE = 1e-12  # a residual this small beside its terms is zero
+_HELD_OUT = 1e-6  # the share of its weight that a row keeps, so that no level is lost
+_ORIGIN_SAMPLE = 64  # rows, whose median response is the origin
 _WORTH_THREADS = 100_000  # entries of z, over all solves
 
 
@@ -55,7 +58,7 @@ class Dense:
         shift, basis = projection(solution)
         squared_norms(kept, shift, basis * math.sqrt(sum_weights), store)
         y, w = padded(evaluate(design, [design.y, weights or constant(1)])[0])
-        norms, step = store[0, :size], n // 64 + 1
+        norms, step = store[0, :size], n // _ORIGIN_SAMPLE + 1
         left_out = np.isnan(norms) | ~(w > 0)
         w[left_out] = norms[left_out] = 0
         np.sqrt(norms, out=norms)
@@ -110,6 +113,37 @@ class Dense:
         values = self.y - self.fit(coef)
         values[np.abs(values) <= _ON_THE_LINE * np.linalg.norm(coef) * self.norms] = 0
         return values
+
+    def rank_scores(self, q: float, coef: Floats) -> Floats:
+        """Give the dual solution: 1 above the line, 0 below, and on it what balances the rest.
+
+        That is, the sum of w z (score - (1 - q)) is zero (Gutenbrunner and Jurečková).
+        """
+        residuals = self.residuals(coef)
+        scores = (residuals > 0).astype(np.float64)
+        on_line = np.flatnonzero((residuals == 0) & (self.w > 0))
+        scores[on_line] = 1 - q
+        pull = np.einsum("ji,i->j", self.z[:, : len(self.y)], self.w * (scores - (1 - q)))
+        root = np.sqrt(self.w[on_line])
+        scores[on_line] -= np.linalg.lstsq(self.z[:, on_line] * root, pull)[0] / root
+        return scores
+
+    def holding_out(self, weights: Floats) -> Dense:
+        """Take these weights off the rows, which then count only where no other row does."""
+        return replace(self, w=self.w - weights * (1 - _HELD_OUT))
+
+    def effective_rows(self, frequency: bool) -> float:
+        """Count the rows of equal weight that these are worth (Kish)."""
+        total = float(self.w.sum())
+        return total if frequency else 1 / float(np.square(self.w / total).sum())
+
+    def cluster_codes(self, design: Design, key: Key) -> Codes:
+        """Number the clusters that have rows. Rows without weight get 0."""
+        labels = key_labels(design.table, key, "cluster")
+        kept = self.w[: len(labels.codes)] > 0
+        used, codes = labels.counts(kept) > 0, np.zeros(len(self.w), dtype=np.int32)
+        codes[: len(kept)][kept] = labels.recode(used.cumsum() - 1)[kept]
+        return codes
 
     def gram_root(self, weights: Floats) -> Floats:
         """Give a few rows whose cross products are the sum of weight z z'."""

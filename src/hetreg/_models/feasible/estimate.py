@@ -47,6 +47,7 @@ from hetreg._solve.predictor import LinearPredictor
 SMALLEST_GROUP = 3
 MAX_ITERATIONS = 1000
 _SETTLED = 1e-9  # the relative change in a variance at which iterating stops
+_ZERO_VARIANCE = 16  # squared rounding errors of a residual, up to which a variance is zero
 _COLLAPSED = 1e-10  # the share of its first estimate to which a variance may fall
 
 
@@ -74,7 +75,8 @@ def fgls(
         With `groups`, whether to repeat until the variances settle, which is maximum likelihood.
     **options
         As for `ols`. `cov` is by default "corrected", which allows for the weights being
-        estimated. The other covariances treat them as given.
+        estimated, with degrees of freedom for each contrast; by name, it has n - k. The other
+        covariances treat them as given.
 
     Returns
     -------
@@ -139,7 +141,9 @@ def _by_group(task: Task, first: _Step, iterate: bool) -> FeasibleFit:
     if small := [levels.values[i] for i in np.flatnonzero(sizes < SMALLEST_GROUP)]:
         raise DataError(f"too few rows for a variance (under {SMALLEST_GROUP}): {listed(small)}")
     start = sums["yy"] / sizes
-    if flat := [levels.values[i] for i in np.flatnonzero(start <= 16 * ols.noise**2 / ols.n)]:
+    if flat := [
+        levels.values[i] for i in np.flatnonzero(start <= _ZERO_VARIANCE * ols.noise**2 / ols.n)
+    ]:
         raise DataError(f"the residuals are zero, so there is no variance, in {listed(flat)}")
     model = GroupVariances(levels, start, without_arrays(key), sizes * (1 - ols.rank / ols.n))
 

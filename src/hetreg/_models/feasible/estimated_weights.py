@@ -13,6 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from hetreg._base.errors import DataError
+from hetreg._base.options import one_of
 from hetreg._base.types import Floats
 from hetreg._data.design import Design
 from hetreg._data.keys import Key
@@ -46,27 +47,32 @@ class FeasibleScores(LeastSquaresScores):
         return super().__getstate__() | {"steps": None}
 
 
+@dataclass
 class Corrected(Covariance):
     """Allows for each row's effect on the weights."""
 
+    satterthwaite: bool  # degrees of freedom from the rows under the final weights, not n - k
     name = "corrected"
 
     def estimate(self, scores: Scores) -> Sandwich:
         """Ask the steps."""
         scores.rows.open()
         assert isinstance(scores, FeasibleScores) and scores.steps is not None
-        return scores.steps.corrected(scores)
+        sandwich = scores.steps.corrected(scores)
+        if self.satterthwaite:
+            sandwich.correction = scores.row_degrees()
+        return sandwich
 
 
 def feasible_covariance(request: CovarianceRequest) -> Covariance:
     """Add "corrected" to the covariances of least squares, as the default without labels."""
-    name, is_plain = (
-        request.name(["corrected"]),
-        not request.has_labels and request.df != "satterthwaite",
-    )
-    if name == "corrected" and not is_plain:
-        raise DataError("cov='corrected' takes no clusters, strata or df='satterthwaite'")
-    return Corrected() if name in ("auto", "corrected") and is_plain else choose_covariance(request)
+    name = request.name(["corrected"])
+    if name == "corrected" and request.has_labels:
+        raise DataError("cov='corrected' takes no clusters or strata")
+    if name not in ("auto", "corrected") or request.has_labels:
+        return choose_covariance(request)
+    usual = "satterthwaite" if name == "auto" else "residual"
+    return Corrected(one_of("df", request.df or usual, ("satterthwaite", "residual")) != "residual")
 
 
 def _group_scores(

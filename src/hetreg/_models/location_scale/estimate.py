@@ -23,9 +23,10 @@ from hetreg._fit.task import Task, open_task
 from hetreg._fit.weighting import optional_weighting
 from hetreg._formula.auxiliary import auxiliary_columns
 from hetreg._inference.distributions import chi2_pvalue
+from hetreg._models.location_scale.covariances import both_sandwiches, scale_covariance
 from hetreg._models.location_scale.likelihood import Likelihood, ScaleModel
-from hetreg._models.location_scale.result import LocationScaleFit, ScaleEstimates, both_sandwiches
-from hetreg._models.location_scale.scores import ScaleScores, scale_covariance
+from hetreg._models.location_scale.result import LocationScaleFit, ScaleEstimates
+from hetreg._models.location_scale.scores import ScaleScores
 from hetreg._solve.absorption import solve_within
 from hetreg._solve.checksum import FitRows
 from hetreg._solve.least_squares import refined, solve_factor
@@ -95,11 +96,8 @@ def _scale_model(task: Task, scale: ScaleArguments, unit: float) -> ScaleModel:
 def fit_location_scale(task: Task, scale: ScaleArguments) -> LocationScaleFit:
     """Climb from the least-squares fit."""
     source, first, ols, _ = solve_within(task.problem.source, task.problem.predictors.intercept, ())
-    ols, is_sample, reml = (
-        refined(source, ols),
-        task.weighting.kind == "probability",
-        scale.method == "reml",
-    )
+    ols = refined(source, ols)
+    is_sample, reml = task.weighting.kind == "probability", scale.method == "reml"
     total = (first.sum_weights if is_sample else ols.n) - (ols.rank if reml else 0)
     model = _scale_model(task, scale, math.sqrt(ols.rss / (total or 1)))
     q = len(model.used) + 1
@@ -109,7 +107,7 @@ def fit_location_scale(task: Task, scale: ScaleArguments) -> LocationScaleFit:
         )
     likelihood = Likelihood(source, model, scale.given, ols.intercept, reml)
     null = likelihood.at(np.eye(q)[0] if scale.link == "identity" else np.zeros(q))
-    point, observed, cross, steps = likelihood.maximise(null)
+    point, top, steps = likelihood.maximise(null)
 
     log_precisions = 0 if model.weights_count else first.sum_log_weight
     loglik = point.objective + (log_precisions - total * math.log(2 * math.pi * model.unit**2)) / 2
@@ -118,7 +116,7 @@ def fit_location_scale(task: Task, scale: ScaleArguments) -> LocationScaleFit:
     lr_test = TestResult(ratio, float(chi2_pvalue(ratio, q - 1)), q - 1, method)
 
     solution = point.solution
-    information = np.block([[np.eye(solution.k), cross], [cross.T, observed]])
+    information = np.block([[np.eye(solution.k), top.cross], [top.cross.T, top.observed]])
     rows = FitRows(likelihood.weighted(point.theta), solution)
     scores = ScaleScores(
         rows, likelihood, point, information, ols.n, task.weighting.kind == "frequency"
@@ -164,8 +162,9 @@ def location_scale(
     weights, weight_kind
         As for `wls`. Under precision weights, the variance is σ² / w.
     **options
-        As for `ols`. `cov` is "sandwich" (the default), "classical" for the inverse of the observed
-        information, or any covariance that needs no leverages.
+        As for `ols`. `cov` is by default the jackknife, with degrees of freedom for each contrast;
+        "sandwich"; "classical" for the inverse of the observed information; or any covariance that
+        needs no leverages.
 
     Returns
     -------

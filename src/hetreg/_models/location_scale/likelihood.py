@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,10 +29,13 @@ from hetreg._solve.least_squares import least_squares
 from hetreg._solve.predictor import LinearPredictor
 
 MAX_STEPS, MAX_HALVINGS = 200, 40
+_LONGEST_STEP = 2  # in any entry of θ
+_STEEPEST_FALL = 3  # the factor by which one step may shrink a row's σ, under the identity link
 _SPIKE = 1e20  # the growth of the weights when some row's σ falls ten digits below the others'
 _LEAST_CURVATURE = 1e-3  # the share of the expected information that Newton's step needs
-_CONVERGED, _GAIN_ROUNDING = 1e-14, 1e-24  # a step's gain: absolute, and for each row
-_OBJECTIVE_ROUNDING = 1e-13
+_CONVERGED = 1e-14  # the gain in log likelihood that a step promises
+_GAIN_ROUNDING = 1e-24  # of that gain, for each row
+_OBJECTIVE_ROUNDING = 1e-13  # of the log likelihood, beside its terms
 
 
 def _is_positive_definite(matrix: Floats) -> bool:
@@ -79,8 +82,10 @@ class ScaleModel:
         for i, j in enumerate(self.used):
             matrix[[0, j + 1], i + 1] = np.array([-self.means[j], 1]) / self.deviations[j]
         offset = np.where(matrix.any(axis=1), 0.0, np.nan)
-        offset[0] = math.log(self.unit) * (self.link == "log")
-        return matrix * (1 if self.link == "log" else self.unit), offset
+        if self.link == "identity":
+            return matrix * self.unit, offset
+        offset[0] = math.log(self.unit)
+        return matrix, offset
 
 
 @dataclass(frozen=True)
@@ -91,6 +96,23 @@ class Point:
     factor: Factor
     solution: Solution
     objective: float  # up to a constant
+
+
+class Derivatives(NamedTuple):
+    """The log likelihood's gradient and information in θ.
+
+    The mean's own information is the identity, in its solution's basis and in units of `unit`.
+    """
+
+    gradient: Floats
+    observed: Floats
+    expected: Floats
+    cross: Floats  # observed, between the mean's effects and θ
+
+    @property
+    def profile(self) -> Floats:
+        """The observed information once the mean has followed θ."""
+        return self.observed - self.cross.T @ self.cross
 
 
 def _same_rows(trial: Point, point: Point) -> bool:
@@ -168,48 +190,46 @@ class Likelihood(Record):
         factor, solution = least_squares(
             self.source.map(lambda d: self.rows(d, theta, floor).design), self.intercept
         )
-        objective = -factor.witness - solution.rss / self.model.unit**2 / 2
-        if self.reml:
-            objective += float(
-                np.log(np.abs(solution.basis.diagonal()[:-1][~np.isnan(solution.coef)])).sum()
-            )
+        sum_log_sigma = factor.witness
+        objective = -sum_log_sigma - solution.rss / self.model.unit**2 / 2
+        if self.reml:  # less log det(X'WX) / 2; the basis is the inverse of its triangular root
+            inverse_pivots = solution.basis.diagonal()[:-1][~np.isnan(solution.coef)]
+            objective += float(np.log(np.abs(inverse_pivots)).sum())
         return Point(theta, factor, solution, objective)
 
-    def derivatives(self, point: Point) -> tuple[Floats, Floats, Floats, Floats]:
-        """Give the gradient in θ; its observed and expected information; and the cross block.
-
-        The mean's own block is the identity, in the solution's basis and in units of `unit`.
-        """
+    def derivatives(self, point: Point) -> Derivatives:
+        """Take one pass, and another for REML."""
         line, q, solution = LinearPredictor.of(point.solution), len(point.theta), point.solution
 
         def task(design: Design) -> Factor:
+            """Once weighted, the columns are x, (e / σ) g and g, for the gradient g of log σ."""
             rows = self.rows(design, point.theta)
             e = line.residual(design) * (1 / self.model.unit)
-            *x, y = [
-                *design.x,
-                *(e * g for g in rows.gradients),
-                *(rows.noise * g for g in rows.gradients),
-            ]
-            return Factor.of(rows.design.changed(x=x, y=y, summed=None))
+            columns = [*design.x, *(c * g for c in (e, rows.noise) for g in rows.gradients)]
+            return Factor.of(rows.design.changed(x=columns[:-1], y=columns[-1], summed=None))
 
         factor = self.source.reduce(task)
-        by_residual, by_one = np.split(factor.unshifted_rows()[:, -2 * q :], 2, axis=1)
-        squares, counts = by_residual.T @ by_residual, by_one.T @ by_one
-        is_log = self.model.link == "log"
-        gradient = squares[0] - counts[0] if is_log else (squares - counts) @ point.theta
+        residual_root, gradient_root = np.split(factor.unshifted_rows()[:, -2 * q :], 2, axis=1)
+        squares = residual_root.T @ residual_root  # the sum of (e / σ)² gg'
+        plain = gradient_root.T @ gradient_root  # the sum of gg'
+        # The gradient is the sum of ((e / σ)² - 1) g.
+        if self.model.link == "log":  # g starts with 1
+            gradient, observed = (squares - plain)[0], 2 * squares
+        else:  # g'θ = 1
+            gradient, observed = (squares - plain) @ point.theta, 3 * squares - plain
         if self.reml:
             gradient += self._leverage_sums(point)
-        observed = 2 * squares if is_log else 3 * squares - counts
-        return gradient, observed, 2 * counts, 2 * factor.rows_in_basis(solution).T @ by_residual
+        cross = 2 * factor.rows_in_basis(solution).T @ residual_root
+        return Derivatives(gradient, observed, 2 * plain, cross)
 
     def _leverage_sums(self, point: Point) -> Floats:
+        """Give the sum of h g, which REML adds to the gradient."""
         solution = point.solution
 
         def task(design: Design) -> Factor:
             rows = self.rows(design, point.theta)
-            kept = rows.design.changed(summed=None).also_requiring(
-                design.y
-            )  # or it has no leverage
+            # A row without a response has no leverage.
+            kept = rows.design.changed(summed=None).also_requiring(design.y)
             leverage = squared_norms(kept, *projection(solution))[0]
             *x, y = rows.gradients
             return Factor.of(
@@ -219,22 +239,24 @@ class Likelihood(Record):
         factor = self.source.reduce(task)
         return factor.means * factor.sum_weights
 
-    def maximise(self, point: Point) -> tuple[Point, Floats, Floats, int]:
-        """Climb. Also returns the observed information's blocks in θ and across, and the steps."""
-        start, total = point.factor.sum_weights, point.solution.rss / self.model.unit**2
+    def maximise(self, point: Point) -> tuple[Point, Derivatives, int]:
+        """Climb. Also returns the derivatives at the top, and the number of steps."""
+        largest_weight = _SPIKE * point.factor.sum_weights
+        least_gain = _CONVERGED + _GAIN_ROUNDING * point.solution.rss / self.model.unit**2
         for steps in range(MAX_STEPS):
-            gradient, observed, expected, cross = self.derivatives(point)
-            profile = observed - cross.T @ cross
-            sizes = np.sqrt(expected.diagonal())
-            if point.factor.sum_weights > _SPIKE * start:
+            at = self.derivatives(point)
+            if point.factor.sum_weights > largest_weight:
                 break
+            # Newton's step where the profile is concave, and Fisher scoring elsewhere.
+            is_concave = _is_positive_definite(at.profile - _LEAST_CURVATURE * at.expected)
+            curvature = at.profile if is_concave else at.expected
+            sizes = np.sqrt(at.expected.diagonal())
             try:
-                concave = _is_positive_definite(profile - _LEAST_CURVATURE * expected)
-                step = np.linalg.solve((profile if concave else expected) / sizes, gradient) / sizes
+                step = np.linalg.solve(curvature / sizes, at.gradient) / sizes
             except np.linalg.LinAlgError:
                 break
-            if 0 <= gradient @ step < _CONVERGED + _GAIN_ROUNDING * total and concave:
-                return point, observed, cross, steps
+            if is_concave and 0 <= at.gradient @ step < least_gain:
+                return point, at, steps
             better = self._along(point, step)
             if better is None:
                 break
@@ -243,9 +265,9 @@ class Likelihood(Record):
         raise ConvergenceError(f"the likelihood has no maximum: σ runs to 0 in some rows; {advice}")
 
     def _along(self, point: Point, step: Floats) -> Point | None:
-        """Halve a step until it gains. No row's σ may fall to a third, which keeps off spikes."""
-        floor = point.theta / 3 if self.model.link == "identity" else None
-        step = step / max(1, np.abs(step).max() / 2)
+        """Halve a step until it gains. A floor under each row's σ keeps it off spikes."""
+        floor = point.theta / _STEEPEST_FALL if self.model.link == "identity" else None
+        step = step / max(1, np.abs(step).max() / _LONGEST_STEP)
         rounding = _OBJECTIVE_ROUNDING * (
             abs(point.objective) + point.solution.rss / self.model.unit**2
         )

@@ -16,27 +16,22 @@ from hetreg._base.options import (
     probability,
 )
 from hetreg._base.report import Report, number
-from hetreg._base.results import TestResult
+from hetreg._base.results import TestResult, pickled
 from hetreg._base.types import Data, Floats, PerRow, Seed
 from hetreg._engine.per_row import squared_norms
 from hetreg._fit.coefficients import Estimates, coefficient_grid
 from hetreg._fit.prediction import upper_root
 from hetreg._fit.regression import Regression, warn_of_unknown_errors
 from hetreg._fit.summary import heading
-from hetreg._inference.covariance import Covariance, estimate_sandwich
 from hetreg._inference.distributions import t_quantiles
 from hetreg._inference.request import CovarianceRequest
 from hetreg._inference.sandwich import Sandwich
+from hetreg._inference.wald import orthonormal_test
+from hetreg._models.location_scale.covariances import both_sandwiches
 from hetreg._models.location_scale.posterior import Posterior, posterior_of
 from hetreg._models.location_scale.sampler import sample_posterior
 from hetreg._models.location_scale.scale_predictor import ScalePredictor
 from hetreg._models.location_scale.scores import ScaleScores
-
-
-def both_sandwiches(covariance: Covariance, scores: ScaleScores) -> tuple[Sandwich, Sandwich]:
-    """Estimate the covariance of the mean's coefficients, and that of the scale's."""
-    joint, k = estimate_sandwich(covariance, scores), scores.point.solution.k
-    return joint.block(slice(k)), joint.block(slice(k, None))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -66,6 +61,8 @@ class LocationScaleFit(Regression):
         Of σ, or of log σ. `scale_names`, `scale_coef` and `scale_se` are short for its parts.
     loglik : float
         The log likelihood, or the restricted one.
+    variance_test : TestResult
+        The Wald test of constant variance, with the fit's covariance.
     lr_test : TestResult
         The likelihood-ratio test against constant variance, which assumes normal errors.
     link, method : str
@@ -87,16 +84,25 @@ class LocationScaleFit(Regression):
     def summary(self) -> Report:
         """Describe both models."""
         kind = "Restricted log likelihood" if self.method == "reml" else "Log likelihood"
-        bottom = [
-            f"{kind}: {number(self.loglik, 7)}",
-            f"{self.lr_test.method}: {self.lr_test.outcome()}",
-        ]
+        bottom = []
+        if self.weight_kind != "probability":
+            bottom.append(f"{kind}: {number(self.loglik, 7)}")
+            bottom.append(f"{self.lr_test.method}, if errors are normal: {self.lr_test.outcome()}")
+        if self.cov != "none" and self.lr_test.df:
+            bottom.append(f"{self.variance_test.method}: {self.variance_test.outcome()}")
         return Report(
             heading(f"Location-scale regression ({self.method.upper()})", self),
             coefficient_grid(self, "Mean"),
             coefficient_grid(self.scale, "log σ" if self.link == "log" else "σ"),
-            [] if self.weight_kind == "probability" else bottom,
+            bottom,
         )
+
+    @pickled
+    def variance_test(self) -> TestResult:
+        """The Wald test of constant variance. By default it needs no normal errors."""
+        theta = self._scores.point.theta
+        test = orthonormal_test(np.eye(len(theta))[1:], theta[1:], self.scale.sandwich)
+        return replace(test, method=f"Wald test against constant variance ({self.cov} covariance)")
 
     @property
     def _scores(self) -> ScaleScores:

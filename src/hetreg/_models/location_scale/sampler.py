@@ -24,7 +24,8 @@ from hetreg._models.location_scale.scores import ScaleScores
 from hetreg._solve.predictor import LinearPredictor
 
 PRIOR_SD, PROPOSAL_DF, WARM_UP = 10.0, 7.0, 100
-_BLOCK = 2**16  # rows times draws, which stay in the cache
+_LEAST_WIDENING = 1.05  # of the proposal, beside the curvature at the mode
+_ROWS_AT_ONCE, _PROPOSALS_AT_ONCE = 512, 128  # their product stays in the cache
 
 
 class Chain(NamedTuple):
@@ -34,6 +35,10 @@ class Chain(NamedTuple):
     effects: Floats
     thetas: Floats
     acceptance: float
+
+
+def _slices(count: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, count, size)]
 
 
 @dataclass
@@ -46,22 +51,21 @@ class _Sums:
     @classmethod
     def of(cls, likelihood: Likelihood, point: Point, thetas: Floats, design: Design) -> Self:
         model, solution, kept = likelihood.model, point.solution, design.kept_counts() > 0
-        z, w = projected(replace(design, frequency=False), solution), design.weights or constant(1)
+        w, one = design.weights or constant(1), constant(1)
+        z = projected(replace(design, frequency=False), solution)[~np.isnan(solution.coef)]
         residual = LinearPredictor.of(solution).residual(design) * (1 / model.unit) * w.sqrt()
-        wanted = [residual, w if model.weights_count else constant(1), constant(1)]
-        e, counts, *a = evaluate(design, wanted + model.terms(design, likelihood.given))[0][:, kept]
-        columns, terms = np.vstack([z[~np.isnan(solution.coef)][:, kept], e]), np.array(a)
+        e, counts = evaluate(design, [residual, w if model.weights_count else one])[0][:, kept]
+        terms = evaluate(design, [one, *model.terms(design, likelihood.given)])[0][:, kept]
+        columns = np.vstack([z[:, kept], e])
         i, j = np.triu_indices(len(columns))
         total = cls(np.zeros((len(thetas), len(i))), np.zeros(len(thetas)))
-        for start in range(0, len(counts), 512):
-            rows = slice(start, start + 512)
-            pairs = (columns[i, rows] * columns[j, rows]).T
-            for first in range(0, len(thetas), _BLOCK // 512):
-                some = slice(first, first + _BLOCK // 512)
+        for rows in _slices(len(counts), _ROWS_AT_ONCE):
+            products = (columns[i, rows] * columns[j, rows]).T
+            for some in _slices(len(thetas), _PROPOSALS_AT_ONCE):
                 index = thetas[some] @ terms[:, rows]
-                logs = index if model.link == "log" else np.log(index)  # NaN outside σ > 0
-                total.log_sigma[some] += logs @ counts[rows]
-                total.products[some] += np.exp(-2 * logs) @ pairs
+                log_sigma = index if model.link == "log" else np.log(index)  # NaN outside σ > 0
+                total.log_sigma[some] += log_sigma @ counts[rows]
+                total.products[some] += np.exp(-2 * log_sigma) @ products
         return total
 
     def merge(self, other: Self) -> Self:
@@ -80,6 +84,26 @@ def _cholesky_or_nan(packed: Floats, size: int) -> Floats:
     return upper
 
 
+def _accepted(log_ratios: list[float], rng: np.random.Generator) -> list[int]:
+    """Give the proposal that the chain holds at each step, from log(posterior / proposal)."""
+    chain, current = [], 0
+    for proposal, allowance in enumerate(rng.standard_exponential(len(log_ratios)).tolist()):
+        if log_ratios[proposal] + allowance > log_ratios[current]:
+            current = proposal
+        chain.append(current)
+    return chain
+
+
+def _normal_draws(upper: Floats, rng: np.random.Generator) -> Floats:
+    """Solve R b = r + noise for each triangle [R r], by back substitution."""
+    rank = len(upper) - 1
+    coef = rng.standard_normal((rank, upper.shape[-1])) + upper[:rank, rank]
+    for j in reversed(range(rank)):
+        coef[j] -= (upper[j, j + 1 : rank] * coef[j + 1 :]).sum(axis=0)
+        coef[j] /= upper[j, j]
+    return coef.T
+
+
 def sample_posterior(scores: ScaleScores, draws: int, rng: np.random.Generator) -> Chain:
     """Run the chain. All proposals are evaluated in one pass."""
     point, likelihood = scores.point, replace(scores.likelihood, reml=True)
@@ -87,13 +111,12 @@ def sample_posterior(scores: ScaleScores, draws: int, rng: np.random.Generator) 
     check_memory(2 * count * (rank + 1) ** 2, "the posterior")
     with contextlib.suppress(ConvergenceError):  # the mode is then on the boundary
         point = likelihood.maximise(likelihood.at(point.theta))[0]
-    _, observed, _, cross = likelihood.derivatives(point)
-    q = len(observed)
-    widening = 1.05 + (rank + q) / scores.n
-    root = widening * np.linalg.cholesky(np.linalg.inv(observed - cross.T @ cross))
+    q = len(point.theta)
+    widening = _LEAST_WIDENING + (rank + q) / scores.n
+    root = widening * np.linalg.cholesky(np.linalg.inv(likelihood.derivatives(point).profile))
     steps = rng.standard_normal((count, q))
     steps /= np.sqrt(rng.chisquare(PROPOSAL_DF, (count, 1)) / PROPOSAL_DF)
-    steps[0] = 0
+    steps[0] = 0  # start at the mode
     thetas = point.theta + steps @ root.T
 
     def task(design: Design) -> _Sums:
@@ -103,24 +126,15 @@ def sample_posterior(scores: ScaleScores, draws: int, rng: np.random.Generator) 
     sums = likelihood.source.reduce(task)
     with np.errstate(all="ignore"):
         upper = _cholesky_or_nan(sums.products, rank + 1)
-        diagonal = upper.diagonal()
-        target = -sums.log_sigma - np.log(diagonal[:, :-1]).sum(axis=1) - diagonal[:, -1] ** 2 / 2
-    target -= (thetas**2).sum(axis=1) / (2 * PRIOR_SD**2)
-    ratios = (
-        target + (PROPOSAL_DF + q) / 2 * np.log1p((steps**2).sum(axis=1) / PROPOSAL_DF)
-    ).tolist()
-    chain, current = [], 0
-    for proposal, allowance in enumerate(rng.standard_exponential(count).tolist()):
-        current = proposal if ratios[proposal] + allowance > ratios[current] else current
-        chain.append(current)
-    chain = chain[WARM_UP:]
+        log_determinant, rss = np.log(upper.diagonal()[:, :rank]).sum(axis=1), upper[-1, -1] ** 2
+    log_prior = -(thetas**2).sum(axis=1) / (2 * PRIOR_SD**2)
+    log_posterior = log_prior - sums.log_sigma - log_determinant - rss / 2
+    log_proposal = -(PROPOSAL_DF + q) / 2 * np.log1p((steps**2).sum(axis=1) / PROPOSAL_DF)
+    chain = _accepted((log_posterior - log_proposal).tolist(), rng)[WARM_UP:]
 
-    upper, shifts = upper[..., chain], rng.standard_normal((rank, draws))
-    for j in reversed(range(rank)):
-        shifts[j] = (
-            shifts[j] + upper[j, -1] - (upper[j, j + 1 : -1] * shifts[j + 1 :]).sum(axis=0)
-        ) / upper[j, j]
     solution = point.solution
     effects = np.zeros((draws, solution.k))
-    effects[:, ~np.isnan(solution.coef)] = shifts.T * likelihood.model.unit
+    effects[:, ~np.isnan(solution.coef)] = (
+        _normal_draws(upper[..., chain], rng) * likelihood.model.unit
+    )
     return Chain(solution, effects, thetas[chain], len(set(chain)) / draws)

@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from hetreg._base.types import Floats
 from hetreg._data.design import Design
-from hetreg._inference.covariance import Covariance, Inputs
+from hetreg._engine.source import Source
 from hetreg._inference.least_squares_scores import lone_in_regression
-from hetreg._inference.request import (
-    CovarianceRequest,
-    choose_for_scores,
-    labelled_name,
-    plain_sandwich_name,
-)
-from hetreg._inference.sandwich import Sandwich
 from hetreg._inference.scores import Clusters, Scores, scaled_basis, scaled_columns
-from hetreg._models.location_scale.likelihood import Likelihood, Point
+from hetreg._kernels.column import Column, constant
+from hetreg._models.location_scale.likelihood import Likelihood, Point, ScaledRows
 from hetreg._solve.checksum import FitRows, checksummed
 from hetreg._solve.least_squares import least_squares
+from hetreg._solve.predictor import LinearPredictor
+
+_LEAST_CURVATURE = 0.05  # added to each row's e² / σ², so that a residual of zero keeps its row
 
 
 @dataclass(eq=False)
@@ -51,7 +48,8 @@ class ScaleScores(Scores):
         return 0.0
 
     @property
-    def _units(self) -> Floats:
+    def units(self) -> Floats:
+        """The unit of each parameter in the information."""
         return np.append(
             np.full(self.point.solution.k, self.likelihood.model.unit),
             np.ones(len(self.point.theta)),
@@ -62,12 +60,12 @@ class ScaleScores(Scores):
         """The matrix that takes the columns to the mean's basis, times the inverse information."""
         k, to_basis = self.point.solution.k, np.eye(len(self.information))
         to_basis[:k, :k] = scaled_basis(self.point.solution)
-        basis: Floats = to_basis @ np.linalg.inv(self.information) * self._units
+        basis: Floats = to_basis @ np.linalg.inv(self.information) * self.units
         return basis
 
     def model_based(self) -> Floats:
         """Give the inverse of the observed information."""
-        meat: Floats = np.linalg.inv(self.information) * np.outer(self._units, self._units)
+        meat: Floats = np.linalg.inv(self.information) * np.outer(self.units, self.units)
         return meat
 
     def columns(self, design: Design) -> Design:
@@ -80,6 +78,42 @@ class ScaleScores(Scores):
         x = [pull * column for column in scaled_columns(design, solution)]
         x += [excess * gradient for gradient in rows.gradients]
         return checked.changed(x=x, weights=rows.counts or given.counts())
+
+    def mean_regression(self) -> tuple[Source[Design], Floats]:
+        """Give the mean's working regression, of e / σ on x / σ, and the basis of its scores."""
+        solution = self.point.solution
+        known = np.flatnonzero(~np.isnan(solution.coef))
+
+        def working(design: Design) -> Design:
+            rows, standardised = self._standardised(design)
+            x, inverse = scaled_columns(design, solution), constant(1) / rows.noise
+            return self._counted(design, rows, [x[j] * inverse for j in known], standardised)
+
+        return self.likelihood.source.map(working), scaled_basis(solution)[known]
+
+    def scale_regression(self) -> tuple[Source[Design], Floats]:
+        """Do the same for θ. A row's curvature, and so its leverage, grows with e² / σ²."""
+
+        def working(design: Design) -> Design:
+            rows, standardised = self._standardised(design)
+            squares = standardised * standardised
+            root = (squares + _LEAST_CURVATURE).sqrt()
+            x = [root * gradient for gradient in rows.gradients]
+            return self._counted(design, rows, x, (squares - 1) / root)
+
+        return self.likelihood.source.map(working), np.eye(len(self.point.theta))
+
+    def _standardised(self, design: Design) -> tuple[ScaledRows, Column]:
+        """Build the columns at the maximum, and e / σ."""
+        rows = self.likelihood.rows(design, self.point.theta)
+        residual = LinearPredictor.of(self.point.solution).residual(design)
+        return rows, residual / rows.noise * (1 / self.likelihood.model.unit)
+
+    @staticmethod
+    def _counted(design: Design, rows: ScaledRows, x: list[Column], y: Column) -> Design:
+        """Regress y on x, weighted only as the log likelihood is."""
+        weights = rows.counts or (design.weights and design.weights.positive())
+        return design.with_columns(x, y).changed(weights=weights, intercept=False)
 
     def lone_directions(self, ways: Sequence[Clusters]) -> Floats:
         """Give those of the mean's design and, with clusters, of the scale's."""
@@ -97,29 +131,3 @@ class ScaleScores(Scores):
             bread = solution.bread / np.abs(solution.bread).max()
             lone[k:, k:] = bread @ lone_in_regression(FitRows(source, solution), keys) @ bread.T
         return lone
-
-
-@dataclass
-class Renamed(Covariance):
-    """A covariance under the name that this model gives it."""
-
-    name: str
-    covariance: Covariance
-
-    def inputs(self) -> Inputs:
-        """List those of the covariance."""
-        return self.covariance.inputs()
-
-    def estimate(self, scores: Scores) -> Sandwich:
-        """Estimate the covariance."""
-        return replace(self.covariance.estimate(scores), name=self.name)
-
-
-def scale_covariance(request: CovarianceRequest) -> Covariance:
-    """Add "sandwich", which follows the labels, to the covariances that need only scores."""
-    if request.name(["sandwich"]) not in ("auto", "sandwich"):
-        return choose_for_scores(request, "location-scale regression")
-    suited = choose_for_scores(
-        replace(request, cov=plain_sandwich_name(request)), "location-scale regression"
-    )
-    return Renamed(labelled_name("sandwich", request), suited)

@@ -11,28 +11,24 @@ from hetreg._base.extras import progress_bar
 from hetreg._base.memory import check_memory
 from hetreg._base.options import generator
 from hetreg._base.types import Codes, Floats, Seed
-from hetreg._data.keys import Key, key_labels
+from hetreg._data.keys import Key
 from hetreg._engine.threads import run_in_order
 from hetreg._inference.clustered import cluster_names
 from hetreg._inference.covariance import Covariance, Inputs, key_inputs
 from hetreg._inference.least_squares_scores import lone_in_regression
 from hetreg._inference.request import (
     CovarianceRequest,
+    choose_covariance,
     choose_for_scores,
     labelled_name,
     plain_sandwich_name,
 )
 from hetreg._inference.sandwich import Sandwich
 from hetreg._inference.scores import Scores, check_clusters
-from hetreg._models.quantile.scores import QuantileScores
+from hetreg._models.quantile.default import WindowCovariance
+from hetreg._models.quantile.scores import QuantileScores, with_density
 
-_DENSITIES = ("nid", "kernel", "iid")
-
-
-def _quantile_scores(scores: Scores, density: str = "nid") -> QuantileScores:
-    """Copy the scores, so that the fit does not keep what is computed here."""
-    assert isinstance(scores, QuantileScores)
-    return replace(scores, density=density)
+_DENSITIES = ("window", "nid", "kernel", "iid")
 
 
 @dataclass
@@ -49,7 +45,7 @@ class Density(Covariance):
 
     def estimate(self, scores: Scores) -> Sandwich:
         """Estimate the densities, and then the meat."""
-        scores = _quantile_scores(scores, self.density)
+        scores = with_density(scores, self.density)
         if self.meat:
             return replace(self.meat.estimate(scores), name=self.name)
         # Neighbouring quantiles meet in a row of leverage one, so nid finds those by itself.
@@ -73,10 +69,14 @@ class Bootstrap(Covariance):
 
     def estimate(self, scores: Scores) -> Sandwich:
         """Take the covariance of the draws."""
-        scores = _quantile_scores(scores)
+        scores = with_density(scores)
         check_memory(self.draws * (3 * scores.size + 200), f"{self.draws:,} draws")
         lone = lone_in_regression(scores.rows, [self.cluster] if self.cluster else [])
-        clusters = self._cluster_codes(scores) if self.cluster else None
+        clusters = None
+        if self.cluster:
+            design = scores.rows.open().whole("a bootstrap")
+            clusters = scores.sample.dense.cluster_codes(design, self.cluster)
+            check_clusters(int(clusters.max()) + 1)
         deviations = (self._draws(scores, clusters) @ scores.to_effects).reshape(self.draws, -1)
         deviations -= deviations.mean(axis=0)
         meat = deviations.T @ deviations / (self.draws - 1)
@@ -86,16 +86,6 @@ class Bootstrap(Covariance):
             sandwich.df = sandwich.rank = int(clusters.max())
             sandwich.clusters = cluster_names(self.cluster)
         return sandwich
-
-    def _cluster_codes(self, scores: QuantileScores) -> Codes:
-        """Number the clusters that have rows, with the padding of the dense rows."""
-        labels = key_labels(scores.rows.open().whole("a bootstrap").table, self.cluster, "cluster")
-        weights = scores.sample.dense.w
-        kept = weights[: len(labels.codes)] > 0
-        used, codes = labels.counts(kept) > 0, np.zeros(len(weights), dtype=np.int32)
-        check_clusters(int(used.sum()))
-        codes[: len(kept)][kept] = labels.recode(used.cumsum() - 1)[kept]
-        return codes
 
     def _draws(self, scores: QuantileScores, clusters: Codes | None) -> Floats:
         dense, streams = scores.sample.dense, generator(self.seed).spawn(self.draws)
@@ -134,12 +124,21 @@ def quantile_covariance(
     if name not in ("auto", "bootstrap", *_DENSITIES):
         meat = choose_for_scores(request, "quantile regression")
         return meat if name == "none" else Density(meat.name, "nid", meat)
-    name = "nid" if name == "auto" else name
+    name = "window" if name == "auto" else name
     if name == "iid" and (request.has_labels or request.weight_kind == "probability"):
         raise DataError("cov='iid' allows no clusters, strata or probability weights")
-    meat = choose_for_scores(
-        replace(request, cov=plain_sandwich_name(request)), "quantile regression"
-    )
+    plain = replace(request, cov=plain_sandwich_name(request))
+    if name == "window":
+        meats = (
+            choose_covariance(replace(plain, df=None)),
+            choose_covariance(replace(request, cov="auto")),
+        )
+        return WindowCovariance(
+            labelled_name(name, request),
+            meats if request.has_labels else None,
+            request.df != "residual",
+        )
+    meat = choose_for_scores(plain, "quantile regression")
     if name != "bootstrap":
         return Density(labelled_name(name, request), name, meat if request.has_labels else None)
     if request.strata or len(request.cluster) > 1:

@@ -117,8 +117,9 @@ def quantile(
     draws, seed
         For the bootstrap.
     **options
-        As for `ols`. `cov` is "nid" (the default) or "kernel", two sandwiches; "iid", for one error
-        distribution in all rows; "bootstrap"; or any covariance that needs no leverages.
+        As for `ols`. `cov` is "window" (the default), "nid" or "kernel", three sandwiches; "iid",
+        for one error distribution in all rows; "bootstrap"; or any covariance that needs no
+        leverages.
 
     Returns
     -------

@@ -26,6 +26,8 @@ from hetreg._inference.request import CovarianceRequest
 from hetreg._inference.sandwich import Sandwich
 from hetreg._inference.wald import slope_loadings, wald_test
 from hetreg._kernels.column import constant
+from hetreg._models.quantile.bands import Band
+from hetreg._models.quantile.default import WindowDegrees
 from hetreg._models.quantile.scores import QuantileScores
 from hetreg._models.quantile.tails import (
     SAME_QUANTILE,
@@ -37,6 +39,8 @@ from hetreg._models.quantile.tails import (
 def quantile_block(joint: Sandwich, index: int, k: int, loss: float) -> Sandwich:
     """Pick one quantile's covariance, which is unknown if its line goes through every row."""
     block = joint.block(slice(index * k, (index + 1) * k))
+    if isinstance(joint.correction, WindowDegrees):
+        block.correction = joint.correction.of_quantile(index)
     return block if loss > 0 else replace(block, meat=np.full((k, k), np.nan))
 
 
@@ -57,7 +61,8 @@ class QuantileFit(Regression):
 
     def _with_request(self, request: CovarianceRequest) -> Self:
         fit = super()._with_request(request)
-        return replace(fit, sandwich=quantile_block(fit.sandwich, 0, len(self.coef), self.loss))
+        block = quantile_block(fit.sandwich, 0, len(self.coef), self.loss)
+        return replace(fit, sandwich=block, tails=Tails())
 
     def summary(self) -> Report:
         """Describe the fit."""
@@ -87,8 +92,8 @@ class QuantileFit(Regression):
         ----------
         new : frame, dict or array
         kind : {"prediction", "confidence"}
-            A prediction interval runs between the quantiles (1 ± level) / 2, which are fitted
-            when they are first needed.
+            A prediction interval runs between the quantiles (1 ± level) / 2, widened for
+            being estimated. They are fitted when they are first needed.
         level : float
         weights : str or array_like, optional
             The new rows' weights, if the fit has precision weights. The interval then scales with
@@ -144,11 +149,24 @@ class QuantileFits(CoefficientTable):
     effects: Floats  # their coefficients, in its basis
 
     names, formula, model, library = map(_shared, ("names", "formula", "model", "library"))
-    cov, df, weight_kind = map(_shared, ("cov", "df", "weight_kind"))
+    cov, weight_kind = map(_shared, ("cov", "weight_kind"))
     nobs, n_dropped, rank, df_resid = map(_shared, ("nobs", "n_dropped", "rank", "df_resid"))
     q, loss, pseudo_r2 = map(_stacked, ("q", "loss", "pseudo_r2"))
     coef, se, vcov = map(_stacked, ("coef", "se", "vcov"))
     fitted, resid = _stacked("fitted", True), _stacked("resid", True)
+
+    @property
+    def df(self) -> Any:
+        """Degrees of freedom: one number, or an array of the shape of `coef`."""
+        each = [fit.df for fit in self.fits]
+        return frozen(np.array(each)) if np.ndim(each[0]) else each[0]
+
+    @pickled
+    def _bands(self) -> list[Band]:
+        """Fit the bands that pairs of `q` span, so that a pickle can give their intervals."""
+        q, tails = self.q, self.fits[0].tails
+        is_paired = (np.abs(q[:, None] + q - 1) < SAME_QUANTILE).any(axis=1)
+        return [tails.band(self.fits, 2 * tail) for tail in q[is_paired & (q < 0.5)].tolist()]
 
     def __getitem__(self, q: float) -> QuantileFit:
         for fit in self.fits:
@@ -179,7 +197,9 @@ class QuantileFits(CoefficientTable):
         request = next_request(self.fits[0].request, self.scores.rows.key, cov, options)
         joint, k = estimate_sandwich(self.model.choose(request), self.scores), len(self.names)
         fits = tuple(
-            replace(fit, request=request, sandwich=quantile_block(joint, i, k, fit.loss))
+            replace(
+                fit, request=request, sandwich=quantile_block(joint, i, k, fit.loss), tails=Tails()
+            )
             for i, fit in enumerate(self.fits)
         )
         result = replace(self, fits=fits, sandwich=joint)
@@ -208,7 +228,7 @@ class QuantileFits(CoefficientTable):
     def predict_interval(
         self, new: Data, kind: str = "prediction", level: float = 0.95, *, weights: PerRow = None
     ) -> Floats:
-        """Give intervals between the quantiles (1 ± level) / 2.
+        """Give intervals between the quantiles (1 ± level) / 2, widened for being estimated.
 
         Parameters
         ----------
@@ -216,7 +236,7 @@ class QuantileFits(CoefficientTable):
         kind : {"prediction"}
             ``fits[q].predict_interval`` gives a confidence interval.
         level : float
-            Quantiles that are not among `q` are fitted when they are first needed.
+            Its band is fitted when it is first needed. A pickle keeps those that `q` spans.
         weights : str or array_like, optional
             As for `QuantileFit.predict_interval`.
 

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hetreg._base.results import lazy
 from hetreg._base.types import Floats
 from hetreg._data.design import Design
+from hetreg._engine.source import Source
 from hetreg._inference.least_squares_scores import lone_in_regression
 from hetreg._inference.sandwich import Sandwich
 from hetreg._inference.scores import Clusters, Scores
@@ -85,7 +86,18 @@ class QuantileScores(Scores):
     @lazy
     def basis(self) -> Floats:
         """Each quantile's H^-1, along the diagonal."""
-        return _block_diagonal(self._inverses[0])
+        return block_diagonal(self._inverses[0])
+
+    def signs_regression(self, i: int) -> tuple[Source[Design], Floats]:
+        """Give a quantile's working regression, of rank scores on z, and its scores' basis."""
+        dense = self.sample.dense
+        signs = dense.rank_scores(self.q[i], self.coef[i]) - (1 - self.q[i])
+
+        def working(design: Design) -> Design:
+            y, *z = (from_array(column[: design.table.n_rows]) for column in (signs, *dense.z))
+            return design.with_columns(z, y).changed(intercept=False)
+
+        return self.rows.open().map(working), self._inverses[0][i]
 
     def columns(self, design: Design) -> Design:
         """Build (q - [e <= 0]) z."""
@@ -114,17 +126,23 @@ class QuantileScores(Scores):
 
     def for_each_quantile(self, matrix: Floats) -> Floats:
         """Repeat a matrix along the diagonal."""
-        return _block_diagonal([matrix] * len(self.q))
+        return block_diagonal([matrix] * len(self.q))
 
     def sandwich(self, name: str, meat: Floats, blind: Floats | None = None) -> Sandwich:
         """Add the directions without a density to the uninformed ones."""
         sandwich = super().sandwich(name, meat, blind)
-        sandwich.add_blind(_block_diagonal(self._inverses[1]))
+        sandwich.add_blind(block_diagonal(self._inverses[1]))
         return sandwich
 
     def weak_support(self, sandwich: Sandwich) -> str:
         """Say what the errors that came out as NaN rest on."""
         return "ties, or on a level within one row or cluster"
+
+
+def with_density(scores: Scores, density: str = "nid") -> QuantileScores:
+    """Copy the scores, so that the fit does not keep what a covariance computes."""
+    assert isinstance(scores, QuantileScores)
+    return replace(scores, density=density)
 
 
 def embedding(solution: Solution) -> Floats:
@@ -133,7 +151,8 @@ def embedding(solution: Solution) -> Floats:
     return identity if solution.rank == solution.k else identity[~np.isnan(solution.coef)]
 
 
-def _block_diagonal(blocks: Sequence[Floats]) -> Floats:
+def block_diagonal(blocks: Sequence[Floats]) -> Floats:
+    """Lay matrices of one shape along a diagonal."""
     if len(blocks) == 1:
         return blocks[0]
     count, (height, width) = len(blocks), blocks[0].shape

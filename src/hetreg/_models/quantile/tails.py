@@ -16,24 +16,14 @@ from hetreg._data.design import Design
 from hetreg._engine.per_row import evaluate
 from hetreg._engine.states import Factor
 from hetreg._fit.prediction import Predictor
+from hetreg._models.quantile.bands import Band, QuantileLines
 from hetreg._solve.checksum import FitRows
-from hetreg._solve.dense import Dense
 from hetreg._solve.least_squares import solve_factor
 from hetreg._solve.predictor import LinearPredictor
 
 SAME_QUANTILE = 1e-9
+_NO_SHORTFALL = 0.01  # k / n, beside the share of rows that an interval may miss
 _ON_THE_LINE = 1e-20  # a squared residual, as a share of their variance
-
-
-def quantile_lines(design: Design, quantiles: Sequence[float]) -> list[LinearPredictor]:
-    """Fit quantiles, for their predictions alone."""
-    factor = Factor.of(design)
-    solution = solve_factor(factor, design.intercept, underdetermined=True)
-    dense = Dense.of(design, solution, factor.sum_weights)
-    effects = np.zeros((len(quantiles), solution.k))
-    effects[:, ~np.isnan(solution.coef)] = dense.solve_all(quantiles)[0]
-    effects *= dense.unit * math.sqrt(factor.sum_weights)
-    return [LinearPredictor.in_basis(solution, each, dense.origin) for each in effects]
 
 
 @dataclass(frozen=True)
@@ -48,7 +38,7 @@ class Spread:
     def of(cls, design: Design) -> Spread:
         """Regress log |e| on log w. If the weights do not vary, they are taken to be 1 / σ."""
         assert design.weights is not None
-        (median,) = quantile_lines(design, [0.5])
+        median = QuantileLines(design).median()
         e, w = median.residual(design), design.weights
         floor = _ON_THE_LINE * Factor.of(replace(design, x=[], y=e)).deviations[0] ** 2
         off_the_line = w.positive().reweighed((e * e - floor).positive())
@@ -81,36 +71,45 @@ def sorted_predictions(
 
 @dataclass
 class Tails:
-    """The lines that intervals have needed so far."""
+    """The bands that intervals have needed so far, by the share of rows that each may miss."""
 
-    lines: dict[float, LinearPredictor] = field(default_factory=dict)
+    bands: dict[float, Band] = field(default_factory=dict)
     spread: Spread | None = None  # under precision weights
 
     def interval(self, fits: Sequence[Any], new: Data, level: float, weights: PerRow) -> Floats:
-        """Give intervals between the quantiles (1 ± level) / 2. `fits` have some lines already."""
-        first, tail = fits[0], (1 - probability("level", level)) / 2
-        design, lines = first.predictor.new_rows(new), {fit.q: fit.estimate.line for fit in fits}
-        if by_weight := first.weight_kind == "precision":
-            precision, lines = first.model.weighting.precision_of(design, weights, None, None), {}
+        """Give prediction intervals. `fits` may have the lines already."""
+        first, miss = fits[0], 1 - probability("level", level)
+        design = first.predictor.new_rows(new)
+        if first.weight_kind == "precision":
+            precision = first.model.weighting.precision_of(design, weights, None, None)
         elif weights is not None:
             raise DataError("only a fit with precision weights takes weights for new rows")
-        ends = [
-            next((q for q in lines if abs(q - end) < SAME_QUANTILE), end)
-            for end in (tail, 1 - tail)
-        ]
-        if absent := [end for end in ends if end not in lines | self.lines]:
-            self._fit(first.rows, absent, by_weight)
-        lines = {end: self.lines[end] for end in ends if end not in lines} | lines
-        values = sorted_predictions(first.predictor, design, lines)
-        bounds = np.column_stack([values[end] for end in ends])
+        band = self.band(fits, miss)
+        fitted = evaluate(design, [line.fitted(design.x) for line in band.lines])[0]
+        bounds = band.bounds(first.predictor.blanked(design, fitted))
         return self.spread.restored(bounds, design, precision) if self.spread else bounds
 
-    def _fit(self, rows: FitRows, quantiles: Sequence[float], by_weight: bool) -> None:
+    def band(self, fits: Sequence[Any], miss: float) -> Band:
+        """Find the band that misses this share of new rows, or fit it."""
+        for known, band in self.bands.items():
+            if abs(known - miss) < SAME_QUANTILE:
+                return band
+        first = fits[0]
+        lines = [f.estimate.line for f in fits if abs(min(f.q, 1 - f.q) - miss / 2) < SAME_QUANTILE]
+        cluster = first.request.cluster[:1]
+        is_plain = first.weight_kind in (None, "frequency") and not cluster
+        if len(lines) == 2 and is_plain and first.rank / first.nobs < _NO_SHORTFALL * miss:
+            return Band(lines)
+        design = self._design(first.rows, first.weight_kind)
+        self.bands[miss] = QuantileLines(design, cluster).band(miss)
+        return self.bands[miss]
+
+    def _design(self, rows: FitRows, weight_kind: str | None) -> Design:
         if rows.source is None:
             raise DataError("this fit holds no rows, and lacks the quantiles of this interval")
         rows.verify_all()
         design = rows.source.whole("quantile regression")
-        if by_weight:
-            self.spread = self.spread or Spread.of(design)
-            design = self.spread.standardised(design)
-        self.lines.update(zip(quantiles, quantile_lines(design, quantiles), strict=True))
+        if weight_kind != "precision":
+            return design
+        self.spread = self.spread or Spread.of(design)
+        return self.spread.standardised(design)
