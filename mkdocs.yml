@@ -17,13 +17,16 @@ plugins:
 nav:
   - index.md
   - fitting.md
+  - errors.md
   - formulas.md
   - weights.md
   - diagnosing.md
+  - fgls.md
   - spread.md
   - clusters.md
   - groups.md
   - batches.md
+  - windows.md
   - streams.md
   - command.md
   - embedding.md

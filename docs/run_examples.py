@@ -29,6 +29,10 @@ if __name__ == "__main__":
     warnings.simplefilter("error")
     plt.switch_backend("Agg")
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        for page in [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]:
+        for page in [
+            DOCS.parent / "README.md",
+            DOCS.parent / "CONTRIBUTING.md",
+            *sorted(DOCS.glob("*.md")),
+        ]:
             run(page, "--figures" in sys.argv)
             print(f"{page.name}: ok")

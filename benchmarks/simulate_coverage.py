@@ -1,0 +1,133 @@
+"""Print the manual's table of coverage and width, from simulated data in which every slope is zero.
+
+Usage: python benchmarks/simulate_coverage.py [SAMPLES]
+"""
+
+import sys
+import warnings
+
+import numpy as np
+
+import hetreg as hr
+
+
+def skewed(rng, n):
+    """Draw a share that is near zero in most rows and large in a few."""
+    return rng.beta(0.15, 3, n)
+
+
+def rising(rng, x):
+    """Draw normal errors whose variance rises with x."""
+    return np.sqrt(0.1 + x / x.mean()) * rng.normal(size=len(x))
+
+
+def shared(rng, labels):
+    """Draw values with half their variance between the clusters."""
+    return rng.normal(size=labels.max() + 1)[labels] + rng.normal(size=len(labels))
+
+
+def by_row(draw_x, draw_errors):
+    def case(rng):
+        x = draw_x(rng)
+        return hr.ols(x, draw_errors(rng, x))
+
+    return case
+
+
+def by_cluster(sizes):
+    labels = np.arange(len(sizes)).repeat(sizes)
+    return lambda rng: hr.ols(shared(rng, labels), shared(rng, labels), cluster=labels)
+
+
+def two_ways(rng):
+    a, b = np.minimum(rng.geometric(0.25, 600), 12), np.arange(600) % 10
+    x, y = (shared(rng, a) + shared(rng, b) for _ in range(2))
+    return hr.ols(x, y, cluster=[a, b])
+
+
+def panel(units, periods):
+    def case(rng):
+        x = rng.lognormal(size=units * periods)
+        return hr.ols(x, rising(rng, x), absorb=np.arange(len(x)) // periods)
+
+    return case
+
+
+def survey(rng):
+    unit = np.arange(300) // 10
+    design = {"weight_kind": "probability", "cluster": unit, "strata": unit // 2}
+    return hr.wls(
+        skewed(rng, 300), shared(rng, unit), weights=rng.lognormal(size=30)[unit], **design
+    )
+
+
+def feasible_by_group(rng):
+    labels = np.arange(300) // 5
+    y = np.exp(rng.normal(0, 0.7, 60))[labels] * rng.normal(size=300)
+    return hr.fgls(rng.normal(size=300), y, groups=labels)
+
+
+def feasible_by_formula(rng):
+    votes = rng.lognormal(size=200)
+    return hr.fgls(skewed(rng, 200), rng.normal(size=200) / np.sqrt(votes), variance=np.log(votes))
+
+
+def quantile(draw_x, q):
+    return lambda rng: hr.quantile(draw_x(rng), rng.normal(size=200), q=q)
+
+
+def location_scale(rng):
+    return hr.location_scale(
+        skewed(rng, 200), rng.normal(size=200), scale=rng.normal(size=(200, 1))
+    )
+
+
+def normal_errors(rng, x):
+    return rng.normal(size=len(x))
+
+
+def skewed_errors(rng, x):
+    return np.sqrt(0.1 + x / x.mean()) * (rng.exponential(size=len(x)) - 1)
+
+
+# Each design, the textbook's covariance for it, and a function that draws and fits it.
+CASES = [
+    ("200 rows, normal x", "HC3", by_row(lambda rng: rng.normal(size=200), normal_errors)),
+    (
+        "50 rows, lognormal x, rising variance",
+        "HC3",
+        by_row(lambda rng: rng.lognormal(size=50), rising),
+    ),
+    ("3 treated rows of 100", "HC3", by_row(lambda rng: np.arange(100) < 3, normal_errors)),
+    ("50 rows, skewed x, skewed errors", "HC3", by_row(lambda rng: skewed(rng, 50), skewed_errors)),
+    ("40 clusters of 10", "CR1", by_cluster([10] * 40)),
+    ("10 clusters of 5 to 200", "CR1", by_cluster(np.geomspace(5, 200, 10).astype(int))),
+    ("30 clusters, one with half the rows", "CR1", by_cluster([290] + [10] * 29)),
+    ("two ways: 12 uneven clusters by 10", "CR1", two_ways),
+    ("60 absorbed pairs", "HC3", panel(60, 2)),
+    ("300 absorbed units of 3", "HC2", panel(300, 3)),
+    ("a survey of 15 strata of 2 units, skewed x", "design", survey),
+    ("`fgls`, 60 groups of 5", "HC3", feasible_by_group),
+    ("`fgls`, a variance formula, skewed x", "HC3", feasible_by_formula),
+    ("the median, skewed x", "nid", quantile(lambda rng: skewed(rng, 200), 0.5)),
+    ("the quantile 0.975, normal x", "nid", quantile(lambda rng: rng.normal(size=200), 0.975)),
+    ("`location_scale`'s mean, skewed x", "sandwich", location_scale),
+]
+
+
+def intervals(case, textbook, rng):
+    """Give the slope's interval by default, and by the textbook."""
+    fit = case(rng)
+    return [each.conf_int()[-1] for each in (fit, fit.with_cov(textbook))]
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", hr.HetregWarning)
+    samples = int(sys.argv[1]) if len(sys.argv) > 1 else 2000
+    print("| design | default | textbook | width |\n| --- | --: | --: | --: |")
+    for name, textbook, case in CASES:
+        rng = np.random.default_rng(0)
+        low, high = np.array([intervals(case, textbook, rng) for _ in range(samples)]).T
+        default, named = 100 * ((low <= 0) & (high >= 0)).mean(axis=1)
+        width = np.nanmedian((high - low)[0] / (high - low)[1])
+        print(f"| {name} | {default:.1f} | `{textbook}` {named:.1f} | {width:.2f} |", flush=True)
