@@ -110,7 +110,8 @@ class Dense:
 
     def residuals(self, coef: Floats) -> Floats:
         """Give y - z'coef, with exact zeros in the rows that it fits."""
-        values = self.y - self.fit(coef)
+        values = self.fit(coef)
+        np.subtract(self.y, values, out=values)
         values[np.abs(values) <= _ON_THE_LINE * np.linalg.norm(coef) * self.norms] = 0
         return values
 
@@ -123,7 +124,9 @@ class Dense:
         scores = (residuals > 0).astype(np.float64)
         on_line = np.flatnonzero((residuals == 0) & (self.w > 0))
         scores[on_line] = 1 - q
-        pull = np.einsum("ji,i->j", self.z[:, : len(self.y)], self.w * (scores - (1 - q)))
+        signs = np.subtract(scores, 1 - q, out=residuals)
+        signs *= self.w
+        pull = np.einsum("ji,i->j", self.z[:, : len(self.y)], signs)
         root = np.sqrt(self.w[on_line])
         scores[on_line] -= np.linalg.lstsq(self.z[:, on_line] * root, pull)[0] / root
         return scores

@@ -53,18 +53,23 @@ class Window:
 
     def densities(self, dense: Dense, lower: Floats, upper: Floats) -> Floats:
         """Give each row's density, from the coefficients at the two ends; zeros at an atom."""
-        widths = dense.fit(upper - lower)
-        typical = np.average(np.abs(widths), weights=dense.w)
+        widths = np.abs(dense.fit(upper - lower))
+        typical = float(np.einsum("i,i", widths, dense.w) / dense.w.sum())
         if typical <= _ROUNDING * np.linalg.norm(upper) * dense.norms.max():
             return np.zeros(len(widths))
         # A width is known only as well as a count of rows, and where it is zero it is by chance.
-        noise = dense.norms**2 * (typical**2 * (1 - self.share) / (self.share * self.n))
-        widths = np.sqrt(widths**2 + _NOISE_SHARE * noise)
-        mass = dense.rank_scores(self.lower, lower) - dense.rank_scores(self.upper, upper)
+        noise = typical**2 * (1 - self.share) / (self.share * self.n)
+        widths *= widths
+        widths += np.square(dense.norms) * (_NOISE_SHARE * noise)
+        np.sqrt(widths, out=widths)
+        mass = dense.rank_scores(self.lower, lower)
+        mass -= dense.rank_scores(self.upper, upper)
+        np.maximum(mass, 0, out=mass)
         # Spreading k rows' worth evenly leaves no direction without a density.
         even = min(len(dense.z) / (self.share * self.n), 0.5)
-        mass = (1 - even) * np.maximum(mass, 0) + even * self.share
-        return mass * self._shape_factor() / np.where(widths > 0, widths, np.inf)
+        mass *= (1 - even) * self._shape_factor()
+        mass += even * self.share * self._shape_factor()
+        return np.divide(mass, widths, out=widths, where=widths > 0)
 
     def _shape_factor(self) -> float:
         """Give the density at q over its mean in the window, as for logistic errors."""
