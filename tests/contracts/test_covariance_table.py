@@ -41,8 +41,8 @@ COVARIANCES = {
     "`design`": [{"cov": "design", **labels} for labels in ({}, {"strata": "stratum"}, DESIGN)],
     "`exact`": [{"cov": "exact"}],
     "`corrected`": [{"cov": "corrected"}],
-    "`nid`, `kernel`, `iid`, `bootstrap`": [
-        {"cov": cov} for cov in ("nid", "kernel", "iid", "bootstrap")
+    "`window`, `nid`, `kernel`, `iid`, `bootstrap`": [
+        {"cov": cov} for cov in ("window", "nid", "kernel", "iid", "bootstrap")
     ],
     "`sandwich`": [{"cov": "sandwich", **labels} for labels in ({}, TWO_WAYS, DESIGN)],
 }

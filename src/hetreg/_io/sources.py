@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from hetreg._base.errors import DataError
@@ -37,11 +37,14 @@ def open_reader(source: Any) -> Reader:
             "an iterator can be read only once, and a fit takes several passes: pass a function "
             "that returns a fresh one, or feed an Accumulator(robust=True) for HC0 and HC1"
         )
-    readers = {"polars": PolarsReader, "duckdb": RelationReader, "pyarrow": DatasetReader}
+    readers: dict[str, Callable[[Any], Reader]] = {
+        "polars": PolarsReader,
+        "duckdb": RelationReader,
+        "pyarrow": DatasetReader,
+    }
     if home_of(source) not in readers:
         raise DataError(
             f"cannot stream a {type(source).__name__}: pass a path, an Arrow dataset, a LazyFrame, "
             "a DuckDB relation, a Dask collection or a function that returns chunks"
         )
-    reader: Reader = readers[home_of(source)](source)
-    return reader
+    return readers[home_of(source)](source)
