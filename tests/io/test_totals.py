@@ -75,3 +75,19 @@ def test_words_among_small_counts(save, rng):
         rows["answer"] = rng.choice(["Total", "Partial", "Not at all", "All", "Some", "Few"], 30)
         rows.loc[rng.integers(30), "x5"] = None
         assert hr.stream.ols("x0 ~ x1", save(rows.to_csv())).nobs == 30
+
+
+@pytest.mark.parametrize(
+    ("name", "summary"), [("Total", "sum"), (None, "sum"), ("Average", "mean")]
+)
+def test_a_summary_of_both_signs(save, returns, name, summary):
+    rows = returns[["name", "swing"]].assign(share=returns.share / 100 - 0.5)[:18]
+    last = pd.DataFrame([{"name": name, **rows[["swing", "share"]].agg(summary)}])
+    with pytest.raises(hr.DataError, match=r"line 20 .* looks like a total"):
+        hr.stream.ols("swing ~ share", save(pd.concat([rows, last]).to_csv(index=False)))
+
+
+def test_a_statewide_row(save, returns):
+    rows = pd.concat([returns, total(returns, "Statewide")])
+    with pytest.raises(hr.DataError, match=r"line 92 .* sums column 'votes'"):
+        hr.stream.ols("swing ~ share", save(rows.to_csv(index=False)))

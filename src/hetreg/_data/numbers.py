@@ -19,7 +19,9 @@ from hetreg._kernels.rows import Rows
 _MOST_DIMENSIONS = 3  # of X, in a stack of fits
 _EXACT_DIGITS = 14  # a float that is off by a few units still shows this many
 _NUMBER_AS_TEXT = re.compile(
-    r"\s*[-+−(<>]?[$€£]?\s*[-+−]?(\d[\d\s.,'’]*|[.,]\d+)([eE][-+]?\d+)?\s*[%$€£)]?\s*"
+    r"""\s*+(=?"|')?"""  # as spreadsheets guard a number against conversion
+    r"[-+\u2212\u2013(<>]?([A-Z]{0,2}\$|[€£¥₹])?\s*+[-+\u2212\u2013]?"
+    r"(\d[\d\s.,'’]*+|[.,]\d+)([eE][-+]?\d+|D[-+]\d+)?\s*+[-%$€£¥₹)\"]?\s*"
 )
 
 

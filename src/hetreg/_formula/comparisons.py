@@ -33,13 +33,18 @@ _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": opera
 _OPERATORS = _ORDERINGS | {"==": operator.eq}
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "=="}
 _NUMBER = re.compile(r"[-+]?(?:(?P<digits>[0-9]{1,300})|[0-9]*+\.[0-9]++)")
-_ANY_DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}(?:[ T]\d.*)?")
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_ANY_DATE = re.compile(
+    rf"(?:\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}|(?:\d\d?[- ]?{_MONTH}|{_MONTH} \d\d?,?)[- ]?\d{{2,4}})"
+    r"(?:[ T]\d.*)?"
+)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _SHORT_FLOATS: dict[str, Any] = {  # by their names in NumPy, pandas, Polars and Arrow
     **dict.fromkeys(["float32", "Float32", "float"], np.float32),
     **dict.fromkeys(["float16", "Float16", "halffloat"], np.float16),
 }
-_ADVICE = {"text": "; put the value in quotes", "dates": "; write a date as '2020-01-31'"}
+_LONGEST_DIGITS = 20
+_ADVICE = {"text": "; write a label in quotes, as in {}", "dates": "; write a date as '2020-01-31'"}
 
 
 @dataclass(slots=True)
@@ -94,6 +99,8 @@ def _with_constants(value: Value, symbol: str, constants: Sequence[Any]) -> Trut
         return Truth(known, known)
     if side.kind == "text" and _needs_dates(side.values, symbol, constants):
         side = _text_as_dates(side)
+    elif side.kind == "text" and symbol in _ORDERINGS:
+        side = _text_to_order(side, symbol, constants[0])
     targets = [_converted(constant, side, symbol) for constant in constants]
     if len(targets) == 1:
         holds = _OPERATORS[symbol](side.values, targets[0])
@@ -163,7 +170,8 @@ def _converted(constant: Any, side: _Side, symbol: str) -> Any:
         return _as_moment(constant, side, symbol)
     if side.kind == "numbers" and (number := _as_number(constant)) is not None:
         return _as_stored(number, side.source)
-    return side.refuse(title_of(constant), _ADVICE.get(side.kind, ""))
+    advice = _ADVICE.get(side.kind, "").format(title_of(side.values[0]))
+    return side.refuse(title_of(constant), advice)
 
 
 def _as_number(constant: Any) -> Any:
@@ -204,6 +212,26 @@ def _needs_dates(levels: NDArray[Any], symbol: str, constants: Sequence[Any]) ->
 
     wanted = layouts(constants)
     return bool(wanted) and (symbol in _ORDERINGS or bool(layouts(levels) - wanted))
+
+
+def _text_to_order(side: _Side, symbol: str, constant: Any) -> _Side:
+    """Order digits, as in a key=value folder, by their value: letter by letter, '10' < '9'."""
+    if not isinstance(constant, str):
+        numbers = list(map(_as_number, side.values))
+        if None in numbers:
+            side.refuse(title_of(constant), f": {side.values[numbers.index(None)]!r} is no number")
+        return _Side(None, "numbers", object_array(numbers), side.codes)
+    if constant[:1].isdecimal():
+        holds, bound = _ORDERINGS[symbol], _with_aligned_digits(constant)
+        for text in side.values:
+            if holds(text, constant) != holds(_with_aligned_digits(text), bound):
+                advice = f"{text!r} is out of order as text; a number goes without quotes"
+                side.refuse(title_of(constant), f": {advice}")
+    return side
+
+
+def _with_aligned_digits(text: str) -> str:
+    return re.sub(r"(?<![.\d])\d+", lambda digits: digits[0].zfill(_LONGEST_DIGITS), text)
 
 
 def _text_as_dates(side: _Side) -> _Side:

@@ -6,6 +6,7 @@ It is a small part of Python's, but ^ is a power, and & and | bind as `and` and 
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
 from typing import Any, Literal
@@ -31,6 +32,7 @@ CONSTANTS = {
     "np.inf": math.inf,
     "np.nan": math.nan,
 }
+_BARE_DATE = re.compile(r"(\d{4}-\d\d-\d\d|\d\d?/\d\d?/(19|20)\d\d)\b")
 _MAX_DIGITS = 300  # so that any integer is also a float
 
 Kind = Literal["column", "constant", "list", "dict", "call", "keyword", "prefix", "chain"]
@@ -157,6 +159,8 @@ def _read_atom(scanner: Scanner) -> Node:
     token = scanner.current
     if token.kind == "name" and scanner.following.text == "(":
         return read_call(scanner)
+    if token.kind == "number" and (day := _BARE_DATE.match(scanner.text, token.start)):
+        scanner.fail(f"{day[0]} would be arithmetic; write a date as '2020-01-31', in quotes")
     if token.kind in ("name", "backticked", "number", "string"):
         return _leaf(scanner.advance())
     if scanner.take("["):

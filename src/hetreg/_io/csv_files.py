@@ -39,7 +39,7 @@ def csv(
         model's names.
     na : sequence of str, optional
         Codes for a missing value, such as -999. With it, labels such as NA and NULL are labels.
-        An empty field is always missing.
+        An empty field and a spreadsheet's errors, such as #N/A, are always missing.
     sheet : str, optional
         A workbook's sheet. By default the one that holds the model's names.
     keep_totals : bool

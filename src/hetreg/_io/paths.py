@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import glob
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -17,6 +18,7 @@ from hetreg._base.errors import DataError
 
 Path = str | os.PathLike[str]
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
+_MARKER = re.compile(r"_SUCCESS|_(common_)?metadata|_(started|committed)_\d+")  # Spark's, Dask's
 _TABLE_LOGS = {
     "_delta_log": "Delta Lake",
     ".hoodie": "Hudi",
@@ -62,24 +64,38 @@ def _remove_own(path: str, owner: int) -> None:
 
 def expand(path: Path | list[Path]) -> list[File]:
     """List a path's files, in order. A name that exists is never taken for a pattern."""
-    if isinstance(path, list):
+    if isinstance(path, list | tuple) and path:
         return [file for each in path for file in expand(each)]
+    if not isinstance(path, str | os.PathLike):
+        raise DataError(f"pass a path, a glob or a list of paths, not {path!r:.60}")
     text = os.fspath(path)
     if not os.path.exists(text):
         text = os.path.expanduser(text)
     if text == "-" or (os.path.exists(text) and not os.path.isdir(text)):
         return [File(text)]
-    names = [text] if os.path.isdir(text) else sorted(glob.glob(text, recursive=True))
+    root, names = text, [text]
+    if not os.path.isdir(text):
+        root = os.path.dirname(re.split(r"[*?\[]", text)[0])
+        matches = sorted(glob.glob(text, recursive=True))
+        names = [name for name in matches if not _MARKER.fullmatch(os.path.basename(name))]
     if not names:
         raise FileNotFoundError(f"no file matches {text}")
     for folder in {parent for name in names for parent in PurePath(os.path.abspath(name)).parents}:
         _refuse_logged_table(str(folder))
-    found = (_folder(name) if os.path.isdir(name) else [File(name)] for name in names)
+    listed = (_folder(name) if os.path.isdir(name) else [name] for name in names)
     # A pattern with ** matches both a folder and its files.
-    return list({file.path: file for files in found for file in files}.values())
+    distinct = {os.path.abspath(name): name for some in listed for name in some}
+    return [File(name, _keys(name, root)) for name in distinct.values()]
 
 
-def _folder(root: str) -> list[File]:
+def _keys(name: str, root: str) -> dict[str, str | None]:
+    """Read the key=value folders between the root and a file."""
+    folders = PurePath(os.path.relpath(name, root or os.curdir)).parent.parts
+    pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
+    return {unquote(key): None if value == _NULL_KEY else unquote(value) for key, value in pairs}
+
+
+def _folder(root: str) -> list[str]:
     """List a dataset's files, but for those such as _SUCCESS and .part.crc."""
 
     def fail(error: OSError) -> None:
@@ -89,9 +105,7 @@ def _folder(root: str) -> list[File]:
     for folder, inner, names in os.walk(root, onerror=fail, followlinks=True):
         _refuse_logged_table(folder)
         inner[:] = sorted(name for name in inner if name[0] not in "._" or "=" in name)
-        pairs = (part.partition("=") for part in PurePath(folder).relative_to(root).parts)
-        keys = {unquote(k): None if v == _NULL_KEY else unquote(v) for k, sign, v in pairs if sign}
-        files += [File(os.path.join(folder, n), keys) for n in sorted(names) if n[0] not in "._"]
+        files += [os.path.join(folder, name) for name in sorted(names) if name[0] not in "._"]
     if not files:
         raise DataError(f"the folder {root} has no files")
     return files

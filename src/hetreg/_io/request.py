@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,8 @@ from hetreg._formula.tokens import tokens
 _WORDS = {"and", "or", "not", "in", "True", "False", "None"}
 _COMPARISONS = {"==", "!=", "<", "<=", ">", ">="}
 _BEFORE_A_LIST = {"in", ","}
+_EXACT_CONSTANT = re.compile(r"""['"]|[0-9]{16}""")
+_LONG_IN_LIST = re.compile(r"(?:[0-9]{1,15}\s*,\s*)*+[0-9]{16}")
 
 
 @dataclass(frozen=True)
@@ -70,9 +73,12 @@ def _after(formula: str, symbol: str) -> Iterable[str]:
 
 
 def compared_with_text(specs: Iterable[str]) -> set[str]:
-    """Pick the names in `state == 'AL'`, `state in ['AL', 'AK']` and the like."""
+    """Pick the names in `state == 'AL'`, `state in ['AL', 'AK']` and the like.
+
+    An integer that is too long for a float is compared as exactly as text is.
+    """
     names: set[str] = set()
-    for spec in (spec for spec in specs if "'" in spec or '"' in spec):
+    for spec in filter(_EXACT_CONSTANT.search, specs):
         words = [token for token in tokens(spec) if token.text != "not"]
         for i, (left, link) in enumerate(itertools.pairwise(words[:-2])):
             right = words[i + 2]
@@ -80,7 +86,8 @@ def compared_with_text(specs: Iterable[str]) -> set[str]:
                 right = words[i + 3]
             elif link.text not in _COMPARISONS:
                 continue
-            if "string" in (left.kind, right.kind):
+            is_long_list = link.text in _BEFORE_A_LIST and _LONG_IN_LIST.match(spec, right.start)
+            if is_long_list or any(_EXACT_CONSTANT.match(side.text) for side in (left, right)):
                 names.update(side.content for side in (left, right) if side.may_be_name)
     return names
 

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from hetreg._base.errors import DataError, warn
 from hetreg._base.extras import require
+from hetreg._formula.mentions import mentioned, names_in, response_text
 from hetreg._io.arrow_types import as_type, common_field, repeated
 from hetreg._io.paths import File, naming
 from hetreg._io.reader import CHUNK_ROWS, Reader
-from hetreg._io.request import columns_for
+from hetreg._io.request import Request, columns_for, compared_with_text
 
 _BATCH_VALUES = 700_000
 _LONGEST_PIECE = 5_000_000  # rows; a thread cannot be stopped within a piece
@@ -163,31 +164,61 @@ class FeatherReader(TypedReader):
                 yield batch
 
 
+class _StataFile(NamedTuple):
+    table: Any  # with codes, not labels
+    labels: dict[str, Any]  # of each variable whose every value has one
+
+
+def _read_stata(file: File) -> _StataFile:
+    read = require("pandas", "files").read_stata
+    with warnings.catch_warnings(action="ignore"):
+        frame = read(file.path, convert_categoricals=False)
+        try:
+            labelled = read(file.path).select_dtypes("category")
+        except ValueError:
+            labelled = None
+    if labelled is None:
+        warn(f"{file.name} gives one label to several values, so its codes are read as numbers")
+    labels = {
+        name: pa.array(column)
+        for name, column in (() if labelled is None else labelled.items())
+        if all(isinstance(level, str) for level in column.cat.categories)
+    }
+    for name in frame.select_dtypes(exclude=["number", "datetime"]):
+        frame[name] = frame[name].mask(frame[name] == "")  # Stata's missing text
+    return _StataFile(pa.Table.from_pandas(frame, preserve_index=False), labels)
+
+
 class StataReader(TypedReader):
     """Holds each file in memory. A variable whose every value has a label is categorical."""
 
-    def __init__(self, files: Sequence[File]) -> None:
-        self._tables: dict[File, Any] = {}
+    def __init__(
+        self,
+        files: Sequence[File],
+        as_codes: Collection[str] = (),
+        held: dict[File, _StataFile] | None = None,
+    ) -> None:
+        self._as_codes, self._held = as_codes, held or {}
         super().__init__(files)
 
+    def for_request(self, request: Request) -> Reader:
+        """Give the codes of a response, and of what only a condition compares with numbers."""
+        numbers = set(names_in(request.subset or "")) - set(mentioned(self.names, request.model))
+        for formula in (spec for spec in request.model if "~" in spec):
+            numbers.update(names_in(response_text(formula)))
+        labels = compared_with_text(request.mentions) | request.label_names(self.names)
+        return StataReader(list(self._held), numbers - labels, self._held)
+
+    def _table(self, file: File) -> Any:
+        if file not in self._held:
+            self._held[file] = _read_stata(file)
+        table, labels = self._held[file]
+        for name in labels.keys() - self._as_codes:
+            table = table.set_column(table.schema.get_field_index(name), name, labels[name])
+        return table
+
     def _schema(self, file: File) -> Any:
-        read = require("pandas", "files").read_stata
-        with warnings.catch_warnings(action="ignore"):
-            frame = read(file.path, convert_categoricals=False)
-            try:
-                labelled = read(file.path)
-            except ValueError:
-                labelled = None
-        if labelled is None:
-            warn(f"{file.name} gives one label to several values, so its codes are read as numbers")
-        else:
-            for name, column in labelled.select_dtypes("category").items():
-                if all(isinstance(level, str) for level in column.cat.categories):
-                    frame[name] = column
-        for name in frame.select_dtypes(exclude=["number", "category", "datetime"]):
-            frame[name] = frame[name].mask(frame[name] == "")  # Stata's missing text
-        self._tables[file] = pa.Table.from_pandas(frame, preserve_index=False)
-        return self._tables[file].schema
+        return self._table(file).schema
 
     def _batches(self, file: File, columns: list[str], **options: Any) -> Iterator[Any]:
-        yield from self._tables[file].to_batches(CHUNK_ROWS)
+        yield from self._table(file).to_batches(CHUNK_ROWS)

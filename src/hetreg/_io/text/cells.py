@@ -148,6 +148,8 @@ class SpeltCells:
         self._forms = np.array([*forms, 0], np.int32)[values_of(shapes.indices, np.int32, -1)]
         self.nbytes: int = self._indices.nbytes + distinct.nbytes + self._forms.nbytes
         self._check_calendar()
+        if (zoned := self._having(Form.ZONED)).any():
+            self._forms[zoned & ~self._matching(r"(Z|[-+]00:?00)$")] |= Form.OFFSET.value
 
     def _check_calendar(self) -> None:
         """Count dates as text, if one of them does not exist."""
@@ -162,14 +164,17 @@ class SpeltCells:
         having: Mask = self._forms & forms.value != 0
         return having
 
+    def _matching(self, pattern: str) -> Mask:
+        matches = pc.match_substring_regex(self._distinct, pattern).cast(pa.int8())
+        return values_of(matches, np.int8, 0).astype(bool)
+
     def _by_row(self, of_distinct: NDArray[Any]) -> NDArray[Any]:
         padded = np.append(of_distinct, of_distinct.dtype.type(0))
         return padded.take(values_of(self._indices, np.int32, -1))
 
     def rows_with_digits(self) -> Mask:
         """Find the cells that have a digit."""
-        digits = pc.match_substring_regex(self._distinct, r"\d").cast(pa.int8())
-        return self._by_row(values_of(digits, np.int8, 0) == 1)
+        return self._by_row(self._matching(r"\d"))
 
     def evidence(self, kept: Mask | None) -> Evidence:
         """Report the forms of the kept rows."""
@@ -207,13 +212,11 @@ class SpeltCells:
 
     def _convert(self, kind: ColumnType) -> Any:
         if kind.arrow == pa.string():
-            return self._distinct
+            return only_where(self._distinct, ~self._is_declared_missing())
         if kind.arrow == pa.float64():
             return self._numbers(kind.decimal)
         if kind.arrow == pa.int64():
-            fits = self._forms == Form.INTEGER.value
-            if self._options.na:
-                fits &= is_present(self._numbers("."))
+            fits = (self._forms == Form.INTEGER.value) & ~self._is_declared_missing()
         elif kind.arrow == pa.bool_():
             fits = self._having(Form.TRUTH)
         elif kind.arrow == pa.date32():
@@ -221,6 +224,14 @@ class SpeltCells:
         else:
             fits = self._having(Form.ZONED if kind.arrow.tz else Form.DATE | Form.MOMENT)
         return only_where(self._distinct, fits).cast(kind.arrow)
+
+    def _is_declared_missing(self) -> Mask:
+        """Find labels that spell a missing code another way: -999.0 for -999, but not 099."""
+        if not self._options.na:
+            return np.zeros(len(self._forms), dtype=bool)
+        decimal = self._options.decimal or "."
+        are_numbers = self._having(Form.NUMBER) & ~self._having(not_for(decimal) | Form.PADDED)
+        return are_numbers & ~is_present(self._numbers(decimal))
 
     def _numbers(self, decimal: str) -> Any:
         text = only_where(

@@ -14,6 +14,7 @@ _TIME_TYPES = (
     (Form.DATE, pa.date32()),
     (Form.DATE | Form.MOMENT, pa.timestamp("us")),
     (Form.ZONED, pa.timestamp("us", "UTC")),
+    (Form.ZONED | Form.OFFSET, pa.timestamp("us", "+00:00")),  # a condition must give its zone
 )
 
 
@@ -24,6 +25,10 @@ def forms_of(*columns: Evidence) -> Form:
         for form in evidence.examples:
             forms |= form
     return forms
+
+
+def _is_truth(forms: Form) -> bool:
+    return forms & ~Form.NONE == Form.TRUTH
 
 
 def _other_type(forms: Form) -> pa.DataType:
@@ -46,6 +51,8 @@ def label_type(evidence: Evidence) -> pa.DataType:
 def value_type(evidence: Evidence) -> pa.DataType:
     """Make a column numbers if most of it is, unless they are codes such as 04013."""
     forms = forms_of(evidence)
+    if _is_truth(forms):
+        return pa.bool_()
     is_code = forms & Form.PADDED and not forms & Form.DECIMAL
     if evidence.n_others > evidence.n_numbers or is_code:
         return _other_type(forms)
@@ -57,7 +64,7 @@ def condition_type(evidence: Evidence) -> pa.DataType:
     forms = forms_of(evidence)
     if forms & Form.NUMBER or forms in Form.NONE:
         return pa.float64()
-    return pa.bool_() if forms == Form.TRUTH else _other_type(forms)
+    return pa.bool_() if _is_truth(forms) else _other_type(forms)
 
 
 def decimal_mark(name: str, evidence: Evidence, delimiter: str, others: Callable[[], Form]) -> str:
@@ -71,7 +78,9 @@ def decimal_mark(name: str, evidence: Evidence, delimiter: str, others: Callable
     forms, marks = forms_of(evidence), others() & (Form.POINT | Form.COMMA)
     like_counts = Form.INTEGER in forms  # 2.251 beside 348, and never a 2.25
     if Form.EITHER_COMMA in forms:
-        is_point, is_comma = marks == Form.POINT, marks == Form.COMMA
+        # Where commas part the fields, a "1,2" in another column is as likely a list.
+        is_point = marks == Form.POINT
+        is_comma = marks == Form.COMMA and not (like_counts and delimiter == ",")
     elif delimiter == ",":
         is_point = Form.COMMA not in marks or (Form.POINT in marks and not like_counts)
         is_comma = marks == Form.COMMA and like_counts

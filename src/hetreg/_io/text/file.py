@@ -78,6 +78,7 @@ class TextFile:
     ) -> None:
         self.file, self.name, self.options, self._content = file, file.name, options, content
         self.is_workbook = content is not None
+        self.faults: dict[int, str] = {}  # why the column at a position cannot be used
         self._is_utf8 = codecs.lookup(options.encoding or "utf-8").name.startswith("utf-8")
         with self._binary() as binary:
             text = self._decoded(binary)
@@ -130,7 +131,9 @@ class TextFile:
             raise DataError(f"{self.name} has several columns named {name!r}")
         if name not in self.layout.names:
             raise DataError(f"{self.name} lacks the column {name!r}, which other files have")
-        return self.layout.names.index(name)
+        if (position := self.layout.names.index(name)) in self.faults:
+            raise DataError(f"column {name!r} of {self.name} {self.faults[position]}")
+        return position
 
     def columns(self, block: Block, names: set[str]) -> tuple[dict[str, Any], Sequence[int]]:
         """Give the text of some columns, and each row's line."""
@@ -157,7 +160,8 @@ class TextFile:
             return None
         # Arrow's threads may release a buffer late; one that Python owned could hang the exit.
         buffer = pa.foreign_buffer(np.frombuffer(data, np.uint8).ctypes.data, len(data))
-        wanted = list(map(str, positions))
+        unnamed = range(len(self.layout.header.fields), self.layout.width)
+        wanted = list(map(str, [*positions, *unnamed]))
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(buffer),
@@ -178,7 +182,9 @@ class TextFile:
             return None
         if len(table) != len(block.lines) or table.column(0).num_chunks != 1:
             return None
-        arrays = [column.chunk(0) for column in table.columns]
+        if any(table[str(position)].null_count < len(table) for position in unnamed):
+            return None
+        arrays = [table[str(position)].chunk(0) for position in positions]
         blank_row = rf'\n[ \t"{re.escape(delimiter)}]*+\r?\n'.encode()
         if all(array.null_count for array in arrays) and re.search(blank_row, b"\n" + data):
             return None
@@ -212,12 +218,13 @@ class TextFile:
     def rows(self, block: Block) -> list[Record]:
         """Split any block. Each line is in a row, or blank, or a header or note, or an error."""
         try:
-            lines = io.StringIO(block.data.decode(), newline=None).readlines()
+            text = block.data.decode().replace("\n\ufeff", "\n")  # where files were joined
         except UnicodeDecodeError as error:
             line = block.lines.start + block.data.count(b"\n", 0, error.start)
             raise DataError(
                 f"line {line} of {self.name} is not UTF-8; pass its encoding, such as cp1252"
             ) from None
+        lines = io.StringIO(text.removeprefix("\ufeff"), newline=None).readlines()
         layout, start = self.layout, block.lines.start
         rows = list(records(lines, layout.delimiter, start))
         for row in rows:
@@ -229,11 +236,14 @@ class TextFile:
                 break
             rows.pop()
         rows = [row for row in rows if row.fields != layout.header.fields]
+        n_named = len(layout.header.fields)
         for row in rows:
-            if len(row.fields) != layout.width:
+            overflows = "".join(row.fields[n_named:]).strip()  # rows may only end in a delimiter
+            if overflows or len(row.fields) != layout.width:
                 raise DataError(
                     f"line {row.line} of {self.name} has {len(row.fields)} fields, and not the "
-                    f"{layout.width} of the header in line {layout.header.line}: "
+                    f"{n_named if overflows else layout.width} of the header in line "
+                    f"{layout.header.line}: "
                     f"{lines[row.line - start].strip()[:80]!r}"
                 )
         return rows

@@ -122,6 +122,16 @@ def _n_second_headers(rows: Sequence[Record]) -> int:
     return len(list(itertools.takewhile(describes, wordy)))
 
 
+def _numbers_the_columns(rows: Sequence[Record]) -> bool:
+    """Tell whether the first row counts 1, 2, 3, as in a census's tables, above some words."""
+    if len(rows) < 3 or len(first := [text.strip() for text in rows[0].fields]) < 3:
+        return False
+    if first != [str(j + 1) for j in range(len(first))]:
+        return False
+    columns = zip(*(row.fields for row in rows[1:]), strict=False)
+    return any(all(form_of(text.strip()) == Form.TEXT for text in cells) for cells in columns)
+
+
 def find_layout(lines: list[str], name: str, asked: set[str], options: TextOptions) -> Layout:
     """Read the layout from the first lines after those that the user said to skip."""
     first = 1 + (options.skip or 0)
@@ -133,6 +143,8 @@ def find_layout(lines: list[str], name: str, asked: set[str], options: TextOptio
     start = header.line + header.n_lines
     rows = list(itertools.islice(records(lines[start - first :], delimiter, start), _SAMPLE_ROWS))
     passed = rows[: _n_second_headers(rows)]
+    if _numbers_the_columns(rows[len(passed) :]):
+        passed = rows[: len(passed) + 1]
     if passed:
         rows, start = rows[len(passed) :], passed[-1].line + passed[-1].n_lines
     width = len(header.fields)

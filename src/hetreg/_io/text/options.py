@@ -11,12 +11,13 @@ from hetreg._base.errors import DataError
 from hetreg._base.options import one_of
 
 GROUP_MARKS = " \u00a0\u202f\u2009'’_"  # between thousands, and never before decimals
-_MISSING = (
-    *("NA", "N/A", "n/a", "N.A.", "n.a.", "<NA>", "NULL", "null", "NaN", "nan", r"\N"),
-    *("#N/A", "#NA", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"),
+_MISSING_WORDS = ("NA", "N/A", "N/a", "n/a", "N.A.", "n.a.", "NULL", "null", "NaN", "nan")
+_NEVER_LABELS = (
+    *("<NA>", r"\N", "#N/A", "#NA", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"),
+    *("#SPILL!", "#CALC!"),
 )
 # Among numbers these can mean nothing else. A dash is not here, since accountants write it for 0.
-NO_NUMBER = frozenset(text.casefold() for text in (*_MISSING, "None", "-nan"))
+NO_NUMBER = frozenset(map(str.casefold, (*_MISSING_WORDS, *_NEVER_LABELS, "None", "-nan")))
 
 
 @dataclass
@@ -56,7 +57,7 @@ class TextOptions:
     @property
     def missing(self) -> list[str]:
         """List the spellings of a missing value, in any column."""
-        return ["", " ", *(_MISSING if self.na is None else self.na)]
+        return ["", " ", *_NEVER_LABELS, *(_MISSING_WORDS if self.na is None else self.na)]
 
 
 def _can_delimit(text: object) -> bool:

@@ -117,7 +117,7 @@ class _Columns:
         self._scan = replace(self._scan, spelt=spelt | needing_text(self._types))
         for file in files:
             for line in file.layout.second_headers:
-                warn(f"line {line} of {file.name} has no numbers, and is passed as a second header")
+                warn(f"line {line} of {file.name} is passed as a second header")
         self._held: list[Any] | None = None
         held = findings.held
         if held is not None and not all(map(self._can_convert, held)):
@@ -192,7 +192,7 @@ class _Columns:
         for file, parts in itertools.groupby(converted, key=lambda part: part[0]):
             sums: dict[str, totals.Sum] = {}
             for _, batch, own in parts:
-                sums = {name: sums.get(name, totals.Sum()) + own[name] for name in own} or sums
+                sums |= {name: sums.get(name, totals.Sum()).joined(own[name]) for name in own}
                 yield batch
             totals.check_sums(sums, file.name)
 

@@ -35,6 +35,8 @@ class Form(enum.Flag):
     EURO = enum.auto()
     POUND = enum.auto()
     YEN = enum.auto()
+    # A further trait of a time, which its shape does not show.
+    OFFSET = enum.auto()  # its zone is not UTC
 
     DECIMAL = POINT | COMMA | EITHER_POINT | EITHER_COMMA
     NUMBER = INTEGER | WHOLE | DECIMAL
@@ -45,9 +47,11 @@ class Form(enum.Flag):
 
 _UNITS = {"%": Form.PERCENT, "$": Form.DOLLAR, "€": Form.EURO, "£": Form.POUND, "¥": Form.YEN}
 _GAP = "[ \u00a0\u202f]?"
+_MINUSES = "\u2212\u2013"  # the minus sign, and the dash that word processors put for it
+_SIGN = f"[-+{_MINUSES}]"
 _NUMBER = re.compile(
-    rf"(?:[-+−]?([$€£¥]){_GAP}|([$€£¥]){_GAP}[-+−]|[-+−])?"
-    rf"([.,]?\d(?:[\d.,{GROUP_MARKS}]*[\d.,])?)([eE][-+−]?\d+)?(?:{_GAP}([%$€£¥]))?",
+    rf"(?:{_SIGN}?([$€£¥]){_GAP}|([$€£¥]){_GAP}{_SIGN}|{_SIGN})?"
+    rf"([.,]?\d(?:[\d.,{GROUP_MARKS}]*[\d.,])?)([eE]{_SIGN}?\d+)?(?:{_GAP}([%$€£¥]))?",
     re.ASCII,
 )
 _GROUPED = rf"[1-9]\d{{0,2}}(?P<mark>[%s{GROUP_MARKS}])\d{{3}}(?:(?P=mark)\d{{3}})*"
@@ -56,6 +60,8 @@ _WITH_POINT = re.compile(rf"(?:\d*|{_GROUPED % ','}|{_LAKHS})(?:\.\d*)?")
 _WITH_COMMA = re.compile(rf"(?:\d*|{_GROUPED % '.'})(?:,\d+)?")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?(Z|[-+]\d\d:?\d\d)?)?")
 _INT64_DIGITS = 18
+# A no-break space; a zero-width space, marks of direction and a byte order mark.
+_UNSEEN = str.maketrans("\u00a0", " ", "\u200b\u200e\u200f\ufeff")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -114,7 +120,7 @@ def not_for(decimal: str) -> Form:
 def plain_spelling(decimal: str) -> dict[str, str]:
     """List the replacements, in order, that leave a number as a programming language writes it."""
     marks = {",": ""} if decimal == "." else {".": "", ",": "."}
-    return marks | dict.fromkeys((*GROUP_MARKS, *_UNITS, "+"), "") | {"−": "-"}
+    return marks | dict.fromkeys((*GROUP_MARKS, *_UNITS, "+"), "") | dict.fromkeys(_MINUSES, "-")
 
 
 def number_in(text: str, decimal: str) -> float | None:
@@ -127,4 +133,4 @@ def number_in(text: str, decimal: str) -> float | None:
 
 def tidy(text: str) -> str:
     """Make text that looks the same equal: trim it, and give accents and spaces one spelling."""
-    return unicodedata.normalize("NFC", text.replace("\u00a0", " ").strip().strip("\0"))
+    return unicodedata.normalize("NFC", text.translate(_UNSEEN).strip().strip("\0"))

@@ -10,8 +10,7 @@ import itertools
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -25,7 +24,7 @@ from hetreg._io.text.scan import Parsed
 from hetreg._io.text.spelling import number_in
 
 _TOTAL = r"(?:sub-?)?total[se]?|totaal|summe|(?:ins)?gesamt"
-_SUMMARY = r"sum|overall|average|mean|all"
+_SUMMARY = r"sum|overall|average|mean|all|(?:state|nation|county|city|world)wide"
 _HAS_WORD = re.compile(rf"\b(?:{_TOTAL}|{_SUMMARY})\b", re.IGNORECASE)
 _LABEL = re.compile(  # Total, Pima County total, All counties
     rf"(?:\S+ +){{0,4}}\W*(?:{_TOTAL})\b(?:\S* +\S+){{0,4}}\W*|(?:{_SUMMARY})(?: +\S+){{0,2}}\W*",
@@ -35,7 +34,8 @@ _BARE_LABEL = re.compile(rf"(?:grand )?(?:{_TOTAL}|{_SUMMARY})\W*", re.IGNORECAS
 _EDGE_ROWS = 3  # at either end; an average or a subtotal may stand beside the total
 _FEWEST_TERMS, _ENOUGH_TO_COUNT = 8, 256
 _EXACT, _ROUNDED = 1e-7, 1e-4  # relative errors of a sum
-_CONVINCING_DIGITS, _SMALLEST_TOTAL = 4, 10
+_NEAR_THE_MEAN = 1e-3  # of the standard deviation
+_CONVINCING_DIGITS, _SIGNED_DIGITS, _SMALLEST_TOTAL = 4, 3, 10
 
 
 def _refuse(line: int, file: str, reason: str) -> NoReturn:
@@ -45,51 +45,73 @@ def _refuse(line: int, file: str, reason: str) -> NoReturn:
     )
 
 
-@dataclass(frozen=True)
-class Sum:
-    """The sum of a column's sizes, and the largest of them."""
+class _Cell(NamedTuple):
+    value: float = 0
+    line: int = 0
+
+
+class Sum(NamedTuple):
+    """The sum of a column, and the cells that could be its total."""
 
     total: float = 0
     n_terms: int = 0
-    largest: float = 0
-    line: int = 0
+    has_negatives: bool = False
+    largest: _Cell = _Cell()
+    last: _Cell = _Cell()
 
     @classmethod
     def of(cls, values: Floats, parsed: Parsed) -> Sum:
         """Summarise a block's kept rows, in which missing values are zero."""
         if parsed.kept is not None:
             values = np.where(parsed.kept, values, 0)
-        if values.min() < 0:  # sums of both signs agree by chance too easily
-            return cls(math.nan)
-        top = int(values.argmax())
+        largest, last = (_Cell(float(values[i]), parsed.lines[i]) for i in (values.argmax(), -1))
         n_terms = int(np.count_nonzero(values[:_ENOUGH_TO_COUNT]))
         if n_terms <= _FEWEST_TERMS:
             n_terms = int(np.count_nonzero(values))
-        with np.errstate(over="ignore"):
-            return cls(float(values.sum()), n_terms, float(values[top]), parsed.lines[top])
+        with np.errstate(over="ignore", invalid="ignore"):
+            return cls(float(values.sum()), n_terms, bool(values.min() < 0), largest, last)
 
-    def __add__(self, other: Sum) -> Sum:
-        top = other if other.largest >= self.largest else self
-        return Sum(self.total + other.total, self.n_terms + other.n_terms, top.largest, top.line)
+    def joined(self, later: Sum) -> Sum:
+        """Take in more rows."""
+        return Sum(
+            self.total + later.total,
+            self.n_terms + later.n_terms,
+            self.has_negatives or later.has_negatives,
+            max(self.largest, later.largest),
+            later.last,
+        )
+
+    @property
+    def suspect(self) -> _Cell:
+        """The largest cell; or the last, since a total of both signs may have any size."""
+        return self.last if self.has_negatives else self.largest
+
+    @property
+    def n_digits(self) -> int:
+        """Count the suspect's significant digits."""
+        return len(f"{abs(self.suspect.value):.9e}".partition("e")[0].replace(".", "").rstrip("0"))
 
     def holds_a_total(self) -> bool:
-        """Tell whether the largest is the sum of the rest, or half of it, as with subtotals."""
-        is_doubling = math.frexp(self.largest)[0] == 0.5  # 1, 1, 2, 4, ...
+        """Tell whether the suspect is the sum of the rest, or half of it, as with subtotals."""
+        if self.has_negatives and self.n_digits < _SIGNED_DIGITS:  # these agree by chance
+            return False
+        is_doubling = math.frexp(self.suspect.value)[0] == 0.5  # 1, 1, 2, 4, ...
         if self.n_terms <= _FEWEST_TERMS or is_doubling or math.isinf(self.total):
             return False
-        return any(math.isclose(self.total, k * self.largest, rel_tol=_EXACT) for k in (2, 3))
+        multiples = (k * self.suspect.value for k in (2, 3))
+        return any(math.isclose(self.total, each, rel_tol=_EXACT) for each in multiples)
 
 
 def check_sums(sums: dict[str, Sum], file: str) -> None:
     """Refuse any row that is the sum of the rest, in two columns or to many digits."""
     suspects = {name: column for name, column in sums.items() if column.holds_a_total()}
     columns_by_line = collections.Counter(
-        line for line, _ in {(c.line, c.total) for c in suspects.values()}
+        line for line, _ in {(c.suspect.line, c.total) for c in suspects.values()}
     )
     for name, column in suspects.items():
-        digits = len(f"{column.largest:.9e}".partition("e")[0].replace(".", "").rstrip("0"))
-        if digits >= _CONVINCING_DIGITS or columns_by_line[column.line] > 1:
-            _refuse(column.line, file, f"it holds the sum of column {name!r}")
+        is_convincing = column.n_digits >= _CONVINCING_DIGITS and not column.has_negatives
+        if is_convincing or columns_by_line[column.suspect.line] > 1:
+            _refuse(column.suspect.line, file, f"it holds the sum of column {name!r}")
 
 
 class Edges:
@@ -139,14 +161,24 @@ def _sign(rows: Sequence[Record], label: int, names: Sequence[str]) -> str | Non
     for j, name in enumerate(names[: len(rows[0].fields)]):
         cells = [row.fields[j].strip() for row in rows]
         for decimal in ".,":
-            if (number_in(cells[0], decimal) or 0) >= _SMALLEST_TOTAL:
-                values = np.array([number_in(text, decimal) or 0 for text in cells], dtype=float)
-                if _sums_up(values, is_labelled):
+            first = number_in(cells[0], decimal) or 0
+            if abs(first) >= _SMALLEST_TOTAL or (is_bare and first % 1):
+                values = np.array([number_in(text, decimal) for text in cells], dtype=float)
+                if _sums_up(np.where(np.isnan(values), 0, values), is_labelled):
                     return f"sums column {name!r}"
+                if is_bare and _is_mean(first, values[~is_labelled & ~np.isnan(values)]):
+                    return f"is the mean of column {name!r}"
         is_empty = np.array([not text for text in cells])
         if is_bare and len(rows) > _FEWEST_TERMS and np.array_equal(is_empty, is_labelled):
             return f"has no {name!r}"
     return None
+
+
+def _is_mean(value: float, terms: Floats) -> bool:
+    """Tell whether a value is the mean of others, and not one of them."""
+    if len(terms) < _FEWEST_TERMS or value in terms or not np.isfinite(terms).all():
+        return False
+    return abs(value - terms.mean()) < _NEAR_THE_MEAN * min(terms.std(), abs(value))
 
 
 def _sums_up(values: Floats, is_labelled: Mask) -> bool:

@@ -1,0 +1,148 @@
+"""Files that invite a plausible but wrong reading."""
+
+import re
+import zipfile
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from twins import close
+
+import hetreg as hr
+
+pytestmark = pytest.mark.usefixtures("any_size")
+
+
+def assert_same(formula, source, frame, **options):
+    found, expected = hr.ols(formula, source, **options), hr.ols(formula, frame, **options)
+    assert (found.names, found.nobs) == (expected.names, expected.nobs)
+    close(found.coef, expected.coef)
+
+
+def text(frame, **options):
+    return frame.to_csv(index=False, **options)
+
+
+@pytest.mark.parametrize("formula", ["won ~ share", "share ~ won", "share ~ I(won * votes)"])
+def test_truth_values_in_any_case_are_numbers(save, returns, formula):
+    returns["won"] = returns.swing > 0
+    path = save(text(returns).replace("True", "TRUE", 9).replace("False", "false", 9))
+    assert_same(formula, path, returns)
+
+
+def test_a_value_beyond_the_header_is_refused(save, returns):
+    rows = returns[["swing", "share", "votes"]].assign(late=[None, *range(89)])
+    with pytest.raises(hr.DataError, match=r"line 3 .* 5 fields, and not the 4"):
+        hr.ols("swing ~ share", save(rows.to_csv(index_label=False)))
+
+
+def test_a_list_elsewhere_does_not_make_thousands_decimals(save, returns):
+    rows = pd.DataFrame({"y": range(90), "wards": "1,2", "votes": returns.votes})
+    path = save(text(rows.assign(votes=rows.votes.map("{:,}".format))))
+    with pytest.raises(hr.DataError, match="may be a decimal"):
+        hr.ols("y ~ votes", path)
+    assert_same("y ~ votes", hr.stream.csv(path, thousands=","), rows)
+
+
+@pytest.mark.parametrize("spelling", ["#N/A", "#SPILL!", "-999.0"])
+def test_missing_labels_beside_a_declared_code(save, returns, spelling):
+    returns.loc[::7, "county"] = None
+    source = hr.stream.csv(save(text(returns, na_rep=spelling)), na=[-999])
+    assert_same("swing ~ county", source, returns)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda f: text(f).replace("-", "\u2013"),
+        lambda f: text(f).replace("Luna", "Luna\u200b", 9),
+        lambda f: "".join("\ufeff" + text(part) for part in (f[:50], f[50:])),
+    ],
+    ids=["dash for minus", "zero-width space", "joined files with marks"],
+)
+def test_characters_that_do_not_show(save, returns, spoil):
+    assert_same("swing ~ share + county", save(spoil(returns)), returns)
+
+
+@pytest.mark.parametrize("pattern", ['="{}"', "'{}", "R$ {}", "₹{}", "{}.0D+00", "{}-"])
+def test_numbers_in_disguise_are_no_factor(save, returns, pattern):
+    rows = returns.assign(votes=(returns.votes % 5).map(pattern.format))
+    with pytest.raises(hr.DataError, match="looks like numbers"):
+        hr.ols("swing ~ votes", save(text(rows)))
+
+
+def test_a_row_that_numbers_the_columns(save, returns):
+    path = save(text(returns).replace("\n", "\n1,2,3,4,5\n", 1))
+    with pytest.warns(hr.HetregWarning, match="line 2 .* second header"):
+        assert_same("swing ~ share", path, returns)
+    counts = pd.DataFrame({"a": [1, 5, 2, 7], "b": [2, 1, 9, 4], "c": [3, 3, 1, 8]})
+    assert_same("a ~ b", save(text(counts)), counts)
+
+
+@pytest.mark.parametrize("condition", ["id == {}", "id != {}", "id in [7, {}]"])
+def test_long_identifiers_are_compared_exactly(save, returns, condition):
+    returns["id"] = 2**56 + returns.index % 3
+    assert_same("swing ~ share", save(text(returns)), returns, subset=condition.format(2**56))
+
+
+def test_local_times_are_not_compared_as_utc(save, returns):
+    returns["time"] = pd.date_range("2020-11-01", periods=90, freq="h", tz="-07:00")
+    path = save(text(returns))
+    with pytest.raises(hr.DataError, match="no time zone"):
+        hr.ols("swing ~ share", path, subset="time >= '2020-11-03'")
+    assert hr.ols("swing ~ share", path, subset="time >= '2020-11-03 00:00-07:00'").nobs == 42
+    path = save(text(returns.assign(time=returns.time.dt.tz_convert("UTC"))))
+    assert hr.ols("swing ~ share", path, subset="time >= '2020-11-03'").nobs == 49
+
+
+@pytest.mark.parametrize("suffix", ["", "/*/*.parquet", "/**/*", "/*"])
+def test_keys_of_folders(tmp_path, returns, suffix):
+    returns["month"] = returns.index % 12 + 1
+    returns.to_parquet(tmp_path / "run=1", partition_cols=["month"])
+    (tmp_path / "run=1" / "_SUCCESS").touch()
+    source = f"{tmp_path}/run=1{suffix}"
+    assert_same("swing ~ share", source, returns, subset="month >= 6")
+    with pytest.raises(hr.DataError, match="no column 'run'"):
+        hr.ols("swing ~ C(run)", source)
+
+
+@pytest.mark.parametrize("path", [[], None, 3])
+def test_what_is_no_path(path):
+    with pytest.raises(hr.DataError, match="pass a path"):
+        hr.stream.csv(path)
+
+
+def test_merged_cells_label_every_row(tmp_path, returns):
+    returns = returns.sort_values("county")
+    returns.set_index(["county", "name"]).to_excel(tmp_path / "a.xlsx")
+    assert_same("swing ~ share + county", tmp_path / "a.xlsx", returns)
+
+
+@pytest.mark.parametrize("stored", ["", "0", "2.5"])
+def test_formulas_need_their_results(tmp_path, returns, stored):
+    returns.to_excel(draft := tmp_path / "draft.xlsx", index=False)
+    book = openpyxl.load_workbook(draft)
+    book.active["D9"] = "=5/2"
+    book.save(draft)
+    with zipfile.ZipFile(draft) as old, zipfile.ZipFile(path := tmp_path / "a.xlsx", "w") as new:
+        for name in old.namelist():
+            xml = old.read(name).decode()
+            new.writestr(name, re.sub("</f>.*?</c>", f"</f><v>{stored}</v></c>", xml))
+    assert_same("swing ~ votes", path, returns)
+    returns.loc[7, "share"] = 2.5
+    if stored == "2.5":
+        assert_same("swing ~ share", path, returns)
+    else:
+        with pytest.raises(hr.DataError, match=r"'share' .* row 9 that was never computed"):
+            hr.ols("swing ~ share", path)
+
+
+def test_stata_gives_codes_where_numbers_are_meant(tmp_path, returns):
+    returns = returns.drop(columns="county").assign(won=(returns.swing > 0).astype(np.int8))
+    path = tmp_path / "a.dta"
+    returns.to_stata(path, write_index=False, value_labels={"won": {0: "no", 1: "yes"}})
+    assert_same("won ~ share", path, returns)
+    assert_same("swing ~ share", path, returns, subset="won == 1")
+    assert hr.ols("swing ~ share", path, subset="won == 'yes'").nobs == returns.won.sum()
+    assert hr.ols("swing ~ won", path).names[1] == "won[T.yes]"
