@@ -124,14 +124,6 @@ def test_another_librarys_frame_is_not_read_by_position(data):
         Table(narwhals.from_native(data[["a", "y"]]))
 
 
-def test_all_columns_as_one_matrix(data, as_frame):
-    data.loc[3, "a"] = np.nan
-    columns = data[["a", "site", "y"]]
-    np.testing.assert_array_equal(Table(as_frame(columns)).all_numbers(), columns.to_numpy())
-    with pytest.raises(hr.DataError, match="column 'g' must hold numbers"):
-        Table(as_frame(data[["a", "g"]])).all_numbers()
-
-
 def test_a_small_frames_labels_are_not_read_as_floats(data):
     frame = data[["y", "a"]].assign(key=data.site + 2**60, h=pd.Categorical(data.site % 3))
     expected = hr.ols("y ~ a", data, cluster="site").se

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hetreg._base.errors import DataError, listed
-from hetreg._base.types import Data, Floats, PerRow, Positions
+from hetreg._base.types import Data, PerRow, Positions
 from hetreg._data.extensions import arrow_column
 from hetreg._data.labels import Labels, as_tuples, crossed, factorize, object_array
 from hetreg._data.libraries import check_in_memory, home_of, is_table, library_of, translated_errors
@@ -19,7 +19,6 @@ from hetreg._data.numbers import (
     odd_for_a_number,
     pandas_matrix,
     real_array,
-    stored_values,
 )
 from hetreg._kernels.column import Column, from_codes, from_matrix
 
@@ -242,15 +241,6 @@ class Table:
                 labels = factorize(values, label)
             self._labels[key] = labels, spec  # holding it keeps its id unique
         return self._labels[key][0]
-
-    def all_numbers(self) -> Floats:
-        """Give every column as float64, in one matrix, which may be the caller's own memory."""
-        if library_of(self.data) == "pandas" and (matrix := pandas_matrix(self.data)) is not None:
-            return matrix
-        matrix = np.empty((self.n_rows, len(self.names)), order="F")
-        for position, name in enumerate(self.names):
-            matrix[:, position] = stored_values(self.numbers(name))
-        return matrix
 
     def presence(self, name: str) -> Column:
         """Give a column that is NaN just where the named one is missing."""

@@ -64,7 +64,8 @@ class Sum(NamedTuple):
         """Summarise a block's kept rows, in which missing values are zero."""
         if parsed.kept is not None:
             values = np.where(parsed.kept, values, 0)
-        largest, last = (_Cell(float(values[i]), parsed.lines[i]) for i in (values.argmax(), -1))
+        top = int(values.argmax())
+        largest, last = (_Cell(float(values[i]), parsed.lines[i]) for i in (top, -1))
         n_terms = int(np.count_nonzero(values[:_ENOUGH_TO_COUNT]))
         if n_terms <= _FEWEST_TERMS:
             n_terms = int(np.count_nonzero(values))
@@ -178,7 +179,7 @@ def _is_mean(value: float, terms: Floats) -> bool:
     """Tell whether a value is the mean of others, and not one of them."""
     if len(terms) < _FEWEST_TERMS or value in terms or not np.isfinite(terms).all():
         return False
-    return abs(value - terms.mean()) < _NEAR_THE_MEAN * min(terms.std(), abs(value))
+    return bool(abs(value - terms.mean()) < _NEAR_THE_MEAN * min(terms.std(), abs(value)))
 
 
 def _sums_up(values: Floats, is_labelled: Mask) -> bool:
