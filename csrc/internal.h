@@ -79,6 +79,8 @@ typedef struct {
     int groups;          /* slot of the group codes, or 0 */
     int frequency;       /* whether weights count repeated rows */
     const hr_blas *blas; /* or NULL */
+    /* Rows are fetched this far ahead, up to row `horizon`. 0 is a tile ahead, within the pass. */
+    int64_t lookahead, horizon;
 } hr_rows;
 
 /* ---- States: flat arrays of doubles that start with a tally ---- */
@@ -115,9 +117,6 @@ static inline size_t hr_gradient_size(size_t k) { return HR_TALLY_SIZE + 2 * k; 
 
 /* ---- Solutions ---- */
 
-/* Refine if errors are amplified this much, and may reach a coefficient's 14th digit. */
-#define HR_BENIGN_AMPLIFICATION 64.0
-#define HR_COEFFICIENT_TOLERANCE 5e-14
 /* A row is near leverage one if 1 - h is below this. */
 #define HR_SMALL_LEVERAGE_GAP 1e-4
 
@@ -128,10 +127,15 @@ typedef struct {
     double has_constant; /* a constant lies in the span of X */
     double level;        /* value of a constant first column, which allows centring; else 0 */
     double noise;        /* residual norms up to this are rounding error */
-    double rounding;     /* the error that the arithmetic may leave in the residuals, as a norm */
     double condition;    /* square root of the largest variance inflation */
-    double inexact;      /* the coefficients need a step of refinement */
-    double last_step;
+    double root_weight;  /* of the sum of the weights */
+    /* For the rule of kernels/accuracy.h: */
+    double residual;  /* its norm, even in a perfect fit */
+    double rounding;  /* the error that the first solve may leave */
+    double error;     /* the error that is left now */
+    double last_step; /* the norm of the last step of refinement, or infinity */
+    double thorough;
+    double inexact; /* the coefficients need another step */
 } hr_summary;
 
 /* The parts of a solution buffer. Collinear columns have NaN in coef and zeros elsewhere. */
@@ -140,6 +144,8 @@ typedef struct {
     double *coef;     /* [k] */
     double *low;      /* [k], the shifted coefficients' digits below their last bit */
     double *shift;    /* [k + 1], subtracted from [X, y] */
+    double *norms;    /* [k + 1], of the weighted [X, y] before that */
+    double *lengths;  /* [k], of the rows of the bread */
     double *effects;  /* [k], y in the orthonormal basis z */
     double *constant; /* [k], the column of ones in that basis */
     double *basis;    /* [(k + 1)^2] column-major, upper: sqrt(w) ([x, y] - shift) -> [z, e] */
@@ -149,7 +155,7 @@ typedef struct {
 enum { HR_SUMMARY_SIZE = sizeof(hr_summary) / sizeof(double) };
 
 static inline size_t hr_solution_size(size_t k) {
-    return HR_SUMMARY_SIZE + 5 * k + 1 + (k + 1) * (k + 1) + k * k;
+    return HR_SUMMARY_SIZE + 7 * k + 2 + (k + 1) * (k + 1) + k * k;
 }
 
 static inline hr_solution hr_solution_at(double *buffer, size_t k) {
@@ -158,7 +164,9 @@ static inline hr_solution hr_solution_at(double *buffer, size_t k) {
     s.coef = buffer + HR_SUMMARY_SIZE;
     s.low = s.coef + k;
     s.shift = s.low + k;
-    s.effects = s.shift + k + 1;
+    s.norms = s.shift + k + 1;
+    s.lengths = s.norms + k + 1;
+    s.effects = s.lengths + k;
     s.constant = s.effects + k;
     s.basis = s.constant + k;
     s.bread = s.basis + (k + 1) * (k + 1);
@@ -223,6 +231,7 @@ typedef struct {
     ptrdiff_t n_groups; /* a row for each group, of this kind: */
     hr_group_kind kind;
     hr_profile *profile; /* filled apart from the state, or NULL */
+    double *gradient;    /* likewise */
 } hr_extras;
 
 typedef enum {
@@ -265,6 +274,12 @@ typedef struct {
 static inline size_t hr_responses_size(size_t k, size_t count) {
     size_t blocks = (count + HR_RESPONSE_BLOCK - 1) / HR_RESPONSE_BLOCK;
     return HR_TALLY_SIZE + blocks * HR_RESPONSE_BLOCK * (2 * k + 1);
+}
+
+enum { HR_SANDWICH_BLOCK = 64 };
+
+static inline size_t hr_sandwich_work_size(size_t q, size_t k) {
+    return q + (q + (q < HR_SANDWICH_BLOCK ? q : (size_t)HR_SANDWICH_BLOCK)) * k;
 }
 
 enum { HR_DRAWS = 64 };
@@ -352,9 +367,17 @@ struct hr_kernels {
     /* `removed`, or NULL, holds the norm of what was subtracted from each column beforehand. */
     hr_status (*solve)(int n_columns, int intercept, const double *factor, const double *removed,
                        double *solution, double *work);
+    /* `work` holds 2 k doubles. */
     void (*refine)(double *solution, const double *gradient, double *work);
+    /* Whether the coefficients need refinement, given their standard errors, or NULL. */
+    int (*is_inexact)(const double *solution, const double *se);
+    /* The same for `count` responses on a solution's design. `norms` has three rows: those of the
+     * responses, of their residuals, and of the corrections to their effects. */
+    void (*mark_inexact)(const double *solution, ptrdiff_t count, double job_rows,
+                         const double *norms, const double *coef, const double *se,
+                         uint8_t *inexact);
     /* Errors of the q linear functions `loadings` (q by k, row-major) of z, NaN where the data
-     * say nothing. `blind` and `vcov` may be NULL. `work` holds (q + 1) * k + q doubles. */
+     * say nothing. `blind` and `vcov` may be NULL. `work` holds hr_sandwich_work_size doubles. */
     void (*sandwich)(int q, int k, const double *loadings, const double *meat, const double *blind,
                      double noise, double *se, double *vcov, double *work);
 };

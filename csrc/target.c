@@ -42,5 +42,7 @@ const hr_kernels JOIN(hr_kernels_, HR_TARGET) = {
     .merge_gradients = merge_gradients,
     .solve = solve,
     .refine = refine,
+    .is_inexact = is_inexact,
+    .mark_inexact = mark_inexact,
     .sandwich = sandwich,
 };

@@ -9,7 +9,7 @@
 
 /* A shift further than this many standard deviations from the mean would cost digits. */
 #define FAR_SHIFT 32.0
-enum { PILOT_ROWS_PER_COLUMN = 12, LEAST_GRAM_ROWS = 1000, RUN_GROWTH = 20 };
+enum { PILOT_ROWS_PER_COLUMN = 5, LEAST_GRAM_ROWS = 96, RUN_GROWTH = 20 };
 
 INLINE double *shift_of(const double *factor) { return (double *)factor + HR_TALLY_SIZE; }
 INLINE double *triangle_of(const double *factor, int m) { return shift_of(factor) + m; }
@@ -22,8 +22,8 @@ INLINE double sum_squares(const double *x, int n) {
 
 /* Shifts by the first row that counts, if there is one. */
 static void shift_to_first_row(tile *t, double *shift) {
-    t->capacity = STRIP;
-    while (next_tile(t, NULL))
+    t->capacity = LANES;
+    for (; next_tile(t, NULL); t->capacity = STRIP)
         for (int row = 0; row < t->n; row++)
             if (t->root[row] > 0) {
                 for (int j = 1; j <= t->source->n_columns; j++) shift[j] = t->values[j][row];
@@ -40,18 +40,24 @@ static void factor_rows(const hr_rows *source, int64_t start, int64_t stop, doub
     tile t;
     open_tiles(&t, source, start, stop, (hr_tally *)factor, work);
     t.sums_logs = source->weight && !source->frequency;
+    const int capacity = t.capacity, pilot = round_up(PILOT_ROWS_PER_COLUMN * m, 32);
     memset(r, 0, sizeof(double) * m * m);
     for (int64_t row = start, retry = start; row < stop && t.tally->first_bad < 0;
          row = t.row + t.n) {
-        if (failures < 2 && row >= retry && t.tally->n >= PILOT_ROWS_PER_COLUMN * m &&
-            stop - row >= LEAST_GRAM_ROWS) {
+        const int worth_it = failures < 2 && stop - row >= LEAST_GRAM_ROWS + pilot;
+        if (worth_it && row >= retry && t.tally->n >= PILOT_ROWS_PER_COLUMN * m * 0.8) {
             const hr_tally before = *t.tally;
-            retry = MIN(stop, row + RUN_GROWTH * (row - start));
-            if (fold_by_gram(&t, retry, failures, shift, r)) continue;
+            const int64_t run = RUN_GROWTH * (row - start),
+                          end = stop - row < 2 * run ? stop : row + run;
+            t.capacity = capacity;
+            if (fold_by_gram(&t, end, failures, shift, r)) continue;
             *t.tally = before;
-            t.row = row, t.n = 0, failures++;
+            t.row = row, t.n = 0;
+            retry = 2 * row - start, failures++;
         }
-        if (next_tile(&t, shift + 1)) update_factor(&t.shape, t.slots, m, r, t.work);
+        t.capacity = worth_it ? MIN(capacity, pilot) : capacity;
+        if (read_tile(&t) && weigh_tile(&t, shift, m, NULL))
+            update_factor(&t.shape, t.slots, m, r, t.work);
     }
 }
 
@@ -73,7 +79,7 @@ static void factor_pass(const hr_rows *source, int64_t start, int64_t stop, doub
 
 static size_t small_work_size(int n_columns) {
     size_t m = (size_t)n_columns + 1;
-    return 8 + (m + STRIP) * (m + 1) + householder_work_size(m) + 6 * m;
+    return 8 + (2 * m + STRIP) * (m + 1) + householder_work_size(m) + 6 * m;
 }
 
 /* Keeps the shift of the heavier side, which is the nearer to the joint mean. */

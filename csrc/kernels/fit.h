@@ -3,8 +3,11 @@
 #define HR_FIT_H
 
 #include "degrees.h"
-#include "gradient.h"
+#include "meat.h"
 #include "sandwich.h"
+
+/* The next group is fetched only if it will stay in the cache. */
+enum { MOST_FETCHED_ROWS = 2048 };
 
 static void fill(double *out, ptrdiff_t n, double value) {
     for (ptrdiff_t i = 0; out && i < n; i++) out[i] = value;
@@ -27,7 +30,7 @@ static hr_status standard_errors(const double *solution, hr_cov cov, double *sta
         for (ptrdiff_t j = 0; j < k; j++)
             meat[j * k + j] = summary->rss / (summary->n - summary->rank);
     }
-    if (cov == HR_CLASSICAL || largest_magnitude(blind, k * k) == 0) blind = NULL;
+    if (cov == HR_CLASSICAL || state[HR_TALLY_SIZE] < 0.5) blind = NULL;
     sandwich((int)k, (int)k, s.bread, meat, blind, summary->noise / sqrt(summary->n), se, vcov,
              work);
     for (ptrdiff_t j = 0; j < k && status == HR_OK; j++)
@@ -37,7 +40,7 @@ static hr_status standard_errors(const double *solution, hr_cov cov, double *sta
 
 static size_t fit_work_size(const hr_rows *source) {
     size_t m = (size_t)source->n_columns;
-    return hr_factor_size(m) + hr_solution_size(m) + hr_meat_size(m) +
+    return hr_factor_size(m) + hr_solution_size(m) + hr_meat_size(m) + hr_gradient_size(m) +
            MAX(work_size(source), small_work_size((int)m));
 }
 
@@ -54,16 +57,19 @@ static hr_profile profile_at(double *work, size_t k, size_t longest) {
                         .stride = (ptrdiff_t)hr_heavy_stride(hr_most_heavy_rows(longest, k))};
 }
 
-static void fit_one(const hr_rows *source, int64_t start, int64_t stop, const hr_fits *out,
-                    ptrdiff_t index, double *work) {
+/* Fits group `index`, and meanwhile fetches the next one's rows. */
+static void fit_one(const hr_rows *source, const int64_t *offsets, ptrdiff_t index,
+                    const hr_fits *out, double *work) {
+    const int64_t start = offsets[index], stop = offsets[index + 1];
     const int m = source->n_columns;
     const ptrdiff_t k = m - 1 + out->intercept;
     double *factor = work, *solution = factor + hr_factor_size(m);
-    double *state = solution + hr_solution_size(m), *rest = state + hr_meat_size(m);
+    double *state = solution + hr_solution_size(m), *gradient = state + hr_meat_size(m);
+    double *rest = gradient + hr_gradient_size(m);
     double *coef = out->coef + index * k, *se = out->se + index * k;
     double *vcov = out->vcov ? out->vcov + index * k * k : NULL;
     double *df = out->df ? out->df + index * k : NULL;
-    const hr_summary *summary = (const hr_summary *)solution;
+    hr_summary *summary = (hr_summary *)solution;
     hr_profile profile;
     if (df) profile = profile_at(work + fit_work_size(source), k, stop - start);
     fill(df, k, NAN);
@@ -75,22 +81,33 @@ static void fit_one(const hr_rows *source, int64_t start, int64_t stop, const hr
         fill(se, k, NAN);
         fill(vcov, k * k, NAN);
     } else {
-        while (summary->inexact) {
-            gradient_pass(source, start, stop, solution, state, rest);
-            refine(solution, state, rest);
-        }
+        judge_accuracy(solution, (double)offsets[out->count]);
         if (out->cov >= HR_HC0 && summary->rss > 0) {
+            hr_rows fetching = *source;
+            if (stop - start <= MOST_FETCHED_ROWS)
+                fetching.lookahead = stop - start, fetching.horizon = offsets[out->count];
             double *top_leverage = state + HR_TALLY_SIZE;
             *top_leverage = 0;
-            for (int round = 0; round <= (out->cov == HR_HC5); round++)
-                meat_pass(source, start, stop, solution, out->cov, *top_leverage,
-                          (hr_extras){.profile = df ? &profile : NULL}, state, rest);
+            for (int round = 0; round <= (out->cov == HR_HC5); round++) {
+                hr_extras extras = {.profile = df ? &profile : NULL,
+                                    .gradient = summary->inexact ? gradient : NULL};
+                meat_pass(&fetching, start, stop, solution, out->cov, *top_leverage, extras, state,
+                          rest);
+                if (extras.gradient) refine(solution, gradient, rest);
+            }
             if (df)
                 coefficient_degrees(&profile, (int)k, open_solution(solution).bread, df,
                                     profile.heavy + (HR_HEAVY_FIELDS + k) * profile.stride);
+            status = standard_errors(solution, out->cov, state, se, vcov, rest);
+            summary->inexact = is_inexact(solution, se);
         }
+        while (summary->inexact) {
+            gradient_pass(source, start, stop, solution, gradient, rest);
+            refine(solution, gradient, rest);
+        }
+        if (out->cov < HR_HC0 || summary->rss == 0)
+            status = standard_errors(solution, out->cov, state, se, vcov, rest);
         memcpy(coef, open_solution(solution).coef, sizeof(double) * k);
-        status = standard_errors(solution, out->cov, state, se, vcov, rest);
         for (ptrdiff_t j = 0; df && j < k; j++)
             if (isnan(se[j])) df[j] = NAN;
     }

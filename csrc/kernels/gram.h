@@ -5,12 +5,13 @@
  * well conditioned, so that squaring it has cost no digit. */
 #ifndef HR_GRAM_H
 #define HR_GRAM_H
-#include "tile.h"
+
+#include "narrow.h"
 
 /* The least eigenvalue allowed in Q'Q, scaled to a unit diagonal. */
-#define LEAST_EIGENVALUE (1.0 / 16)
-/* Leading columns are left as they are while the rows so far give them this one. */
-#define HARMLESS_EIGENVALUE (1.0 / 5)
+#define LEAST_EIGENVALUE (1.0 / 32)
+/* A predictor is left as it is if, by the rows so far, that inflates no variance more than this. */
+#define HARMLESS_INFLATION 8.0
 
 /* root'root = gram, with `margin` times its diagonal taken off. Returns how many leading columns
  * have such a root. A column of zeros gets a row of zeros. */
@@ -26,44 +27,74 @@ static int cholesky(const double *gram, ptrdiff_t m, double margin, double *root
     return (int)m;
 }
 
-/* Minus U, for the columns from `first` on: each one's coefficients on the earlier columns of Q. */
-static void find_gains(const double *r, ptrdiff_t stride, int m, int first, double *gains) {
-    for (ptrdiff_t j = first; j < m; j++) {
-        double *gain = gains + j * m;
-        for (ptrdiff_t i = j - 1; i >= 0; i--) {
-            double left = r[j * stride + i], pivot = r[i * stride + i];
-            for (ptrdiff_t c = i + 1; c < first; c++) left += r[c * stride + i] * gain[c];
-            gain[i] = pivot != 0 ? -left / pivot : 0;
+/* Whether the Gram matrix has no small eigenvalue. Its scaled determinant, over e, is a bound. */
+static int is_well_conditioned(const double *gram, ptrdiff_t m, const double *root, double *work) {
+    double determinant = 1;
+    for (ptrdiff_t j = 0; j < m * m; j += m + 1)
+        if (gram[j] != 0) determinant *= root[j] * root[j] / gram[j];
+    return determinant > 2.72 * LEAST_EIGENVALUE || cholesky(gram, m, LEAST_EIGENVALUE, work) == m;
+}
+
+/* Minus U: each column's coefficients on the earlier columns of Q, with 1 on the diagonal; or zeros
+ * if it is harmless. The response never is, nor any column if `wary`. Returns the first that is
+ * not. */
+static int find_gains(const double *r, ptrdiff_t stride, ptrdiff_t m, int wary, double *gains,
+                      double *work) {
+    double *squares = work, *inflation = squares + m, *raised = inflation + m,
+           *per_pivot = raised + m;
+    int first = (int)m;
+    for (ptrdiff_t j = 0; j < m; j++) {
+        const double *column = r + j * stride;
+        double *restrict gain = gains + j * m;
+        for (ptrdiff_t i = 0; i < j; i++) gain[i] = -column[i];
+        for (ptrdiff_t c = j - 1; c >= 0; c--) {
+            const double amount = gain[c] *= per_pivot[c];
+            if (gains[c * m + c] == 0)
+                for (ptrdiff_t i = 0; i < c; i++) gain[i] -= amount * r[c * stride + i];
         }
+        per_pivot[j] = column[j] != 0 ? 1 / column[j] : 0;
+        squares[j] = dot(column, column, j + 1);
+        const double per_square = per_pivot[j] * per_pivot[j];
+        inflation[j] = squares[j] * per_square;
+        int harmless = !wary && j < m - 1 && inflation[j] <= HARMLESS_INFLATION;
+        for (ptrdiff_t i = 0; harmless && i < j; i++) {
+            raised[i] = inflation[i] + gain[i] * gain[i] * squares[i] * per_square;
+            harmless = raised[i] <= HARMLESS_INFLATION;
+        }
+        if (harmless) {
+            memcpy(inflation, raised, sizeof(double) * j);
+            memset(gain, 0, sizeof(double) * (j + 1));
+            continue;
+        }
+        gain[j] = inflation[j] = 1;
+        squares[j] = column[j] * column[j];
+        first = MIN(first, (int)j);
     }
+    return first;
 }
 
 /* Folds the tiles before row `end` into `r`. If that would cost digits, it returns 0 and leaves
- * `r` as it was. With `wary`, no column counts as harmless. */
+ * `r` as it was. */
 static int fold_by_gram(tile *t, int64_t end, int wary, const double *shift, double *r) {
     const int m = t->source->n_columns + 1;
-    const ptrdiff_t stride = t->shape.stride;
-    double *centre = t->work, *gains = centre + m, *gram = gains + m * m, *root = gram + m * m;
+    double *centre = t->work, *gains = centre + 5 * m, *gram = gains + m * m, *root = gram + m * m;
     t->shape.rows = round_up(m, STRIP); /* the first tile is the factor itself, centred */
     for (ptrdiff_t j = 0; j < m; j++) {
-        memset(slot(t, j), 0, sizeof(double) * t->shape.rows);
-        memcpy(slot(t, j), r + j * m, sizeof(double) * (j + 1));
+        for (int row = 0; row < t->shape.rows; row += LANES) store(slot(t, j) + row, splat(0));
+        for (ptrdiff_t i = 0; i <= j; i++) slot(t, j)[i] = r[j * m + i];
         centre[j] = j ? shift[j] + r[j * m] / r[0] : 0;
         slot(t, j)[0] += (shift[j] - centre[j]) * r[0];
     }
+    const int first = find_gains(t->slots, t->shape.stride, m, wary, gains, centre + m);
     memset(gram, 0, sizeof(double) * m * m);
-    add_gram(&t->shape, t->slots, m, gram);
-    const int first = wary ? 0 : cholesky(gram, m, HARMLESS_EIGENVALUE, root);
-    find_gains(t->slots, stride, m, first, gains);
-    memset(gram, 0, sizeof(double) * m * m);
-    do {
-        substitute(&t->shape, t->slots, first, m, gains);
-        add_gram(&t->shape, t->slots, m, gram);
-    } while (t->row + t->n < end && next_tile(t, centre + 1));
-    if (cholesky(gram, m, LEAST_EIGENVALUE, root) < m || cholesky(gram, m, 0, root) < m) return 0;
+    substitute(&t->shape, t->slots, first, m, gains);
+    do add_gram(&t->shape, t->slots, m, gram);
+    while (t->row + t->n < end && read_tile(t) && weigh_tile(t, centre, first, gains));
+    if (cholesky(gram, m, 0, root) < m || !is_well_conditioned(gram, m, root, t->slots)) return 0;
     for (ptrdiff_t j = 0; j < m; j++) {
-        double *column = memcpy(r + j * m, root + j * m, sizeof(double) * (j + 1));
-        for (ptrdiff_t c = 0; j >= first && c < j; c++)
+        double *restrict column = r + j * m;
+        for (ptrdiff_t i = 0; i <= j; i++) column[i] = root[j * m + i];
+        for (ptrdiff_t c = 0; gains[j * m + j] != 0 && c < j; c++)
             for (ptrdiff_t i = 0; i <= c; i++) column[i] -= root[c * m + i] * gains[j * m + c];
         column[0] += (centre[j] - shift[j]) * r[0];
     }

@@ -5,6 +5,8 @@
 #include "products.h"
 
 enum { LAPACK_PANEL = 32 };
+/* These stay in the L1 cache while the reflections of many panels pass over them. */
+enum { REFLECTED_COLUMNS = 12 };
 
 /* Below this a sum of squares has lost digits to underflow, and the column counts as zero. */
 #define NEGLIGIBLE_SQUARES 1e-290
@@ -64,6 +66,25 @@ INLINE void factor_panel(int n, const tile_shape *shape, double *a, double *r, p
     }
 }
 
+/* Applies the reflections of the panel at column `first` to columns [start, end) of n. */
+static void reflect_columns(const tile_shape *shape, double *a, ptrdiff_t n, double *r,
+                            const reflections *h, ptrdiff_t first, ptrdiff_t start, ptrdiff_t end,
+                            double *gains) {
+    const int count = (int)(end - start);
+    double *panel = a + first * shape->stride, *later = a + start * shape->stride;
+    memset(gains, 0, sizeof(double) * PANEL * count);
+    add_cross(shape, panel, PANEL, later, count, gains, PANEL);
+    for (ptrdiff_t column = 0; column < count; column++) {
+        double *gain = gains + column * PANEL, *entries = r + (start + column) * n + first;
+        FOR_UNROLLED (int j = 0; j < PANEL; j++) {
+            double dot = gain[j];
+            FOR_UNROLLED (int i = 0; i < j; i++) dot += gain[i] * h->dots[j][i];
+            gain[j] = reflect(h, j, dot, entries + j);
+        }
+    }
+    add_product(shape, panel, PANEL, gains, PANEL, later, count);
+}
+
 static size_t householder_work_size(size_t n) { return 2 * LAPACK_PANEL * n; }
 
 /* R = the triangular factor of [R; A], for n columns. A is destroyed. */
@@ -75,25 +96,19 @@ static void update_factor(const tile_shape *shape, double *a, int n, double *r, 
                             work + (size_t)panel * n, &info);
         return;
     }
-    for (ptrdiff_t first = 0; first < n; first += PANEL) {
-        reflections h = {0};
-        double *panel = a + first * shape->stride, *corner = r + first * n + first;
-        WITH_COUNT(n - first, factor_panel, shape, panel, corner, n, &h)
-        int n_later = n - (int)first - PANEL;
-        if (n_later <= 0) break;
-
-        double *later = panel + PANEL * shape->stride, *gains = work;
-        memset(gains, 0, sizeof(double) * PANEL * n_later);
-        add_cross(shape, panel, PANEL, later, n_later, gains, PANEL);
-        for (ptrdiff_t column = 0; column < n_later; column++) {
-            double *gain = gains + column * PANEL, *entries = corner + (PANEL + column) * n;
-            FOR_UNROLLED (int j = 0; j < PANEL; j++) {
-                double dot = gain[j];
-                FOR_UNROLLED (int i = 0; i < j; i++) dot += gain[i] * h.dots[j][i];
-                gain[j] = reflect(&h, j, dot, entries + j);
-            }
+    for (ptrdiff_t start = 0; start < n; start += CACHED_COLUMNS) {
+        const ptrdiff_t end = MIN(n, start + CACHED_COLUMNS);
+        reflections panels[CACHED_COLUMNS / PANEL], *h = panels;
+        for (ptrdiff_t first = start; first < end; first += PANEL, h++) {
+            WITH_COUNT(n - first, factor_panel, shape, a + first * shape->stride,
+                       r + first * n + first, n, h)
+            if (first + PANEL < end)
+                reflect_columns(shape, a, n, r, h, first, first + PANEL, end, work);
         }
-        add_product(shape, panel, PANEL, gains, PANEL, later, n_later);
+        for (ptrdiff_t later = end; later < n; later += REFLECTED_COLUMNS)
+            for (ptrdiff_t first = start; first < end; first += PANEL)
+                reflect_columns(shape, a, n, r, panels + (first - start) / PANEL, first, later,
+                                MIN(n, later + REFLECTED_COLUMNS), work);
     }
 }
 

@@ -1,7 +1,7 @@
 /* Many tiny fits at once, one to a vector lane, by modified Gram-Schmidt.
  *
  * This is only a shortcut. It declines any fit that is near one of the decisions of solve.h or
- * sandwich.h (rank, refinement, leverage one, range), and fit_one then takes that fit. */
+ * sandwich.h (rank, leverage one, range), and fit_one then takes that fit. */
 #ifndef HR_LANES_H
 #define HR_LANES_H
 
@@ -24,6 +24,8 @@ typedef struct {
     vec squares[LANE_COLUMNS], inverse[LANE_COLUMNS]; /* of each q's squared norm */
     vec u[LANE_COLUMNS][LANE_COLUMNS];                /* A = Q U, with a unit diagonal */
     vec meat[LANE_COLUMNS][LANE_COLUMNS];
+    vec shifted_first[LANE_COLUMNS]; /* the first row of U^-1, before it becomes the bread's */
+    vec condition, error;            /* see accuracy.h */
 } lanes;
 
 /* Transposes the groups of a screened tile into lanes, and finds their means. The rows are padded
@@ -163,8 +165,8 @@ INLINE void sweep_lanes(int m, lanes *l, tile *t, const ptrdiff_t *offset, vec l
 }
 
 /* Overwrites U with its inverse, whose column k is then minus the shifted coefficients.
- * Returns the lanes that are far from every decision, and sets the error scale of solve.h. */
-static mask invert_lanes(lanes *l, vec *error) {
+ * Returns the lanes that are far from every decision. */
+static mask invert_lanes(lanes *l) {
     const int k = l->k;
     mask fine = (mask)(l->n > (double)k) & (mask)(l->top < 1 - HR_SMALL_LEVERAGE_GAP);
     vec offset = splat(1), inflation = {0}, terms = {0};
@@ -189,51 +191,137 @@ static mask invert_lanes(lanes *l, vec *error) {
         inflation = vmax(inflation, variance * l->norms[i]);
         terms = vfma(l->u[i][k] * l->u[i][k], l->norms[i], terms);
     }
-    *error = vsqrt(terms) + vsqrt(inflation * l->squares[k]);
+    l->condition = vsqrt(inflation);
+    l->error = solving_error(vsqrt(terms), l->condition, vsqrt(l->squares[k]));
     if (!l->intercept)
         fine &= (mask)(l->ones_left < 1e-28 * l->sum_weights) |
                 (mask)(l->ones_left > 1e-16 * l->sum_weights);
-    return fine & (mask)(inflation < 1e6) & (mask)(*error * *error * offset < 1e22 * l->squares[k]);
+    /* The rank rule's noise is far below every pivot, and far below the residuals. */
+    return fine & (mask)(inflation * offset < 1e20) & (mask)(terms * offset < 1e22 * l->squares[k]);
+}
+
+/* The sums of gradient.h, from the tile's own values. `g` gets those of [1, X]. */
+INLINE void gradient_lanes(int m, const lanes *l, const tile *t, const ptrdiff_t *offset,
+                           extended *g, vec *rss) {
+    const int skip = !l->intercept;
+    const double *weights = t->source->weight ? t->values[t->source->weight] : NULL;
+    vec slopes[LANE_COLUMNS], anchors[LANE_COLUMNS], bound = {0}, total = {0};
+    extended sums[LANE_COLUMNS];
+    FOR_UNROLLED (int c = 0; c < m; c++) {
+        const int j = MAX(c - skip, 0);
+        const vec norm =
+            vsqrt(c ? l->norms[j] + l->shift[j] * l->shift[j] * l->sum_weights : l->sum_weights);
+        slopes[c] = c < skip ? splat(0) : l->u[j][l->k];
+        bound = vfma(vabs(slopes[c]), ANCHOR_FACTOR * norm, bound);
+        anchors[c] = ANCHOR_FACTOR * norm * vsqrt(l->squares[l->k]);
+        sums[c] = (extended){anchors[c], splat(0)};
+    }
+    for (int i = 0; i < l->rows; i += 2) {
+        vec x[2][LANE_COLUMNS], w[2] = {splat(1), splat(1)};
+        if (weights) load_pairs((const char *)(weights + i), offset, w, w + 1);
+        FOR_UNROLLED (int c = 1; c < m; c++)
+            load_pairs((const char *)(t->values[c] + i), offset, x[0] + c, x[1] + c);
+        FOR_UNROLLED (int h = 0; h < 2; h++) {
+            const mask kept = (mask)(l->root[i + h] > 0);
+            const vec weight = keep(kept, w[h]),
+                      anchor = keep(kept, bound * rough_inverse_root(weight));
+            extended e = {anchor, splat(0)};
+            x[h][0] = splat(1);
+            FOR_UNROLLED (int c = 0; c < m; c++)
+                add_anchored(&e, x[h][c] = keep(kept, x[h][c]), slopes[c]);
+            e = exact_sum(e.high - anchor, e.low);
+            const extended weighted = extended_multiply(e, (extended){weight, splat(0)});
+            total = vfma(weighted.high, e.high, total);
+            FOR_UNROLLED (int c = 0; c < m - 1; c++) {
+                add_anchored(sums + c, x[h][c], weighted.high);
+                sums[c].low = vfma(x[h][c], weighted.low, sums[c].low);
+            }
+        }
+    }
+    FOR_UNROLLED (int c = 0; c < m - 1; c++)
+        g[c] = (extended){sums[c].high - anchors[c], sums[c].low};
+    *rss = total;
+}
+
+/* One step of refinement in the `wanted` lanes, once U has become the bread. */
+static void refine_lanes(lanes *l, const tile *t, const ptrdiff_t *offset, mask wanted) {
+    const int k = l->k;
+    extended sums[LANE_COLUMNS];
+    vec rss, gradient[LANE_COLUMNS], effects[LANE_COLUMNS], explained = {0};
+    WITH_WIDTH(t->source->n_columns + 1, gradient_lanes, l, t, offset, sums, &rss)
+    for (int j = 0; j < k; j++) {
+        const extended moved = extended_multiply(sums[0], (extended){-l->shift[j], splat(0)});
+        const extended sum = extended_add(sums[j + !l->intercept], moved);
+        gradient[j] = sum.high + sum.low;
+        vec product = l->shifted_first[j] * gradient[0];
+        for (int i = 1; i <= j; i++) product = vfma(l->u[i][j], gradient[i], product);
+        effects[j] = keep(wanted, product * l->inverse[j]);
+        explained = vfma(product, effects[j], explained);
+    }
+    for (int i = 0; i < k; i++) {
+        vec step = {0};
+        for (int j = i; j < k; j++) step = vfma(l->u[i][j], effects[j], step);
+        l->u[i][k] -= step;
+    }
+    l->squares[k] = choose(wanted, rss - explained, l->squares[k]);
+    l->error = choose(wanted, error_after_step(vsqrt(explained), l->condition, k), l->error);
 }
 
 INLINE void write_lanes(double *out, ptrdiff_t stride, int count, vec values) {
     for (int lane = 0; lane < count; lane++) out[lane * stride] = values[lane];
 }
 
-/* Writes `count` fits from `first` on. Returns the lanes whose results stand. */
-static mask finish_lanes(lanes *l, const hr_fits *out, ptrdiff_t first, int count) {
-    const ptrdiff_t k = l->k;
-    vec error;
-    mask fine = invert_lanes(l, &error);
-    const vec rss = l->squares[k], scale = rss / (l->n - (double)k);
-    const mask benign =
-        (mask)(error * error <= HR_BENIGN_AMPLIFICATION * HR_BENIGN_AMPLIFICATION * rss);
-    for (int j = 1; l->intercept && j <= k; j++) /* U^-1 becomes the bread */
-        for (int i = 1; i <= j; i++) l->u[0][j] = vfma(-l->shift[i], l->u[i][j], l->u[0][j]);
+/* The covariance of coefficients i and `other`; for unit variance if it is not `robust`. */
+INLINE vec covariance_lanes(const lanes *l, int robust, int i, int other) {
+    vec total = {0};
+    for (int j = robust ? other : i; j < l->k; j++) {
+        vec product = robust ? splat(0) : l->u[i][j] * l->inverse[j];
+        for (int c = i; robust && c < l->k; c++) product = vfma(l->meat[j][c], l->u[i][c], product);
+        total = vfma(product, l->u[other][j], total);
+    }
+    return total;
+}
 
+static mask inexact_lanes(const lanes *l, const vec *lengths, const vec *se, mask thorough) {
+    const vec residual = vsqrt(l->squares[l->k]), sigma = residual / vsqrt(l->n - (double)l->k);
+    mask inexact = {0};
+    for (int i = 0; i < l->k; i++)
+        inexact |= needs_refinement(l->error, residual, lengths[i], l->u[i][l->k],
+                                    vmin(se[i], sigma * lengths[i]), thorough);
+    return inexact;
+}
+
+/* Writes `count` fits from `first` on. Returns the lanes whose results stand. */
+static mask finish_lanes(lanes *l, const tile *t, const ptrdiff_t *offset, double job_rows,
+                         const hr_fits *out, ptrdiff_t first, int count) {
+    const int k = l->k, robust = out->cov >= HR_HC0;
+    mask fine = invert_lanes(l);
+    for (int j = 0; j <= k; j++) { /* U^-1 becomes the bread */
+        l->shifted_first[j] = l->u[0][j];
+        for (int i = 1; l->intercept && i <= j; i++)
+            l->u[0][j] = vfma(-l->shift[i], l->u[i][j], l->u[0][j]);
+    }
+    vec lengths[LANE_COLUMNS], se[LANE_COLUMNS];
     for (int i = 0; i < k; i++) {
-        const vec *bread = l->u[i], coef = -bread[k];
-        vec product[LANE_COLUMNS], plain = {0}, variance = {0};
-        for (int j = 0; j < k; j++) {
-            vec classical = j < i ? splat(0) : bread[j] * l->inverse[j], sum = {0};
-            for (int c = i; out->cov >= HR_HC0 && c < k; c++)
-                sum = vfma(l->meat[j][c], bread[c], sum);
-            product[j] = out->cov >= HR_HC0 ? sum : classical * scale;
-            if (j < i) continue;
-            plain = vfma(classical, bread[j], plain);
-            variance = vfma(product[j], bread[j], variance);
-        }
-        vec bound = error * (DBL_EPSILON / HR_COEFFICIENT_TOLERANCE);
-        fine &= (benign | (mask)(bound * bound * plain <= coef * coef)) &
-                (mask)(variance > 1e-6 * plain * scale);
-        vec wanted = splat(out->cov == HR_NONE ? NAN : 1);
-        write_lanes(out->coef + first * k + i, k, count, coef);
-        write_lanes(out->se + first * k + i, k, count, wanted * vsqrt(variance));
+        lengths[i] = vsqrt(covariance_lanes(l, 0, i, i));
+        se[i] = robust ? vsqrt(covariance_lanes(l, 1, i, i)) : splat(INFINITY);
+    }
+    const mask thorough = is_thorough(l->n, job_rows),
+               inexact = fine & inexact_lanes(l, lengths, se, thorough);
+    if (any(inexact)) {
+        refine_lanes(l, t, offset, inexact);
+        fine &= ~inexact_lanes(l, lengths, se, thorough);
+    }
+    const vec rss = l->squares[k], variance = rss / (l->n - (double)k), sigma = vsqrt(variance);
+    const vec scale = robust ? splat(1) : out->cov == HR_NONE ? splat(NAN) : variance;
+    for (int i = 0; i < k; i++) {
+        fine &= (mask)(se[i] > 1e-3 * sigma * lengths[i]);
+        write_lanes(out->coef + first * k + i, k, count, -l->u[i][k]);
+        write_lanes(out->se + first * k + i, k, count, robust ? se[i] : vsqrt(scale) * lengths[i]);
         for (int other = 0; out->vcov && other <= i; other++) {
-            vec sum = {0};
-            for (int j = other; j < k; j++) sum = vfma(product[j], l->u[other][j], sum);
-            write_lanes(out->vcov + (first * k + i) * k + other, k * k, count, wanted * sum);
-            write_lanes(out->vcov + (first * k + other) * k + i, k * k, count, wanted * sum);
+            const vec entry = scale * covariance_lanes(l, robust, i, other);
+            write_lanes(out->vcov + (first * k + i) * k + other, k * k, count, entry);
+            write_lanes(out->vcov + (first * k + other) * k + i, k * k, count, entry);
         }
     }
     mask constant = l->intercept ? (mask){0} - 1 : (mask)(l->ones_left < 1e-28 * l->sum_weights);
@@ -319,7 +407,7 @@ static mask fit_lanes(tile *t, const int64_t *offsets, ptrdiff_t first, int coun
     if (t->tally->first_bad >= 0 || (t->has_missing && t->source->frequency)) return (mask){0};
 
     WITH_WIDTH(m, sweep_lanes, &l, t, offset, length, out->cov)
-    mask fine = finish_lanes(&l, out, first, count);
+    mask fine = finish_lanes(&l, t, offset, (double)offsets[out->count - first], out, first, count);
     if (out->df)
         WITH_WIDTH(m, degrees_lanes, &l, t->source->frequency, out->df + first * l.k, count)
     for (int lane = 0; t->has_missing && lane < count; lane++) {
@@ -358,7 +446,7 @@ static void fit_groups(const hr_rows *source, const int64_t *offsets, ptrdiff_t 
             count++;
         mask done = count ? fit_lanes(&t, offsets, g, count, out) : (mask){0};
         for (int lane = 0; lane < MAX(count, 1); lane++, g++)
-            if (!done[lane]) fit_one(source, offsets[g], offsets[g + 1], out, g, work);
+            if (!done[lane]) fit_one(source, offsets, g, out, work);
     }
 }
 

@@ -2,12 +2,9 @@
 #ifndef HR_MEAT_H
 #define HR_MEAT_H
 
+#include "gradient.h"
 #include "groups.h"
 #include "profile.h"
-
-INLINE hr_solution open_solution(const double *solution) {
-    return hr_solution_at((double *)solution, (size_t)((const hr_summary *)solution)->k);
-}
 
 /* A row near leverage one has a tiny residual, which counts only if it is this many times its
  * rounding error. */
@@ -48,15 +45,6 @@ static void mirror_upper(double *a, int k) {
         for (ptrdiff_t i = 0; i < j; i++) a[j + i * k] = a[i + j * k];
 }
 
-/* Moves to the next tile, and turns it into [z, e], whitened. Returns its first column, or NULL
- * where next_tile stops. */
-static double *next_projected_tile(tile *t, hr_solution s) {
-    int intercept = (int)s.summary->intercept;
-    if (!next_tile(t, s.shift + intercept)) return NULL;
-    multiply_upper(&t->shape, slot(t, !intercept), (int)s.summary->k + 1, s.basis);
-    return slot(t, !intercept);
-}
-
 /* What a covariance does to each row's residual. */
 typedef struct {
     hr_cov cov;
@@ -92,6 +80,53 @@ INLINE vec residual_factor(const row_rule *rule, vec root, vec *h, mask *alone) 
     return keep((mask)(1 - *h >= rule->tolerance), factor);
 }
 
+/* Turns a tile into its scores in one visit, and adds to `top` and `rss`. It gives up at a row near
+ * leverage one, and then clears `done`. */
+INLINE void score_narrow(int m, tile *t, hr_solution s, const row_rule *rule, vec *top, vec *rss,
+                         int *done) {
+    const int intercept = (int)s.summary->intercept;
+    const hr_cov cov = rule->cov;
+    const ptrdiff_t stride = t->shape.stride, end = t->shape.rows;
+    narrow_rows rows = open_narrow(m, t, intercept, s.shift);
+    double *out = slot(t, !intercept);
+    vec highest = *top, squares = *rss;
+    for (ptrdiff_t row = 0; row < end; row += LANES) {
+        vec x[MOST_NARROW_COLUMNS];
+        double *to = out + row;
+        if (row % 32 == 0) prefetch_step(&t->ahead);
+        const vec w = screen_row(m, t, &rows, row, x), h = w * multiply_row(m, x, s.basis);
+        const vec weighted = w * x[m - 1];
+        const vec scale = cov == HR_HC3   ? weighted / (1 - h)
+                          : cov == HR_HC2 ? weighted / vsqrt(1 - h)
+                                          : weighted * rule->correction;
+        squares = vfma(weighted, x[m - 1], squares);
+        highest = vmax(highest, h);
+        FOR_UNROLLED (int j = 0; j < m - 1; j++) to = store_and_step(to, stride, x[j] * scale);
+        if (__builtin_expect(!all_below(h, splat(1 - HR_SMALL_LEVERAGE_GAP)), 0)) {
+            *done = 0;
+            return;
+        }
+    }
+    t->tally->n += (double)end + sum_lanes(rows.surplus);
+    *top = highest, *rss = squares;
+}
+
+/* A shortcut for plain HC0 to HC3. If it declines, the tile is as it was read. */
+static int add_meat_quickly(tile *t, hr_solution s, const row_rule *rule, vec *top, vec *rss,
+                            double *meat) {
+    const int k = (int)s.summary->k;
+    const hr_tally before = *t->tally;
+    int done = 1;
+    WITH_WIDTH(k + 1, score_narrow, t, s, rule, top, rss, &done)
+    if (done && t->tally->first_bad < 0) {
+        add_gram(&t->shape, slot(t, !s.summary->intercept), k, meat);
+        return 1;
+    }
+    *t->tally = before;
+    fill_tile(t, t->n);
+    return 0;
+}
+
 static void meat_pass(const hr_rows *source, int64_t start, int64_t stop, const double *solution,
                       hr_cov cov, double top_leverage, hr_extras extras, double *state,
                       double *work) {
@@ -110,9 +145,17 @@ static void meat_pass(const hr_rows *source, int64_t start, int64_t stop, const 
     const ptrdiff_t stride = t.shape.stride;
     double *leverage = t.spare + stride;
     if (extras.profile) start_profile(extras.profile, s);
-    for (double *z, *scale = t.spare; (z = next_projected_tile(&t, s));) {
+    const int is_plain = is_narrow(k + 1) && cov >= HR_HC0 && cov <= HR_HC3 && !source->frequency &&
+                         !source->leverage && !extras.n_groups && !extras.inverse_powers &&
+                         !extras.profile;
+    gradient_sums gradient = extras.gradient ? open_gradient(&t, s) : (gradient_sums){0};
+    while (read_tile(&t)) {
+        if (extras.gradient) add_to_gradient(&t, &gradient);
+        if (is_plain && add_meat_quickly(&t, s, &rule, &top, &rss, meat)) continue;
+        double *z = project_tile(&t, s, leverage), *scale = t.spare;
+        if (z == NULL) break;
         for (int row = 0; row < t.shape.rows; row += LANES) {
-            vec e = load(z + k * stride + row), h = row_norms(z + row, stride, k);
+            vec e = load(z + k * stride + row), h = load(leverage + row);
             if (source->leverage)
                 h += keep((mask)(load(t.root + row) > 0), load(t.values[source->leverage] + row));
             rss = vfma(e, e, rss);
@@ -147,6 +190,7 @@ static void meat_pass(const hr_rows *source, int64_t start, int64_t stop, const 
             add_gram(&t.shape, z, k, divided + power * k * k);
         }
     }
+    if (extras.gradient) close_gradient(&t, &gradient, s, extras.gradient);
     t.tally->witness = sum_lanes(rss);
     for (int lane = 0; lane < LANES; lane++)
         state[HR_TALLY_SIZE] = MAX(state[HR_TALLY_SIZE], top[lane]);

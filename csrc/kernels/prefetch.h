@@ -5,7 +5,7 @@
 
 #include "vector.h"
 
-enum { CACHE_LINE = 64, MAX_SPANS = 64 };
+enum { CACHE_LINE = 64, MAX_SPANS = 64, BURST = 8 };
 
 typedef struct {
     const char *next[MAX_SPANS], *end[MAX_SPANS];
@@ -37,7 +37,9 @@ INLINE void prefetch_step(prefetcher *p) {
     p->steps++;
     for (ptrdiff_t left = p->quota; left > 0 && p->span < p->n_spans;) {
         const char *line = p->next[p->span], *end = p->end[p->span];
-        for (; left > 0 && line < end; left--, line += CACHE_LINE) __builtin_prefetch(line, 0, 3);
+        for (; left > 0 && line < end; left -= BURST, line += BURST * CACHE_LINE)
+            FOR_UNROLLED (int i = 0; i < BURST; i++)
+                __builtin_prefetch(line + i * CACHE_LINE, 0, 3);
         p->next[p->span] = line;
         p->span += line >= end;
     }

@@ -10,6 +10,9 @@ enum { PANEL = 4, DEPTH = REGISTERS / 8, STRIP = DEPTH * LANES };
 /* A panel's products with this many columns fill the registers. */
 enum { ACROSS = REGISTERS == 16 ? 3 : 4 };
 
+/* This many columns of a wide tile stay in the L2 cache, with room to spare. */
+enum { CACHED_COLUMNS = 96 };
+
 typedef struct {
     int rows;
     ptrdiff_t stride; /* doubles between columns */
@@ -107,12 +110,16 @@ static void add_gram(const tile_shape *shape, const double *a, int n, double *ou
         shape->blas->dsyrk("U", "T", &n, &rows, &one, (double *)a, &stride, &one, out, &n);
         return;
     }
-    for (ptrdiff_t i = 0; i < n; i += PANEL) {
-        const double *panel = a + i * shape->stride;
-        WITH_COUNT(n - i, gram_block, shape, panel, out + i * n + i, n)
-        if (i + PANEL < n)
-            add_cross(shape, panel, PANEL, panel + PANEL * shape->stride, n - (int)i - PANEL,
-                      out + (i + PANEL) * n + i, n);
+    for (ptrdiff_t first = 0; first < n; first += CACHED_COLUMNS) {
+        const ptrdiff_t end = MIN(n, first + CACHED_COLUMNS);
+        for (ptrdiff_t i = 0; i < end; i += PANEL) {
+            const double *panel = a + i * shape->stride;
+            const ptrdiff_t later = MAX(first, i + PANEL);
+            if (i >= first) WITH_COUNT(n - i, gram_block, shape, panel, out + i * n + i, n)
+            if (later < end)
+                add_cross(shape, panel, PANEL, a + later * shape->stride, (int)(end - later),
+                          out + later * n + i, n);
+        }
     }
 }
 
@@ -173,10 +180,17 @@ static void multiply_upper(const tile_shape *shape, double *a, int n, const doub
         shape->blas->dtrmm("R", "U", "N", "N", &rows, &n, &one, (double *)upper, &n, a, &stride);
         return;
     }
-    for (int end = n; end > 0; end -= PANEL) {
-        int first = MAX(0, end - PANEL);
-        WITH_COUNT(end - first, combine_block, MULTIPLIED, shape, a + first * shape->stride, a,
-                   first, upper + (ptrdiff_t)first * n, n)
+    for (int last = n; last > 0; last -= CACHED_COLUMNS) {
+        const ptrdiff_t start = MAX(0, last - CACHED_COLUMNS);
+        double *block = a + start * shape->stride;
+        for (ptrdiff_t end = last; end > start; end -= PANEL) {
+            const ptrdiff_t first = MAX(start, end - PANEL);
+            WITH_COUNT(end - first, combine_block, MULTIPLIED, shape, a + first * shape->stride,
+                       block, (int)(first - start), upper + first * n + start, n)
+        }
+        for (ptrdiff_t i = 0; i < start; i += CACHED_COLUMNS)
+            add_product(shape, a + i * shape->stride, (int)MIN(CACHED_COLUMNS, start - i),
+                        upper + start * n + i, n, block, (int)(last - start));
     }
 }
 

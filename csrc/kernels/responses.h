@@ -1,4 +1,7 @@
-/* Many responses on one factored design: each tile of z serves them all. */
+/* Many responses on one factored design: each tile of z serves them all.
+ *
+ * The first pass gives z'y. The second gives the residuals, and z'e, which corrects the first. An
+ * ill-conditioned design's z is computed in extended precision, so its condition costs no digit. */
 #ifndef HR_RESPONSES_H
 #define HR_RESPONSES_H
 
@@ -7,10 +10,34 @@
 /* The products run on the transpose, with responses along the lanes and a column to a row. */
 enum { RESPONSE_ROWS = 32, WIDTH = HR_RESPONSE_BLOCK };
 
+#define WELL_CONDITIONED 4.0
+/* The errors come from residuals before the correction, so it must be this small beside them. */
+#define LARGEST_STEP 1e-9
+
 static size_t responses_work_size(const hr_rows *source) {
     size_t k = (size_t)source->n_columns;
     return tile_size(source, RESPONSE_ROWS) + 8 + 2 * k * tile_stride(RESPONSE_ROWS) +
            RESPONSE_ROWS * WIDTH;
+}
+
+/* As project_tile, with each entry of z right to its last bit. */
+static double *project_exactly(tile *t, hr_solution s) {
+    const ptrdiff_t k = (ptrdiff_t)s.summary->k, skip = !s.summary->intercept;
+    extended *x = (extended *)align_to_line(t->work);
+    screen_tile(t, NULL);
+    for (int row = 0; row < t->shape.rows; row += LANES) {
+        const vec root = load(t->root + row);
+        for (ptrdiff_t j = 0; j < k; j++) {
+            const double *column = s.basis + j * (k + 1);
+            extended z = extend(0, 0);
+            x[j] = exact_sum(j + skip ? load(t->values[j + skip] + row) : splat(1),
+                             splat(-s.shift[j]));
+            for (ptrdiff_t i = 0; i <= j; i++)
+                z = extended_add(z, extended_multiply(x[i], extend(column[i], 0)));
+            store(slot(t, j + skip) + row, keep((mask)(root > 0), (z.high + z.low) * root));
+        }
+    }
+    return finish_tile(t) ? slot(t, skip) : NULL;
 }
 
 /* Each row's share of each coefficient's variance, per unit of squared residual. */
@@ -78,7 +105,10 @@ static void responses_pass(const hr_rows *source, const hr_responses *y, int64_t
     t.shape.blas = NULL;
     const ptrdiff_t stride = t.shape.stride;
     double *shares = align_to_line(t.work), *z_rows = shares + k * stride, *e = z_rows + k * stride;
-    for (const double *z; (z = next_projected_tile(&t, s));) {
+    while (read_tile(&t)) {
+        const double *z = s.summary->condition > WELL_CONDITIONED ? project_exactly(&t, s)
+                                                                  : project_tile(&t, s, t.spare);
+        if (z == NULL) break;
         for (int64_t row = t.row + t.n; y->stride == 8 && row < MIN(stop, t.row + 2 * t.n); row++)
             prefetch_add(&t.ahead, y->data + row * y->row_stride, 8 * y->count);
         if (cov >= HR_HC0) variance_shares(&t, z, s, &rule, shares);
@@ -90,11 +120,32 @@ static void responses_pass(const hr_rows *source, const hr_responses *y, int64_t
             double *sums = state + HR_TALLY_SIZE + first * (2 * k + 1);
             read_responses(&t, y, (int)first, across.rows, e);
             if (y->effects) add_product(&across, y->effects + first * k, k, z_rows, k, e, t.n);
-            if (!y->effects || s.summary->condition > 2) /* else the first solve was exact */
-                add_product(&across, e, t.n, z, stride, sums, k);
+            add_product(&across, e, t.n, z, stride, sums, k);
             if (y->effects) square_residuals(&t, across.rows, e, sums + 2 * k * WIDTH);
             if (cov >= HR_HC0) add_product(&across, e, t.n, shares, stride, sums + k * WIDTH, k);
         }
+    }
+}
+
+static void mark_inexact(const double *solution, ptrdiff_t count, double job_rows,
+                         const double *norms, const double *coef, const double *se,
+                         uint8_t *inexact) {
+    const hr_solution s = open_solution(solution);
+    const ptrdiff_t k = (ptrdiff_t)s.summary->k;
+    const vec condition = splat(s.summary->condition);
+    const mask thorough = is_thorough(splat(s.summary->n), job_rows);
+    /* A thorough job is judged as its single fits would be. */
+    const vec of_z = choose((mask)(condition > WELL_CONDITIONED) & ~thorough, splat(1), condition);
+    for (ptrdiff_t i = 0; i < count; i++) {
+        const vec whole = splat(norms[i]), residual = splat(norms[count + i]),
+                  step = splat(norms[2 * count + i]);
+        const vec error = solving_error(of_z * whole, of_z, residual) +
+                          error_after_step(step, condition, (double)k);
+        mask wanting = (mask)(step > LARGEST_STEP * residual);
+        for (ptrdiff_t j = 0; j < k; j++)
+            wanting |= needs_refinement(error, residual, splat(s.lengths[j]),
+                                        splat(coef[i * k + j]), splat(se[i * k + j]), thorough);
+        inexact[i] = (uint8_t)any(wanting);
     }
 }
 

@@ -2,6 +2,7 @@
 #ifndef HR_SOLVE_H
 #define HR_SOLVE_H
 
+#include "accuracy.h"
 #include "factor.h"
 
 /* Squares of norms outside this range would overflow, or lose digits to underflow. */
@@ -13,10 +14,18 @@
 #define ROUNDING_NOISE(raw_norm, shifted_norm, root_n)                                             \
     (DBL_EPSILON * (32 * (raw_norm) + (8 + 0.25 * (root_n)) * (shifted_norm)))
 
+INLINE hr_solution open_solution(const double *solution) {
+    return hr_solution_at((double *)solution, (size_t)((const hr_summary *)solution)->k);
+}
+
 static double largest_magnitude(const double *x, ptrdiff_t n) {
     double largest = 0;
-    for (ptrdiff_t i = 0; i < n; i++) largest = fabs(x[i]) <= largest ? largest : fabs(x[i]);
-    return largest;
+    int any_nan = 0;
+    for (ptrdiff_t i = 0; i < n; i++) {
+        largest = MAX(largest, fabs(x[i]));
+        any_nan |= isnan(x[i]);
+    }
+    return any_nan ? NAN : largest;
 }
 
 /* The norm of the elementwise product. */
@@ -44,6 +53,7 @@ static void arrange_model(const double *factor, int m, hr_solution s, double *a,
     const int k = (int)s.summary->k, skip = !s.summary->intercept;
     const double level = !skip ? 1 : k > 0 && r[m] == 0 && r[m + 1] == 0 ? shift[1] : 0;
     s.summary->level = level;
+    s.summary->root_weight = fabs(r[0]);
     memset(a, 0, sizeof(double) * m * (k + 2));
     for (ptrdiff_t j = 0; j <= k; j++) {
         double *column = a + j * m;
@@ -53,7 +63,8 @@ static void arrange_model(const double *factor, int m, hr_solution s, double *a,
         s.shift[j] = level != 0 && j > 0 ? shift[j + skip] : 0;
         if (s.shift[j] == 0) column[0] = raw_first;
         norm[j] = sqrt(column[0] * column[0] + rest);
-        noise[j] = ROUNDING_NOISE(sqrt(raw_first * raw_first + rest), norm[j], sqrt(s.summary->n));
+        s.norms[j] = sqrt(raw_first * raw_first + rest);
+        noise[j] = ROUNDING_NOISE(s.norms[j], norm[j], sqrt(s.summary->n));
     }
     a[(ptrdiff_t)(k + 1) * m] = r[0];
 }
@@ -100,17 +111,18 @@ static void set_bread(hr_solution s) {
     const ptrdiff_t k = (ptrdiff_t)s.summary->k;
     for (ptrdiff_t j = 0; j < k; j++) {
         const double *column = s.basis + j * (k + 1);
-        double moved = 0;
+        extended moved = extend(0, 0);
         for (ptrdiff_t i = 0; i <= j; i++) {
             s.bread[i * k + j] = column[i];
-            moved += s.shift[i] * column[i];
+            moved = extended_add(moved, exact_product(splat(s.shift[i]), splat(column[i])));
         }
-        if (s.summary->level != 0) s.bread[j] -= moved / s.summary->level;
+        if (s.summary->level != 0) s.bread[j] -= (moved.high[0] + moved.low[0]) / s.summary->level;
     }
+    for (ptrdiff_t j = 0; j < k; j++)
+        s.lengths[j] = sqrt(dot(s.bread + j * k + j, s.bread + j * k + j, k - j));
 }
 
-/* Coefficient j errs by about eps |bread row j| (|terms of y - Xb| + condition |e|). */
-static void estimate_errors(hr_solution s, const double *norm, double residual, double *inflation) {
+static void estimate_errors(hr_solution s, const double *norm, double *inflation) {
     const ptrdiff_t k = (ptrdiff_t)s.summary->k;
     memset(inflation, 0, sizeof(double) * k);
     for (ptrdiff_t j = 0; j < k; j++)
@@ -120,13 +132,33 @@ static void estimate_errors(hr_solution s, const double *norm, double residual, 
         }
     s.summary->condition = sqrt(largest_magnitude(inflation, k));
     s.summary->last_step = INFINITY;
-    double error =
-        weighted_norm(s.basis + k * (k + 1), norm, k + 1) + s.summary->condition * residual;
-    s.summary->rounding = DBL_EPSILON * error;
-    for (ptrdiff_t j = 0; j < k && error > HR_BENIGN_AMPLIFICATION * residual; j++)
-        if (DBL_EPSILON * error * sqrt(sum_squares(s.bread + j * k, (int)k)) >
-            HR_COEFFICIENT_TOLERANCE * fabs(s.coef[j]))
-            s.summary->inexact = 1;
+    const vec terms = splat(weighted_norm(s.basis + k * (k + 1), norm, k + 1));
+    s.summary->error = s.summary->rounding =
+        solving_error(terms, splat(s.summary->condition), splat(s.summary->residual))[0];
+}
+
+/* Applies the rule with the smaller of each classical standard error and `se`, which may be NULL.
+ */
+static int is_inexact(const double *solution, const double *se) {
+    const hr_solution s = open_solution(solution);
+    const hr_summary *summary = s.summary;
+    const double sigma = summary->residual / sqrt(MAX(summary->n - summary->rank, 1));
+    mask inexact = {0};
+    for (ptrdiff_t j = 0; j < (ptrdiff_t)summary->k; j++) {
+        const double classical = sigma * s.lengths[j],
+                     least = se && se[j] < classical ? se[j] : classical;
+        inexact |=
+            needs_refinement(splat(summary->error), splat(summary->residual), splat(s.lengths[j]),
+                             splat(s.coef[j]), splat(least), (mask)(splat(summary->thorough) > 0));
+    }
+    return any(inexact);
+}
+
+/* Decides on refinement, for a fit that is part of a job of this many rows. */
+static void judge_accuracy(double *solution, double job_rows) {
+    hr_summary *summary = (hr_summary *)solution;
+    summary->thorough = any(is_thorough(splat(summary->n), job_rows));
+    summary->inexact = is_inexact(solution, NULL);
 }
 
 /* A column is collinear if what the earlier ones leave of it is within the rounding noise of
@@ -152,6 +184,8 @@ static hr_status solve(int n_columns, int intercept, const double *factor, const
     for (int j = 0; j < k; j++) {
         double *column = a + (ptrdiff_t)j * m, *inverse = s.basis + (ptrdiff_t)j * (k + 1);
         clear_below(column, m, k + 2 - j, rank, j + !intercept);
+        if (column[rank] < 0) /* so that the basis does not depend on how the rows were cut up */
+            for (ptrdiff_t c = j; c < k + 2; c++) a[c * m + rank] = -a[c * m + rank];
         regress(column, s, j, inverse);
         inverse[j] = 1;
         int independent =
@@ -182,7 +216,9 @@ static hr_status solve(int n_columns, int intercept, const double *factor, const
 
     set_coefficients(s);
     set_bread(s);
-    estimate_errors(s, norm, residual, spare);
+    s.summary->residual = residual;
+    estimate_errors(s, norm, spare);
+    judge_accuracy(solution, 0);
     if (rank == tally->n && rank < k) return HR_TOO_FEW_ROWS;
     return perfect ? HR_PERFECT_FIT : rank < k ? HR_COLLINEAR : HR_OK;
 }

@@ -8,6 +8,8 @@
 
 /* Scratch columns after the slots, for the pass to use. */
 enum { SPARE_COLUMNS = 3 };
+/* Scratch rows at the start of a tile's work, likewise. */
+enum { SPARE_ROWS = 2 };
 /* Vectors of rows that are screened together. */
 enum { SCREENED = 4 };
 /* A wider factor would not fit in one tile, and is left to reflections; see gram.h. */
@@ -47,8 +49,11 @@ static size_t tile_size(const hr_rows *source, int capacity) {
 }
 
 static size_t work_size(const hr_rows *source) {
-    size_t m = (size_t)source->n_columns + 1, gram = m > MOST_GRAM_COLUMNS ? 0 : m + 3 * m * m;
-    return tile_size(source, tile_capacity(source)) + MAX(householder_work_size(m), gram);
+    size_t m = (size_t)source->n_columns + 1, gram = m > MOST_GRAM_COLUMNS ? 0 : 5 * m + 3 * m * m;
+    size_t gradient =
+        64 + 3 * tile_stride(tile_capacity(source)) + (SPARE_ROWS + 2 * LANES + 3) * m;
+    return tile_size(source, tile_capacity(source)) +
+           MAX(gradient, MAX(householder_work_size(m), gram));
 }
 
 INLINE double *align_to_line(double *p) { return p + (-(uintptr_t)p % CACHE_LINE) / sizeof *p; }
@@ -94,10 +99,11 @@ INLINE void open_tiles(tile *t, const hr_rows *source, int64_t start, int64_t st
 }
 
 static void plan_prefetch(tile *t, const hr_node *node, int run) {
-    int64_t row = t->row + t->n;
-    if (row == t->stop || node->index || node->stride > 8 * run + 2 * CACHE_LINE) return;
+    const int64_t lookahead = t->source->lookahead, row = t->row + (lookahead ? lookahead : t->n);
+    const int64_t end = lookahead ? t->source->horizon : t->stop;
+    if (row >= end || node->index || node->stride > 8 * run + 2 * CACHE_LINE) return;
     int segment = segment_of(node, row);
-    int n = rows_within(node, segment, row, (int)MIN(t->n, t->stop - row));
+    int n = rows_within(node, segment, row, (int)MIN(t->capacity, end - row));
     prefetch_add(&t->ahead, address_of(node, segment, row), n * node->stride);
 }
 
@@ -141,17 +147,6 @@ INLINE vec weights_at(const tile *t, int row) {
     return row + LANES <= t->n ? w : keep((mask)(lane_numbers() < (double)(t->n - row)), w);
 }
 
-/* Zero in rows whose columns and witness are all finite, else NaN. */
-INLINE void probe_strip(const tile *t, int row, vec *probe) {
-    const hr_rows *source = t->source;
-    FOR_UNROLLED (int d = 0; d < DEPTH; d++)
-        probe[d] =
-            source->witness ? load(t->values[source->witness] + row + d * LANES) * 0.0 : splat(0);
-    for (int j = 1; j <= source->n_columns; j++)
-        FOR_UNROLLED (int d = 0; d < DEPTH; d++)
-            probe[d] = vfma(load(t->values[j] + row + d * LANES), splat(0), probe[d]);
-}
-
 INLINE double first_lane(mask m) { return __builtin_ctz(lane_bits(m)); }
 
 /* Sorts suspect rows into missing and bad. Returns the mask of missing rows. */
@@ -173,22 +168,26 @@ static mask sort_suspects(tile *t, int row, vec w, mask suspect) {
     return missing;
 }
 
-/* Zeroes the root weights of the rows left out, and counts the kept and the missing ones. */
-static void screen_strip(tile *t, int strip, vec *n, vec *n_missing) {
-    const int frequency = t->source->frequency;
-    vec probe[DEPTH];
-    probe_strip(t, strip, probe);
-    FOR_UNROLLED (int d = 0; d < DEPTH; d++) {
-        int row = strip + d * LANES;
-        vec w = weights_at(t, row);
-        mask suspect = is_nan(probe[d]) | ~weight_allowed(w, frequency);
-        if (any(suspect)) {
-            vec count = frequency ? choose(is_nan(w), splat(1), w) : splat(1);
-            *n_missing += keep(sort_suspects(t, row, w, suspect), count);
-            w = keep(~suspect, w);
-        }
+/* The weights of a vector of rows, with zeros in those left out. Counts the missing ones. */
+static __attribute__((noinline)) vec screened_weights(tile *t, int row) {
+    const hr_rows *source = t->source;
+    const vec w = weights_at(t, row);
+    vec probe = source->witness ? load(t->values[source->witness] + row) * 0.0 : splat(0);
+    for (int j = 1; j <= source->n_columns; j++) probe += load(t->values[j] + row) * 0.0;
+    const mask suspect = is_nan(probe) | ~weight_allowed(w, source->frequency);
+    if (any(suspect)) {
+        vec count = source->frequency ? choose(is_nan(w), splat(1), w) : splat(1);
+        t->tally->n_missing += sum_lanes(keep(sort_suspects(t, row, w, suspect), count));
+    }
+    return keep(~suspect, w);
+}
+
+/* Zeroes the root weights of the rows left out, and counts the kept ones. */
+static void screen_strip(tile *t, int strip, vec *n) {
+    for (int row = strip; row < strip + STRIP; row += LANES) {
+        const vec w = screened_weights(t, row);
         store(t->root + row, keep((mask)(w > 0), load(t->root + row)));
-        *n += keep((mask)(w > 0), frequency ? w : splat(1));
+        *n += keep((mask)(w > 0), t->source->frequency ? w : splat(1));
     }
 }
 
@@ -248,7 +247,7 @@ INLINE int has_plain_weights(const tile *t, int row) {
  * are weighed first, and are screened only if their sum is not finite. */
 INLINE void screen_rows(tile *t, const double *shift) {
     const int rows = t->shape.rows, whole = t->source->frequency ? 0 : t->n;
-    vec n = {0}, n_missing = {0};
+    vec n = {0};
     int n_plain = 0;
     for (int row = 0; row < rows; row += SCREENED * LANES) {
         const int weighed = row + SCREENED * LANES <= whole && has_plain_weights(t, row);
@@ -259,48 +258,62 @@ INLINE void screen_rows(tile *t, const double *shift) {
             continue;
         }
         for (int strip = row; strip < MIN(rows, row + SCREENED * LANES); strip += STRIP) {
-            screen_strip(t, strip, &n, &n_missing);
+            screen_strip(t, strip, &n);
             if (shift && !weighed) weigh_rows(t, DEPTH, strip, shift);
             if (shift) blank_strip(t, strip);
         }
     }
     t->tally->n += n_plain + sum_lanes(n);
-    t->tally->n_missing += sum_lanes(n_missing);
 }
 
 /* Sets the root weights and updates the tally. Given a shift, it also weighs the columns. */
 static void screen_tile(tile *t, const double *shift) {
-    const int witness = t->source->witness;
-    vec sum = {0};
     t->has_missing = 0;
     take_roots(t, 0);
     if (shift) screen_rows(t, shift);
     else screen_rows(t, NULL);
-    for (int row = 0; witness && row < t->shape.rows; row += LANES)
-        sum += keep((mask)(load(t->root + row) > 0), load(t->values[witness] + row));
-    t->tally->witness += sum_lanes(sum);
 }
 
 /* One logarithm a tile: mantissas are multiplied and exponents added. */
 static double sum_log_weights(const tile *t) {
     vec product = splat(1), exponents = {0};
-    for (int row = 0; row < t->shape.rows; row += LANES) {
-        vec exponent, root = load(t->root + row);
-        product *= split_exponent(choose((mask)(root > 0), root, splat(1)), &exponent);
-        exponents += exponent;
+    for (int row = 0; row < t->shape.rows; row += 2 * LANES) {
+        vec exponent[2], mantissa[2];
+        FOR_UNROLLED (int d = 0; d < 2; d++) {
+            const vec root = load(t->root + row + d * LANES);
+            mantissa[d] = split_exponent(root + keep((mask)(root == 0), splat(1)), exponent + d);
+        }
+        product *= mantissa[0] * mantissa[1];
+        exponents += exponent[0] + exponent[1];
     }
     return 2 * sum_lanes(vlog(product) + exponents * (LOG2_HIGH + LOG2_LOW));
+}
+
+/* Reads the next tile. Returns 0 at the end. */
+static int read_tile(tile *t) {
+    t->row += t->n;
+    if (t->row >= t->stop) return 0;
+    fill_tile(t, (int)MIN(t->capacity, t->stop - t->row));
+    return 1;
+}
+
+/* Completes the tally of a screened tile. Returns 0 after a bad row. */
+static int finish_tile(tile *t) {
+    const int witness = t->source->witness;
+    vec sum = {0};
+    for (int row = 0; witness && row < t->shape.rows; row += LANES)
+        sum += keep((mask)(load(t->root + row) > 0), load(t->values[witness] + row));
+    if (witness) t->tally->witness += sum_lanes(sum);
+    if (t->sums_logs) t->tally->sum_log_weight += sum_log_weights(t);
+    return t->tally->first_bad < 0;
 }
 
 /* Moves to the next tile, and weighs it unless `shift` is NULL. Returns 0 at the end, or after a
  * bad row. */
 static int next_tile(tile *t, const double *shift) {
-    t->row += t->n;
-    if (t->row >= t->stop) return 0;
-    fill_tile(t, (int)MIN(t->capacity, t->stop - t->row));
+    if (!read_tile(t)) return 0;
     screen_tile(t, shift);
-    if (t->sums_logs) t->tally->sum_log_weight += sum_log_weights(t);
-    return t->tally->first_bad < 0;
+    return finish_tile(t);
 }
 
 #endif

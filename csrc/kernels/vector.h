@@ -37,11 +37,11 @@ typedef double vec __attribute__((vector_size(8 * LANES)));
 typedef int64_t mask __attribute__((vector_size(8 * LANES)));
 typedef uint64_t bits __attribute__((vector_size(8 * LANES)));
 
-INLINE vec load(const void *p) {
-    vec v;
-    memcpy(&v, p, sizeof v);
-    return v;
-}
+/* Unlike memcpy, these keep a vector in its own registers, and a store changes only doubles. */
+typedef double any_bytes __attribute__((vector_size(8 * LANES), aligned(1), may_alias));
+typedef double any_doubles __attribute__((vector_size(8 * LANES), aligned(8)));
+
+INLINE vec load(const void *p) { return *(const any_bytes *)p; }
 
 /* A load that the compiler may not repeat as an operand of each use. */
 INLINE vec load_once(const void *p) {
@@ -52,7 +52,16 @@ INLINE vec load_once(const void *p) {
     return v;
 }
 
-INLINE void store(void *p, vec v) { memcpy(p, &v, sizeof v); }
+INLINE void store(double *p, vec v) { *(any_doubles *)p = v; }
+
+/* Stores to one column of a row, and gives the next. The compiler would otherwise keep a pointer
+ * for each column in memory, and later loads may have to wait until a store's address is known. */
+INLINE double *store_and_step(double *p, ptrdiff_t stride, vec v) {
+    __asm__("" : "+r"(p));
+    store(p, v);
+    return p + stride;
+}
+
 INLINE vec splat(double x) { return x - (vec){0}; }
 
 INLINE vec keep(mask m, vec v) {
@@ -127,6 +136,14 @@ INLINE unsigned lane_bits(mask m) { return (unsigned)((m[0] & 1) | (m[1] & 2)); 
 
 INLINE int any(mask m) { return lane_bits(m) != 0; }
 
+INLINE int all_below(vec a, vec b) {
+#if LANES == 8
+    return _mm512_cmp_pd_mask(a, b, _CMP_NLT_UQ) == 0;
+#else
+    return lane_bits((mask)(a < b)) == (1u << LANES) - 1;
+#endif
+}
+
 /* out[i] += the sum of the lanes of v[i], for i < count <= 4. */
 INLINE void add_sums(double *out, const vec *v, int count) {
 #if LANES > 2
@@ -184,6 +201,15 @@ INLINE void load_quads(const char *base, const ptrdiff_t *offset, vec *x) {
     FOR_UNROLLED (int i = 0; i < 2; i++) {
         x[i] = _mm512_shuffle_f64x2(low[i], high[i], 0x88);
         x[i + 2] = _mm512_shuffle_f64x2(low[i], high[i], 0xdd);
+    }
+#elif LANES == 4
+    const vec a = load_once(base + offset[0]), b = load_once(base + offset[1]);
+    const vec c = load_once(base + offset[2]), d = load_once(base + offset[3]);
+    const vec low[2] = {_mm256_unpacklo_pd(a, b), _mm256_unpackhi_pd(a, b)};
+    const vec high[2] = {_mm256_unpacklo_pd(c, d), _mm256_unpackhi_pd(c, d)};
+    FOR_UNROLLED (int i = 0; i < 2; i++) {
+        x[i] = _mm256_permute2f128_pd(low[i], high[i], 0x20);
+        x[i + 2] = _mm256_permute2f128_pd(low[i], high[i], 0x31);
     }
 #else
     load_pairs(base, offset, x, x + 1);

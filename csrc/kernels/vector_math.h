@@ -81,6 +81,25 @@ INLINE extended extended_multiply(extended a, extended b) {
     return product;
 }
 
+/* A sum that starts from an anchor, this many times the most that its terms can add up to, moves so
+ * little that each change in it is exact. Its rounding errors then cost only three operations. */
+#define ANCHOR_FACTOR 8.0
+
+INLINE void add_anchored(extended *sum, vec a, vec b) {
+#ifdef NO_FUSED_MULTIPLY_ADD
+    const extended product = exact_product(a, b);
+    const vec high = sum->high + product.high;
+    sum->low += ((sum->high - high) + product.high) + product.low;
+#else
+    const vec high = vfma(a, b, sum->high);
+    sum->low += vfma(a, b, sum->high - high);
+#endif
+    sum->high = high;
+}
+
+/* 1 / sqrt(x) to within 4%, from the bits of x. */
+INLINE vec rough_inverse_root(vec x) { return (vec)(0x5fe6eb50c7b537a9ULL - ((bits)x >> 1)); }
+
 INLINE extended extend(double high, double low) { return (extended){splat(high), splat(low)}; }
 
 #endif

@@ -127,7 +127,7 @@ def test_absorbed_levels_complete_the_sum():
     close(1 / (profile.inverse_degrees(loadings) + terms), exact)
 
     rows = Rows(90, [*design.x, design.y], design.weights, groups=from_array(levels))
-    close(rows.meat_with_profile(0, 90, solution, HC3, 0, 0)[3][3], levels)
+    close(rows.meat_and_more(0, 90, solution, HC3, 0, 0, True, False)[1][2][3], levels)
     assert (profile.levels == -1).all()
 
 

@@ -7,18 +7,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from hetreg._base.types import Floats
-from hetreg._batch.routes import STATUS_CODES, Advance, Stack
+from hetreg._base.types import Floats, Positions
+from hetreg._batch.routes import STATUS_CODES, Advance, Stack, fit_each_group
 from hetreg._data.design import Design
 from hetreg._engine.blocks import run_blocks
+from hetreg._engine.grouping import Grouping
 from hetreg._engine.states import Factor, Meat, add_sums
 from hetreg._engine.threads import run_in_order
-from hetreg._kernels.batch import RESPONSE_BLOCK, response_sums
+from hetreg._kernels.batch import RESPONSE_BLOCK, inexact_responses, response_sums
 from hetreg._kernels.column import from_array
 from hetreg._kernels.rows import TALLY_SIZE
 from hetreg._kernels.solution import (
-    BENIGN_AMPLIFICATION,
-    COEFFICIENT_TOLERANCE,
     COVARIANCE_CODES,
     SMALL_LEVERAGE_GAP,
     Solution,
@@ -27,6 +26,12 @@ from hetreg._kernels.solution import (
 from hetreg._solve.least_squares import solve_factor
 
 _AT_ONCE = 6 * RESPONSE_BLOCK  # their sums stay in the L2 cache
+_STACKED_ROWS = 2**17  # of declined responses, laid end to end
+
+# Margins from the solver's decisions, within which a response is declined.
+_LEAST_RESIDUAL_SHARE = 1e-20  # of its sum of squares: a perfect fit
+_SQUARES_RANGE = (1e-200, 1e200)
+_LEAST_ERROR_RATIO = 1e-3  # of a robust error to the classical one: cancellation
 
 
 @dataclass(frozen=True)
@@ -50,9 +55,10 @@ class Responses:
         with_vcov: bool = False,
         with_degrees: bool = False,
     ) -> Stack:
-        """Fit them all. One with its own missing rows, or short of digits, is fitted alone."""
+        """Fit them all. Those that the shared design declines are fitted as groups of rows."""
         shared = _SharedDesign.of(self.design, cov, with_degrees)
         out = Stack(len(self), shared.solution.k, with_vcov, with_degrees)
+        declined = np.ones(len(self), dtype=bool)
         count = -(-len(self) // _AT_ONCE)
         size = -(-len(self) // max(count, 1))
         if count > 1:  # threads share the responses, rather than the rows
@@ -61,13 +67,32 @@ class Responses:
         def work(i: int) -> int:
             block = slice(i * size, (i + 1) * size)
             with np.errstate(all="ignore"):
-                declined = shared.fit(self.Y[:, block], out, block) | with_vcov
-            for index in (block.start + np.flatnonzero(declined)).tolist():
-                out.fit_alone(index, replace(self.part(index), threads=shared.design.threads), cov)
-            return len(declined)
+                declined[block] = shared.fit(self.Y[:, block], out, block)
+            return int(np.count_nonzero(~declined[block]))
 
-        run_in_order(count, work, advance, self.design.threads)
+        if not with_vcov and not shared.has_steep_rows:
+            run_in_order(count, work, advance, self.design.threads)
+        if declined.any():
+            self._fit_as_groups(np.flatnonzero(declined), cov, out, advance)
         return out
+
+    def _fit_as_groups(self, indices: Positions, cov: str, out: Stack, advance: Advance) -> None:
+        """Lay responses end to end, a share at a time, over repeats of the design's rows."""
+        n = len(self.Y)
+        count = min(len(indices), -(-len(indices) * n // _STACKED_ROWS))
+        size = -(-len(indices) // count)
+        design = self.design.take(np.tile(np.arange(n), size)) if size > 1 else self.design
+        design = design.changed(threads=1 if count > 1 else design.threads)
+        offsets, wanted = n * np.arange(size + 1), (out.vcov is not None, out.df is not None)
+
+        def work(i: int) -> int:
+            share = indices[i * size : (i + 1) * size]
+            y = from_array(self.Y.T[np.resize(share, size)].ravel())  # the last may be short
+            groups = Grouping(design.changed(y=y), offsets)
+            out.put(share, fit_each_group(groups, cov, lambda _: None, *wanted))
+            return len(share)
+
+        run_in_order(-(-len(indices) // size), work, advance, self.design.threads)
 
 
 @dataclass(frozen=True)
@@ -80,22 +105,23 @@ class _SharedDesign:
     top_leverage: float
     plain_se: Floats  # for errors of unit variance; NaN where the covariance has no answer
     df: Floats | None
+    has_steep_rows: bool  # near leverage one, where each response's residuals decide
 
     @classmethod
     def of(cls, design: Design, cov: str, with_degrees: bool) -> _SharedDesign:
         factor = Factor.of(design)
-        solution, top_leverage, blind = solve_factor(factor, design.intercept), 0.0, None
-        profile = None
+        solution = solve_factor(factor, design.intercept)
+        top_leverage, blind, profile = 0.0, None, None
         if COVARIANCE_CODES[cov] >= COVARIANCE_CODES["HC0"]:
-            meat = Meat.of(design, solution, COVARIANCE_CODES["none"], profile=with_degrees)
-            top_leverage, blind = meat.top_leverage, meat.blind(solution.k)
-            profile = meat.profile
+            meat = Meat.of(design, solution, COVARIANCE_CODES["none"], profile=True)
+            top_leverage, blind, profile = meat.top_leverage, meat.blind(solution.k), meat.profile
         plain_se = sandwich(solution.bread, np.eye(solution.k), blind, 0, False)
+        steep = profile is not None and profile.leverage.max(initial=0) > 1 - SMALL_LEVERAGE_GAP
         df = None
-        if profile:
+        if profile and with_degrees:
             df = np.where(np.isnan(plain_se), np.nan, profile.coefficient_degrees(solution.bread))
         first_row = int(np.argmax(design.kept_counts() > 0))
-        return cls(design, cov, factor, solution, first_row, top_leverage, plain_se, df)
+        return cls(design, cov, factor, solution, first_row, top_leverage, plain_se, df, steep)
 
     def _sums(self, Y: Floats, origin: Floats, effects: Floats | None, cov: str) -> Floats:
         rows, k = self.design.rows, self.solution.k
@@ -106,39 +132,52 @@ class _SharedDesign:
         return state[TALLY_SIZE:].reshape(-1, 2 * k + 1, RESPONSE_BLOCK)
 
     def fit(self, Y: Floats, out: Stack, block: slice) -> NDArray[np.bool_]:
-        """Solve by corrected seminormal equations. Returns which responses to fit alone."""
+        """Solve by corrected seminormal equations. Returns which responses it declines."""
         solution, k, count = self.solution, self.solution.k, Y.shape[1]
         origin = np.zeros(-(-count // RESPONSE_BLOCK) * RESPONSE_BLOCK)
         if solution.level:
             origin[:count] = Y[self.first_row]
-        first = self._sums(Y, origin, None, "none")
-        second = self._sums(Y, origin, -first[:, :k], self.cov)
-        second[:, :k] += first[:, :k]
-        sums = second.swapaxes(0, 1).reshape(2 * k + 1, -1)[:, :count]
-        effects, variances, rss, origin = -sums[:k], sums[k:-1], sums[-1], origin[:count]
-        squares = rss + (effects**2).sum(axis=0)
-        coef = np.einsum("ij,jm->im", solution.bread, effects).T
+        first = -self._sums(Y, origin, None, "none")[:, :k]
+        effects = _by_response(first, count)
+        if np.isnan(effects[0]).all():  # each has its own missing rows
+            return np.ones(count, dtype=bool)
+        sums = _by_response(self._sums(Y, origin, first, self.cov), count)
+        correction, variances, rss, origin = -sums[:k], sums[k:-1], sums[-1], origin[:count]
+        effects = effects + correction
+        squares = rss + _squared_norms(effects)
+        coef = np.einsum("ij,jm->im", solution.bread, effects).T.copy()
         coef[:, 0] += origin / (solution.level or 1)
         mean = solution.constant * solution.has_constant / np.sqrt(self.factor.sum_weights)
-        tss = rss + ((effects - np.outer(mean, np.einsum("j,jm", mean, effects))) ** 2).sum(axis=0)
+        tss = rss + _squared_norms(effects - np.outer(mean, np.einsum("j,jm", mean, effects)))
 
-        classical = np.outer(self.plain_se, np.sqrt(rss / (solution.n - solution.rank))).T
-        se = classical if self.cov in ("classical", "none") else np.sqrt(variances).T
-        out.coef[block] = coef + 0 * solution.coef
-        out.se[block] = se + (np.nan if self.cov == "none" else 0 * self.plain_se)
+        unknown = np.isnan(self.plain_se)
+        sigma = np.sqrt(rss / (solution.n - solution.rank))
+        classical = np.outer(sigma, np.linalg.norm(solution.bread, axis=1))
+        se = classical if self.cov in ("classical", "none") else np.sqrt(variances.T, order="C")
+        out.coef[block] = np.where(np.isnan(solution.coef), np.nan, coef)
+        out.se[block] = np.where(unknown | (self.cov == "none"), np.nan, se)
         if out.df is not None:
             out.df[block] = self.df
-        status = "collinear" if solution.rank < k else "leverage_one"
-        code = STATUS_CODES[status] if np.isnan(self.plain_se).any() else 0
-        out.record(block, self.factor, solution, rss, tss, code)
+        status = "collinear" if solution.rank < k else "leverage_one" if unknown.any() else "ok"
+        out.record(block, self.factor, solution, rss, tss, STATUS_CODES[status])
 
-        # The rule for refinement of csrc/kernels/solve.h, then margins from its other decisions.
-        error = solution.condition * (np.sqrt(squares) + np.sqrt(rss))
-        bound = np.outer(np.linalg.norm(solution.bread, axis=1), error * np.finfo(float).eps).T
-        exact = error <= BENIGN_AMPLIFICATION * np.sqrt(rss)
-        exact |= (bound <= COEFFICIENT_TOLERANCE * np.abs(coef)).all(axis=1)
-        raw = squares + origin**2 * self.factor.sum_weights
-        clear = (rss > 1e-20 * raw) & (rss > 1e-200) & (raw < 1e200)
-        plausible = (se > 1e-3 * classical) & (se < np.inf) | np.isnan(self.plain_se)
-        fine: NDArray[np.bool_] = exact & clear & plausible.all(axis=1)
-        return ~fine | (self.top_leverage > 1 - SMALL_LEVERAGE_GAP)
+        norms = np.sqrt([squares, rss, _squared_norms(correction)])
+        job_rows = len(Y) * len(out.coef)
+        inexact = inexact_responses(
+            solution, job_rows, norms, coef, np.fmin(out.se[block], classical)
+        )
+        raw, (least, most) = squares + origin**2 * self.factor.sum_weights, _SQUARES_RANGE
+        clear = (rss > _LEAST_RESIDUAL_SHARE * raw) & (rss > least) & (raw < most)
+        plausible = (se > _LEAST_ERROR_RATIO * classical) & (se < np.inf) | unknown
+        declined: NDArray[np.bool_] = inexact | ~clear | ~plausible.all(axis=1)
+        return declined
+
+
+def _by_response(blocks: Floats, count: int) -> Floats:
+    """Join blocks of sums, so that each response has a column."""
+    return blocks.swapaxes(0, 1).reshape(blocks.shape[1], -1)[:, :count]
+
+
+def _squared_norms(columns: Floats) -> Floats:
+    norms: Floats = np.einsum("jm,jm->m", columns, columns)
+    return norms

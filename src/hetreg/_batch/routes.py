@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from hetreg._base.memory import check_memory
-from hetreg._base.types import Floats
+from hetreg._base.types import Floats, Positions
 from hetreg._data.design import Design
 from hetreg._engine.grouping import Grouping
 from hetreg._engine.source import Memory
@@ -47,6 +47,14 @@ class Stack:
     def __getitem__(self, name: str) -> Floats:
         values: Floats = self.statistics[STATISTICS.index(name)]
         return values
+
+    def put(self, indices: Positions, other: Stack) -> None:
+        """Take another stack's first results, as those of these fits."""
+        count = len(indices)
+        self.statistics[:, indices] = other.statistics[:, :count]
+        for name in ("coef", "se", "vcov", "df", "status"):
+            if (values := getattr(self, name)) is not None:
+                values[indices] = getattr(other, name)[:count]
 
     def fit_alone(self, index: int, design: Design, cov: str) -> None:
         """Fit one design on all threads, with a status in place of an exception."""

@@ -188,6 +188,7 @@ class Meat(Tally):
     """The sandwich's filling, in the solution's orthonormal basis."""
 
     profile: LeverageProfile | None = None
+    gradient: Gradient | None = None
 
     @classmethod
     def of(
@@ -198,17 +199,20 @@ class Meat(Tally):
         top_leverage: float = 0,
         inverse_powers: int = 0,
         profile: bool = False,
+        gradient: bool = False,
     ) -> Meat:
-        """Run the pass."""
-        levels = getattr(design, "levels", None) if profile else None
-        rows = design.rows if levels is None else design.rows_of([*design.x, design.y], levels)
+        """Run the pass, which can also give a leverage profile and refinement's gradient."""
+        rows = design.rows
 
         def block(start: int, stop: int) -> Meat:
-            arguments = (start, stop, solution, cov, top_leverage, inverse_powers)
-            if not profile:
-                return cls(rows.meat(*arguments))
-            values, threshold, light, heavy = rows.meat_with_profile(*arguments)
-            return cls(values, LeverageProfile.from_pass(threshold, light, heavy))
+            values, parts, sums = rows.meat_and_more(
+                start, stop, solution, cov, top_leverage, inverse_powers, profile, gradient
+            )
+            return cls(
+                values,
+                None if parts is None else LeverageProfile.from_pass(*parts),
+                None if sums is None else Gradient(sums, solution.k),
+            )
 
         meat = run_blocks(rows, design.threads, block, (), Meat.merge, solution.k**2)
         design.check(rows, meat.values)
@@ -245,6 +249,8 @@ class Meat(Tally):
         merge_meats(self.values, other.values)
         if self.profile and other.profile:
             self.profile.merge(other.profile)
+        if self.gradient and other.gradient:
+            self.gradient.merge(other.gradient)
         return self
 
 

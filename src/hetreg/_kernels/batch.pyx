@@ -91,6 +91,17 @@ def response_sums(Py_ssize_t start, Py_ssize_t stop, Rows rows not None, cnp.nda
     return state
 
 
+def inexact_responses(Solution solution not None, double job_rows, cnp.ndarray norms,
+                      cnp.ndarray coef not None, cnp.ndarray se):
+    """Which responses need refinement; see mark_inexact in csrc/internal.h."""
+    cdef Py_ssize_t count = len(coef), cells = count * solution.k
+    cdef cnp.ndarray inexact = np.empty(count, dtype=bool)
+    kernels().mark_inexact(<double *>solution.values.data, count, job_rows,
+                           doubles(norms, 3 * count), doubles(coef, cells), doubles(se, cells),
+                           <uint8_t *>inexact.data)
+    return inexact
+
+
 def t_tails(cnp.ndarray t not None, cnp.ndarray df, cnp.ndarray out):
     """Two-sided p-values of a matrix, with one df to a row or one to a cell."""
     cdef Py_ssize_t count = t.size, repeat = 1 if df.size == count else count // len(t)

@@ -10,7 +10,7 @@ from hetreg._kernels.stable cimport (
 
 
 cdef extern from "internal.h" nogil:
-    const double HR_BENIGN_AMPLIFICATION, HR_COEFFICIENT_TOLERANCE, HR_SMALL_LEVERAGE_GAP
+    const double HR_SMALL_LEVERAGE_GAP
 
     ctypedef enum hr_type:
         HR_FLOAT64, HR_FLOAT32, HR_INT64, HR_INT32, HR_INT16, HR_INT8
@@ -56,6 +56,7 @@ cdef extern from "internal.h" nogil:
 
     ctypedef struct hr_summary:
         double k, intercept, n, rank, rss, tss, has_constant, level, noise, condition, inexact
+        double error
 
     ctypedef struct hr_solution:
         hr_summary *summary
@@ -83,6 +84,7 @@ cdef extern from "internal.h" nogil:
         ptrdiff_t n_groups
         hr_group_kind kind
         hr_profile *profile
+        double *gradient
 
     ctypedef struct hr_fits:
         int intercept
@@ -127,6 +129,7 @@ cdef extern from "internal.h" nogil:
     size_t hr_heavy_stride(size_t count)
     size_t hr_most_heavy_rows(size_t rows, size_t k)
     size_t hr_gradient_size(size_t k)
+    size_t hr_sandwich_work_size(size_t q, size_t k)
     size_t hr_solution_size(size_t k)
     size_t hr_responses_size(size_t k, size_t count)
     hr_solution hr_solution_at(double *buffer, size_t k)
@@ -172,6 +175,9 @@ cdef extern from "internal.h" nogil:
         hr_status (*solve)(int, int, const double *, const double *, double *,
                            double *) noexcept nogil
         void (*refine)(double *, const double *, double *) noexcept nogil
+        int (*is_inexact)(const double *, const double *) noexcept nogil
+        void (*mark_inexact)(const double *, ptrdiff_t, double, const double *, const double *,
+                             const double *, uint8_t *) noexcept nogil
         void (*sandwich)(int, int, const double *, const double *, const double *, double,
                          double *, double *, double *) noexcept nogil
 

@@ -46,9 +46,18 @@ class Rows:
         n_groups: int = 0,
         kind: int = 0,
     ) -> Floats: ...
-    def meat_with_profile(
-        self, start: int, stop: int, solution: Solution, cov: int, top: float, powers: int, /
-    ) -> tuple[Floats, float, Floats, Floats]: ...
+    def meat_and_more(
+        self,
+        start: int,
+        stop: int,
+        solution: Solution,
+        cov: int,
+        top: float,
+        powers: int,
+        with_profile: bool,
+        with_gradient: bool,
+        /,
+    ) -> tuple[Floats, tuple[float, Floats, Floats] | None, Floats | None]: ...
     def group_scores(self, start: int, stop: int, shift: Floats, n_groups: int) -> Floats: ...
     def gradient(self, start: int, stop: int, solution: Solution) -> Floats: ...
     def evaluate(self, start: int, stop: int, out: Floats) -> Floats: ...

@@ -149,24 +149,37 @@ cdef class Rows:
              double top_leverage, int inverse_powers=0, Py_ssize_t n_groups=0, int kind=0):
         if (kind and not n_groups) or (n_groups and not self.c.groups):
             raise ValueError("these rows have no groups")
-        cdef c.hr_extras extras = c.hr_extras(inverse_powers, n_groups, <c.hr_group_kind>kind, NULL)
+        cdef c.hr_extras extras = c.hr_extras(
+            inverse_powers, n_groups, <c.hr_group_kind>kind, NULL, NULL
+        )
         return self.meat_state(start, stop, solution, cov, top_leverage, extras)
 
-    def meat_with_profile(self, Py_ssize_t start, Py_ssize_t stop, Solution solution not None,
-                          int cov, double top_leverage, int inverse_powers):
-        """The state, and a leverage profile's threshold, light sums and heavy columns."""
+    def meat_and_more(self, Py_ssize_t start, Py_ssize_t stop, Solution solution not None, int cov,
+                      double top_leverage, int inverse_powers, bint with_profile,
+                      bint with_gradient):
+        """The state; a leverage profile's threshold, light sums and heavy columns; a gradient."""
         cdef size_t k = solution.k, most = max(stop - start, 0)
+        cdef c.hr_extras extras = c.hr_extras(inverse_powers, 0, c.HR_SCORES, NULL, NULL)
         cdef c.hr_profile profile
+        cdef cnp.ndarray light, units, heavy, gradient = None
+        if with_gradient:
+            gradient = new_doubles(c.hr_gradient_size(k))
+            extras.gradient = <double *>gradient.data
+        if not with_profile:
+            return self.meat_state(start, stop, solution, cov, top_leverage, extras), None, gradient
         profile.stride = c.hr_heavy_stride(
             most if self.c.leverage else c.hr_most_heavy_rows(most, k)
         )
-        cdef cnp.ndarray light = new_doubles(k), units = new_doubles(k * k)
-        cdef cnp.ndarray heavy = new_matrix(c.HR_HEAVY_FIELDS + k, profile.stride)
+        light, units = new_doubles(k), new_doubles(k * k)
+        heavy = new_matrix(c.HR_HEAVY_FIELDS + k, profile.stride)
         profile.light, profile.units = <double *>light.data, <double *>units.data
         profile.heavy = <double *>heavy.data
-        cdef c.hr_extras extras = c.hr_extras(inverse_powers, 0, c.HR_SCORES, &profile)
+        extras.profile = &profile
         state = self.meat_state(start, stop, solution, cov, top_leverage, extras)
-        return state, profile.threshold, light, heavy[:, :profile.count].copy()
+        heavy = heavy[:, :profile.count]
+        if 4 * profile.count < profile.stride:  # else a copy would free too little
+            heavy = heavy.copy()
+        return state, (profile.threshold, light, heavy), gradient
 
     def group_scores(self, Py_ssize_t start, Py_ssize_t stop, cnp.ndarray shift,
                      Py_ssize_t n_groups):

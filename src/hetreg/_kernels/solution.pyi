@@ -4,8 +4,6 @@ from hetreg._base.types import Floats
 
 COVARIANCE_CODES: dict[str, int]
 CUBIC_CODE: int
-BENIGN_AMPLIFICATION: float
-COEFFICIENT_TOLERANCE: float
 SMALL_LEVERAGE_GAP: float
 HEAVY_FIELDS: int
 STATUS_NAMES: dict[int, str]
@@ -23,12 +21,14 @@ class Solution:
     noise: float
     condition: float
     inexact: bool
+    error: float
     coef: Floats
     shift: Floats
     effects: Floats
     constant: Floats
     basis: Floats
     bread: Floats
+    def is_inexact_under(self, meat: Floats) -> bool: ...
     def refined(self, gradient: Floats) -> Solution: ...
 
 def solve(

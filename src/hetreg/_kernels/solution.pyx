@@ -1,6 +1,6 @@
 """The small algebra between passes: merging states, solving, and joining bread and meat."""
 cimport numpy as cnp
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from hetreg._kernels cimport c
 from hetreg._kernels.buffers cimport doubles, new_aligned_doubles, new_doubles, read_only
@@ -13,8 +13,6 @@ COVARIANCE_CODES = {
     "HC2": c.HR_HC2, "HC3": c.HR_HC3, "HC4": c.HR_HC4, "HC4m": c.HR_HC4M, "HC5": c.HR_HC5,
 }
 CUBIC_CODE = c.HR_HC_CUBIC
-BENIGN_AMPLIFICATION = c.HR_BENIGN_AMPLIFICATION
-COEFFICIENT_TOLERANCE = c.HR_COEFFICIENT_TOLERANCE
 SMALL_LEVERAGE_GAP = c.HR_SMALL_LEVERAGE_GAP
 HEAVY_FIELDS = c.HR_HEAVY_FIELDS
 STATUS_NAMES = {
@@ -49,10 +47,26 @@ cdef class Solution:
         return read_only(part)
 
     def refined(self, cnp.ndarray gradient):
-        cdef cnp.ndarray values = self.values.copy(), work = new_doubles(self.k)
+        cdef cnp.ndarray values = self.values.copy(), work = new_doubles(2 * self.k)
         kernels().refine(<double *>values.data, doubles(gradient, c.hr_gradient_size(self.k)),
                          <double *>work.data)
         return Solution(values, self.k, self.status)
+
+    def is_inexact_under(self, cnp.ndarray meat):
+        """Whether a meat state's standard errors are so small that they ask for refinement."""
+        cdef int k = self.k
+        cdef const double *filling = doubles(meat, c.hr_meat_size(k)) + c.HR_TALLY_SIZE + 1
+        cdef cnp.ndarray work = new_doubles(k + c.hr_sandwich_work_size(k, k))
+        cdef double *se = <double *>work.data
+        memset(se, 0, k * sizeof(double))
+        if not kernels().is_inexact(<double *>self.values.data, se):  # whatever they are
+            return False
+        kernels().sandwich(k, k, self.parts.bread, filling, NULL, 0, se, NULL, se + k)
+        return kernels().is_inexact(<double *>self.values.data, se) != 0
+
+    @property
+    def error(self):
+        return self.parts.summary.error
 
     @property
     def intercept(self):
@@ -161,7 +175,7 @@ def sandwich(cnp.ndarray loadings not None, cnp.ndarray meat, cnp.ndarray blind,
              bint full):
     """The covariance matrix of the rows of `loadings` if `full`, else their standard errors."""
     cdef Py_ssize_t q = loadings.shape[0], k = meat.shape[0]
-    cdef cnp.ndarray se = new_doubles(q), work = new_doubles((q + 1) * k + q)
+    cdef cnp.ndarray se = new_doubles(q), work = new_doubles(c.hr_sandwich_work_size(q, k))
     cdef cnp.ndarray vcov = new_doubles(q * q).reshape(q, q) if full else None
     cdef const double *bread = doubles(loadings, q * k)
     cdef const double *filling = doubles(meat, k * k)

@@ -55,17 +55,12 @@ def _refine(source: Source[Design], solution: Solution) -> Solution:
     return solution.refined(gradient.values)
 
 
-def row_meat(source: Source[Design], solution: Solution, name: str, profile: bool = False) -> Meat:
-    """Take the pass for the meat of HC0 to HC5. HC5 may need the top leverage first.
-
-    With `profile`, the same pass gives what degrees of freedom need, as `meat.profile`.
-    """
-    code = COVARIANCE_CODES[name]
-
+def _meat(
+    source: Source[Design], solution: Solution, name: str, profile: bool, gradient: bool
+) -> Meat:
     def run(top_leverage: float) -> Meat:
-        meat = source.reduce(
-            lambda design: Meat.of(design, solution, code, top_leverage, 0, profile)
-        )
+        arguments = (solution, COVARIANCE_CODES[name], top_leverage, 0, profile, gradient)
+        meat = source.reduce(lambda design: Meat.of(design, *arguments))
         check_unchanged(meat, solution)
         return meat
 
@@ -75,9 +70,27 @@ def row_meat(source: Source[Design], solution: Solution, name: str, profile: boo
     return meat
 
 
+def row_meat(source: Source[Design], solution: Solution, name: str, profile: bool = False) -> Meat:
+    """Take the pass for the meat of HC0 to HC5. HC5 may need the top leverage first.
+
+    With `profile`, the same pass gives what degrees of freedom need, as `meat.profile`.
+    """
+    return _meat(source, solution, name, profile, gradient=False)
+
+
 def refined_with_meat(
     source: Source[Design], solution: Solution, name: str, profile: bool = False
 ) -> tuple[Solution, Meat | None]:
-    """Refine, and take `row_meat`. A perfect fit has no meat."""
-    solution = refined(source, solution)
-    return solution, row_meat(source, solution, name, profile) if solution.rss else None
+    """Take `row_meat`, and refine within the same pass. A perfect fit has no meat.
+
+    Refinement leaves the basis as it is, and moves the residuals by no more than their rounding,
+    so the meat holds for the refined solution too.
+    """
+    if not solution.rss:
+        return refined(source, solution), None
+    meat = _meat(source, solution, name, profile, gradient=solution.inexact)
+    if meat.gradient:
+        solution = solution.refined(meat.gradient.values)
+    elif solution.is_inexact_under(meat.values):
+        solution = _refine(source, solution)
+    return refined(source, solution), meat
