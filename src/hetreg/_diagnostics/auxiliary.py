@@ -12,7 +12,7 @@ from hetreg._base.memory import check_memory
 from hetreg._base.types import Floats
 from hetreg._data.design import Design
 from hetreg._diagnostics.residuals import ResidualView, over_leverage_gaps
-from hetreg._diagnostics.variance_test import Explained, correlation_in_group
+from hetreg._diagnostics.variance_test import LIKE_ROWS, Explained, correlation_in_group
 from hetreg._engine.group_sums import code_sums
 from hetreg._engine.per_row import evaluate, leverages, projection, squared_norms, values_of
 from hetreg._engine.source import Source
@@ -24,6 +24,7 @@ from hetreg._solve.checksum import checksummed
 from hetreg._solve.least_squares import solve_factor
 
 Regressors = Callable[[ResidualView], Sequence[Column]]
+_Subset = tuple[Sequence[int], Solution]  # some columns of z, and the regression of u on them
 
 _INDEPENDENT_LEVEL = 20  # in longer absorbed levels, the squared residuals count as independent
 
@@ -53,6 +54,7 @@ class _HigherSums:
     tally: Tally
     fourth_powers: float  # Σ (u - mean)⁴
     leverage_squares: Floats  # Σ h², for each regression
+    leverage_products: Floats  # Σ h times the leverage in the fit
     own_correlations: Floats  # Σ c h, with c the correlation of two rows in the row's level
     level_totals: Floats  # Σ (z - mean), for each absorbed level
 
@@ -60,6 +62,7 @@ class _HigherSums:
         self.tally = self.tally.merge(other.tally)
         self.fourth_powers += other.fourth_powers
         self.leverage_squares += other.leverage_squares
+        self.leverage_products += other.leverage_products
         self.own_correlations += other.own_correlations
         self.level_totals += other.level_totals
         return self
@@ -81,12 +84,12 @@ class Auxiliary:
         view = ResidualView.of(self.fit.estimate, self.fit.given_factor, design)
         return view.design.changed(x=self.regressors(view))
 
-    def _adjusted(self, design: Design) -> tuple[Design, Column, Tally]:
-        """Also build u, and tally the fit's rows."""
+    def _adjusted(self, design: Design) -> tuple[Design, Column, Floats, Tally]:
+        """Also give u, the fit's leverages, and a tally of its rows."""
         solution = self.fit.estimate.solution
         h, tally = leverages(checksummed(design, solution)[0].also_requiring(design.y), solution)
         squares = self._squares(design)
-        return squares, over_leverage_gaps(squares.y, h), tally
+        return squares, over_leverage_gaps(squares.y, h), h, tally
 
     def factor(self) -> Factor:
         """Take one pass for the factor of [z, e²]."""
@@ -98,7 +101,7 @@ class Auxiliary:
         """Give that of [z, u] too. One pass serves, unless rows of leverage one have no u."""
 
         def task(design: Design) -> Factor:
-            squares, u, _ = self._adjusted(design)
+            squares, u, _, _ = self._adjusted(design)
             return Factor.of(squares.changed(x=[*squares.x, u]))
 
         both = self._source().reduce(task)
@@ -108,49 +111,49 @@ class Auxiliary:
         self.fit.rows.verify(both, "z")
         return both.select([*z, squares]), both.select([*z, u])
 
+    def _higher_sums(
+        self, design: Design, means: Floats, regressions: Sequence[_Subset], correlations: Floats
+    ) -> _HigherSums:
+        """Take one part's sums, given the means of [z, u]."""
+        squares, u, fit_leverages, tally = self._adjusted(design)
+        rows, deviation = replace(squares, y=u).also_requiring(u), u - means[-1]
+        values = evaluate(rows, [deviation * deviation, rows.counts() or constant(1)])[0]
+        square, counts = np.fmax(values, 0, out=values)  # zero in the rows that are left out
+        np.fmax(fit_leverages, 0, out=fit_leverages)
+        codes, level_totals = None, np.zeros((0, 0))
+        if len(correlations) and design.levels:
+            codes = np.fmax(values_of(design, design.levels), 0).astype(np.int32)
+            ones = rows.changed(y=constant(1))
+            level_totals = code_sums(ones, codes, len(correlations), means[:-1])[0]["xy"]
+        squared, products, own = np.zeros((3, len(regressions)))
+        for i, (columns, solution) in enumerate(regressions):
+            shift, upper = projection(solution)
+            upper = upper * (np.arange(solution.k) > 0)  # without the constant's 1 / n
+            h = squared_norms(rows.changed(x=[rows.x[j] for j in columns]), shift, upper)[0]
+            np.fmax(h, 0, out=h)  # under frequency weights, the total of a row's copies
+            squared[i] = np.einsum("i,i", h, h / np.maximum(counts, 1) if rows.frequency else h)
+            products[i] = np.einsum("i,i", h, fit_leverages)
+            own[i] = 0 if codes is None else np.einsum("i,i", h, correlations[codes])
+        fourth_powers = float(np.einsum("i,i,i", counts, square, square))
+        return _HigherSums(tally, fourth_powers, squared, products, own, level_totals)
+
     def robust_pvalues(self, adjusted: Factor, subsets: Sequence[Sequence[int]]) -> list[float]:
         """Take one pass, and test u against each subset of the columns of z."""
-        solutions = [regression_on(adjusted, columns) for columns in subsets]
-        correlations = self._level_correlations(adjusted)
+        regressions = [(columns, regression_on(adjusted, columns)) for columns in subsets]
+        correlations, pvalues = self._level_correlations(adjusted), []
         check_memory(2 * len(correlations) * adjusted.n_columns, "the robust p-value")
-
-        def task(design: Design) -> _HigherSums:
-            squares, u, tally = self._adjusted(design)
-            rows, deviation = replace(squares, y=u).also_requiring(u), u - adjusted.means[-1]
-            values = evaluate(rows, [deviation * deviation, rows.counts() or constant(1)])[0]
-            square, counts = np.fmax(values, 0, out=values)
-            row_correlations, totals = None, np.zeros((0, 0))
-            if len(correlations) and design.levels:
-                codes = np.fmax(values_of(design, design.levels), 0).astype(np.int32)
-                ones, row_correlations = rows.changed(y=constant(1)), correlations[codes]
-                totals = code_sums(ones, codes, len(correlations), adjusted.means[:-1])[0]["xy"]
-            squared, own = np.zeros((2, len(subsets)))
-            root_counts = np.sqrt(np.maximum(counts, 1)) if rows.frequency else None
-            for i, (columns, solution) in enumerate(zip(subsets, solutions, strict=True)):
-                shift, upper = projection(solution)
-                upper = upper * (np.arange(solution.k) > 0)  # without the constant's 1 / n
-                h = squared_norms(rows.changed(x=[rows.x[j] for j in columns]), shift, upper)[0]
-                np.fmax(h, 0, out=h)  # the total of a row's copies
-                if row_correlations is not None:
-                    own[i] = np.einsum("i,i", row_correlations, h)
-                if root_counts is not None:
-                    h /= root_counts
-                squared[i] = np.einsum("i,i", h, h)
-            fourth_powers = float(np.einsum("i,i,i", counts, square, square))
-            return _HigherSums(tally, fourth_powers, squared, own, totals)
-
-        sums, pvalues = self._source().reduce(task), []
+        sums = self._source().reduce(
+            lambda design: self._higher_sums(design, adjusted.means, regressions, correlations)
+        )
         self.fit.rows.verify(sums.tally)
-        for i, (columns, solution) in enumerate(zip(subsets, solutions, strict=True)):
-            explained, inflation = explained_by(solution), 1.0
-            if len(correlations):  # add the hat matrix's entries for pairs of rows in one level
+        for i, (columns, solution) in enumerate(regressions):
+            correlated = LIKE_ROWS * sums.leverage_products[i]
+            if len(correlations):  # add up the hat matrix's entries for pairs of rows in one level
                 totals = sums.level_totals[:, list(columns)] @ solution.basis[1:-1, 1:-1]
-                pairs = correlations @ (totals * totals).sum(axis=1) - sums.own_correlations[i]
-                inflation = max(1 + pairs / max(explained.df, 1), 1)
-            pvalue = explained.robust_pvalue(
-                sums.fourth_powers, sums.leverage_squares[i], inflation
-            )
-            pvalues.append(float(pvalue))
+                in_levels = correlations @ (totals * totals).sum(axis=1) - sums.own_correlations[i]
+                correlated = max(correlated, in_levels)
+            moments = sums.fourth_powers, sums.leverage_squares[i]
+            pvalues.append(float(explained_by(solution).robust_pvalue(*moments, correlated)))
         return pvalues
 
     def _level_correlations(self, adjusted: Factor) -> Floats:

@@ -15,7 +15,7 @@ from hetreg._batch.routes import fit_each_group
 from hetreg._data.design import Design, requiring
 from hetreg._diagnostics.auxiliary import Regressors
 from hetreg._diagnostics.residuals import ResidualView, over_leverage_gaps, whitened
-from hetreg._diagnostics.variance_test import Explained
+from hetreg._diagnostics.variance_test import LIKE_ROWS, Explained
 from hetreg._engine.group_sums import code_sums
 from hetreg._engine.grouping import Grouping
 from hetreg._engine.per_row import evaluate
@@ -121,6 +121,7 @@ class BatchAuxiliary:
         (deviation,) = _centred(rows, [u], codes, len(squares))
         square = deviation * deviation
         h = from_array(_leverages(adjusted) - 1 / np.maximum(explained.n, 1)[codes])
-        sums = _group_sums(rows, [square * square, h * h], codes, len(squares))
-        pvalues: Floats = explained.robust_pvalue(*sums)
+        summed = [square * square, h * h, h * from_array(leverages)]
+        fourth_powers, squared, products = _group_sums(rows, summed, codes, len(squares))
+        pvalues: Floats = explained.robust_pvalue(fourth_powers, squared, LIKE_ROWS * products)
         return pvalues

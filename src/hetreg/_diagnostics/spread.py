@@ -174,9 +174,9 @@ def _robust_by_group(fit: LinearFit, residuals: Floats, counts: Floats, codes: C
     n = sizes.sum()
     explained = Explained((sums**2 / sizes).sum(), counts @ squares, n, len(sizes) - 1)
     # At worst the fit gives each group its own line, which ties the group's residuals together.
-    inflation = 1 + correlation_in_group(gap_ratios / sizes, explained.total / n).mean()
+    correlated = explained.df * correlation_in_group(gap_ratios / sizes, explained.total / n).mean()
     leverage_squares = sizes @ (1 / sizes - 1 / n) ** 2
-    return float(explained.robust_pvalue(counts @ squares**2, leverage_squares, inflation))
+    return float(explained.robust_pvalue(counts @ squares**2, leverage_squares, correlated))
 
 
 @lists_keywords

@@ -17,6 +17,9 @@ from hetreg._base.report import Report, pvalue_relation
 from hetreg._base.results import TestResult, frozen, pickled
 from hetreg._inference.distributions import chi2_pvalue, special
 
+# A row's correlations of u with the other rows add up to about its leverage in the fit. This share
+# of them counts as being with rows of a like z; simulation chose it.
+LIKE_ROWS = 0.5
 _SAME_R2 = 1e-9  # how far rounding may move R² when the same rows are read again
 
 
@@ -89,22 +92,29 @@ class Explained(NamedTuple):
         if not np.allclose(self.r2, again.r2, rtol=0, atol=_SAME_R2, equal_nan=True):
             raise DataError("the data changed after the test was run")
 
-    def robust_pvalue(self, fourth_powers: Any, leverage_squares: Any, inflation: Any = 1) -> Any:
+    def robust_pvalue(self, fourth_powers: Any, leverage_squares: Any, correlated: Any) -> Any:
         """Refer R² of u to the beta with its mean and variance over all orders of u's rows.
 
         That needs Σ (u - mean)⁴, and Σ h² of the regression's leverages without the constant's
-        1 / n (after Box and Watson, 1962). Dependent rows raise the mean of R² by `inflation`.
+        1 / n (after Box and Watson, 1962). `correlated` is what the correlations among the rows'
+        u add to the p degrees of freedom that R² has on average.
         """
         n, p = np.asarray(self.n, dtype=float), np.asarray(self.df, dtype=float)
         with np.errstate(all="ignore"):
             kurtosis = n * fourth_powers / np.square(self.total)
             u_excess = (n - 1) * ((n + 1) * kurtosis - 3 * (n - 1)) / ((n - 2) * (n - 3))
             z_excess = leverage_squares - p * (p + 2) * (n - 1) / (n * (n + 1))
-            mean = p / (n - 1)
-            # The variance as a share of its limit, mean (1 - mean); 2 / (n + 1) for normal u or z.
-            share = 2 / (n + 1) + u_excess * z_excess / (p * (n - 1 - p))
-            size = 1 / share - 1
-            return special().betainc((1 - mean) * size, mean * size, 1 - self.r2 / inflation)
+            mean, r2 = p / (n - 1), self.r2 / (1 + correlated / p)
+
+            def tail(share: Any) -> Any:
+                """Take the variance as a share of its limit, mean (1 - mean)."""
+                size = 1 / share - 1
+                return special().betainc((1 - mean) * size, mean * size, 1 - r2)
+
+            normal = 2 / (n + 1)
+            share = normal + u_excess * z_excess / (p * (n - 1 - p))
+            # A beta of huge variance piles up at zero, and would make an ordinary R² look large.
+            return np.maximum(tail(share), tail(np.minimum(share, normal)))
 
 
 def tail_factor(relative_variance: Any) -> Any:
