@@ -104,3 +104,9 @@ def test_level_holds_where_the_bootstrap_fails(rng, count, size, fault):
         )
     level, any_pair, bootstrap = np.mean(rejections, axis=0)
     assert max(level, any_pair) < 0.1 < 0.2 < bootstrap
+
+
+def test_many_terms_that_rest_on_two_rows_each_still_give_an_answer(rng):
+    level = np.tile(np.append(np.arange(40) // 2 + 1, np.zeros(400)), 2)
+    rows = {"y": rng.normal(size=880), "level": level, "g": np.arange(880) // 440}
+    assert 0.01 < hr.compare_regressions("y ~ C(level)", rows, groups="g", seed=0).pvalue <= 1

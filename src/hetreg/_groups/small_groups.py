@@ -26,8 +26,8 @@ _PRIOR_WEIGHT_POWER, _PRIOR_WEIGHT_PRECISION, _PRIOR_PRECISION = 0.75, 3.0, 4.0
 _POWER_TOLERANCE, _LONGEST_STEP, _MOST_STEPS = 0.01, 0.5, 20
 _WIDEST_LOG_VARIANCE = 12.0  # about the group's mean; it keeps the reweighted fits well conditioned
 # A residual counts as much as the model if its row has this share in the estimates; in a group
-# with `_FEW_DEGREES`, half this share.
-_HALF_TRUSTED_SHARE, _FEW_DEGREES = 0.15, 8
+# with `_HALFWAY_DEGREES`, half this share.
+_HALF_TRUSTED_SHARE, _HALFWAY_DEGREES = 0.5, 40
 _LEAST_GAP = 0.5  # 1 - h, below which the bound on a sandwich's variance is too loose
 
 
@@ -100,7 +100,7 @@ class PaddedGroups:
         modelled = _gram(self.basis, counts * relative)
         precision = np.linalg.inv(modelled[:, -p:, -p:])
         shares = relative * _quadratic(influence, precision)  # they add up to p
-        half_trusted = (_HALF_TRUSTED_SHARE * self.dof / (self.dof + _FEW_DEGREES))[:, None]
+        half_trusted = (_HALF_TRUSTED_SHARE * self.dof / (self.dof + _HALFWAY_DEGREES))[:, None]
         trust = np.where(self.leverages < FULL_LEVERAGE, half_trusted / (half_trusted + shares), 0)
         expected_squares = relative * (2 * gaps - 1) + _quadratic(self.basis, modelled)
         own_scale = self.residuals**2 / np.where(expected_squares > 0, expected_squares, np.inf)
@@ -114,7 +114,9 @@ class PaddedGroups:
         # An inefficient estimate's error shows in the residuals too, so less of the noise counts.
         best = np.linalg.inv(_gram(self.basis, counts / relative))[:, -p:, -p:]
         counted = np.sqrt(np.einsum("gij,gji->g", precision, best) / p)
-        inflation, inverse_dof = hotelling_terms(counted * np.maximum(noise, 0) / (p * (p + 1)), p)
+        # The model's part keeps the mixture far from singular, so η is at least 2 p.
+        inverse_eta = np.clip(counted * noise / (p * (p + 1)), 0, 1 / (2 * p))
+        inflation, inverse_dof = hotelling_terms(inverse_eta, p)
         return vcov, 1 / (counted / self.dof + inverse_dof), inflation
 
 
