@@ -146,3 +146,43 @@ def test_stata_gives_codes_where_numbers_are_meant(tmp_path, returns):
     assert_same("swing ~ share", path, returns, subset="won == 1")
     assert hr.ols("swing ~ share", path, subset="won == 'yes'").nobs == returns.won.sum()
     assert hr.ols("swing ~ won", path).names[1] == "won[T.yes]"
+
+
+def test_truth_values_in_any_case_are_two_labels(save, returns):
+    returns["won"] = returns.swing > 0
+    assert_same("share ~ C(won)", save(text(returns).replace("True", "TRUE", 9)), returns)
+
+
+@pytest.mark.parametrize("last", ["*Ward 90,Luna,500,1.5", "Ward 90, Luna, 500, 1.5"])
+def test_a_short_last_row_that_looks_like_a_note(save, returns, last):
+    with pytest.raises(hr.DataError, match=r"line 92 .* 4 fields"):
+        hr.ols("swing ~ share", save(text(returns) + last))
+
+
+def test_a_subset_does_not_hide_a_header_in_another_order(save, returns):
+    path = save(text(returns[:50]) + text(returns[50:].iloc[:, [0, 1, 2, 4, 3]]))
+    with pytest.raises(hr.DataError, match=r"line 52 .* another order"):
+        hr.ols("swing ~ share", path, subset="county == 'Luna'")
+
+
+def test_a_condition_on_a_label_that_is_read_as_missing(save, returns):
+    path = save(text(returns := returns.replace("Luna", "NA")))
+    for subset in ("county in ['Taos', 'NA']", "county == 'NA' or votes > 5000"):
+        with pytest.raises(hr.DataError, match="'NA' is read as missing"):
+            hr.ols("swing ~ share", path, subset=subset)
+        assert_same("swing ~ share", hr.stream.csv(path, na=[""]), returns, subset=subset)
+    for subset in ("county != 'NA'", "county not in ['NA']"):
+        assert_same("swing ~ share", path, returns, subset=subset)
+
+
+@pytest.mark.parametrize("subset", ["k == '1.1'", "k != '1.1'"])
+def test_a_condition_does_not_merge_versions(save, returns, subset):
+    with pytest.raises(hr.DataError, match="equal as numbers"):
+        hr.ols("swing ~ share", save(text(returns.assign(k=["1.1", "1.10"] * 45))), subset=subset)
+    returns["k"] = ["1.1", "1.2", "1.3"] * 30
+    assert_same("swing ~ share", save(text(returns)), returns, subset=subset)
+
+
+def test_new_rows_are_not_read_from_a_path(save, returns):
+    with pytest.raises(hr.DataError, match="read the file"):
+        hr.ols("swing ~ share", returns).predict(save(text(returns)))

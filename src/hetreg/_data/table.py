@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import functools
+import os
 from collections.abc import Container, Mapping
 from typing import Any
 
@@ -58,6 +59,8 @@ class Table:
             self._open_mapping({name: data[name] for name in data.dtype.names})
         else:
             check_in_memory(data, "the data")
+            if isinstance(data, str | os.PathLike):
+                raise DataError("these rows must be in memory: read the file, and pass the frame")
             is_array = hasattr(data, "__array__") or isinstance(data, list | tuple)
             if not is_array or any(hasattr(data, mark) for mark in _MARKS_OF_A_FRAME):
                 raise DataError(

@@ -176,6 +176,11 @@ class SpeltCells:
         """Find the cells that have a digit."""
         return self._by_row(self._matching(r"\d"))
 
+    def rows_with_words(self, words: Sequence[str]) -> Mask:
+        """Find the cells that are one of these, and no number."""
+        listed = is_present(pc.index_in(self._distinct, value_set=strings(words)))
+        return self._by_row(listed & self._having(Form.TEXT))
+
     def evidence(self, kept: Mask | None) -> Evidence:
         """Report the forms of the kept rows."""
         forms = self._by_row(self._forms)

@@ -27,7 +27,8 @@ def forms_of(*columns: Evidence) -> Form:
     return forms
 
 
-def _is_truth(forms: Form) -> bool:
+def is_truth(forms: Form) -> bool:
+    """Tell whether every cell is true, false or missing."""
     return forms & ~Form.NONE == Form.TRUTH
 
 
@@ -51,8 +52,6 @@ def label_type(evidence: Evidence) -> pa.DataType:
 def value_type(evidence: Evidence) -> pa.DataType:
     """Make a column numbers if most of it is, unless they are codes such as 04013."""
     forms = forms_of(evidence)
-    if _is_truth(forms):
-        return pa.bool_()
     is_code = forms & Form.PADDED and not forms & Form.DECIMAL
     if evidence.n_others > evidence.n_numbers or is_code:
         return _other_type(forms)
@@ -64,7 +63,7 @@ def condition_type(evidence: Evidence) -> pa.DataType:
     forms = forms_of(evidence)
     if forms & Form.NUMBER or forms in Form.NONE:
         return pa.float64()
-    return pa.bool_() if _is_truth(forms) else _other_type(forms)
+    return pa.bool_() if is_truth(forms) else _other_type(forms)
 
 
 def decimal_mark(name: str, evidence: Evidence, delimiter: str, others: Callable[[], Form]) -> str:

@@ -211,6 +211,9 @@ class TextFile:
             return (is_phrase and is_marked) or (is_alone and is_words and (is_marked or is_phrase))
         if len(fields) > self.layout.width:
             return is_phrase
+        above = (field for row in self.layout.sample[:1] for field in row.fields)
+        if sum(is_number(a) and is_number(b) for a, b in zip(above, fields, strict=False)) > 1:
+            return False
         spaced = self.layout.delimiter + " "
         is_sentence = " " in first and spaced in line and spaced.encode() not in self._header_text
         return is_marked or is_phrase or is_sentence or (is_words and not is_last)

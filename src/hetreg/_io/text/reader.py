@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +13,7 @@ import pyarrow as pa
 
 from hetreg._base.errors import DataError, listed, warn
 from hetreg._formula.mentions import mentioned
+from hetreg._formula.tokens import tokens
 from hetreg._io.arrow_types import booleans, values_of
 from hetreg._io.paths import File
 from hetreg._io.reader import CHUNK_ROWS, Reader
@@ -25,6 +27,8 @@ from hetreg._io.text.scan import Findings, Parsed, Scan, in_threads, needing_tex
 
 Opener = Callable[[File, set[str], TextOptions], TextFile]
 Stamps = list[tuple[int, int]]
+_EQUALITY = re.compile(r"""==\s*+(['"]).{0,9}?\1|(?<!not )\bin\s*+[\[(][^\])]*+""")
+_QUOTED_DECIMAL = re.compile(r"""['"]\d+\.\d+['"]""")
 _HELD_CHUNK_ROWS = 16 * CHUNK_ROWS
 
 
@@ -103,12 +107,16 @@ class _Columns:
 
     def __init__(self, files: Sequence[TextFile], request: Request, needs: _Needs) -> None:
         self.needs, self._files, self._request = needs, files, request
+        _refuse_missing_as_label(request.mentions, files[0].options)
         self._selection = None
         if request.subset is not None:
             from hetreg._io.text.selection import Selection
 
             self._selection = Selection(files, _names(files), request)
-        spelt = {*needs.labels, *needs.texts, *filter(files[0].is_key, needs.columns)}
+        # Whether `version == '1.1'` means 1.10 too depends on the rows that it leaves out as well.
+        versions = compared_with_text(filter(_QUOTED_DECIMAL.search, request.mentions))
+        versions.intersection_update(needs.columns)
+        spelt = {*needs.labels, *needs.texts, *versions, *filter(files[0].is_key, needs.columns)}
         self._scan = Scan(files, needs.columns, request, spelt, self._selection)
         edges = totals.Edges()
         findings = self._scan.run(None if files[0].options.keep_totals else edges.visit)
@@ -122,8 +130,8 @@ class _Columns:
         held = findings.held
         if held is not None and not all(map(self._can_convert, held)):
             held = list(self._parsed())
-        for name in sorted(needs.labels):
-            self._check_labels(name, held)
+        for name in sorted(needs.labels | versions):
+            self._check_labels(name, held, every_row=name in versions)
         if held is not None:
             self._held = list(_joined(self._converted(_emptying(held)), _HELD_CHUNK_ROWS))
 
@@ -138,6 +146,8 @@ class _Columns:
             return as_text
         is_label = name in self.needs.labels or name in self.needs.texts
         arrow = (column_types.label_type if is_label else column_types.value_type)(evidence)
+        if name not in self.needs.texts and column_types.is_truth(column_types.forms_of(evidence)):
+            arrow = pa.bool_()  # so that TRUE and True are one label
         try:
             types = findings.by_file(name, arrow)
             if arrow == pa.float64():
@@ -157,7 +167,7 @@ class _Columns:
         scan = self._scan
         return in_threads(lambda item: scan.parse(*item), scan.blocks(), self._request.threads)
 
-    def _check_labels(self, name: str, held: list[Parsed] | None) -> None:
+    def _check_labels(self, name: str, held: list[Parsed] | None, every_row: bool) -> None:
         """Refuse labels such as 1.1 and 1.10, which may be one number or two codes."""
         if self._types[name][self._files[0]].arrow != pa.float64():
             return
@@ -165,7 +175,7 @@ class _Columns:
         for parsed in held or self._parsed():
             cells, kind = parsed.cells[name], self._types[name][parsed.file]
             assert isinstance(cells, SpeltCells)
-            for text, number in cells.spellings(kind, parsed.kept):
+            for text, number in cells.spellings(kind, None if every_row else parsed.kept):
                 if number is not None and spellings.setdefault(number, text) != text:
                     raise DataError(
                         f"column {name!r} of {parsed.file.name} has the labels "
@@ -202,6 +212,17 @@ class _Columns:
             yield from _joined(self._converted(self._parsed()), CHUNK_ROWS)
         else:
             yield from self._held
+
+
+def _refuse_missing_as_label(specs: Iterable[str], options: TextOptions) -> None:
+    """Refuse `country == 'NA'` where NA is read as missing, since Namibia would never match."""
+    for comparison in (match for spec in specs for match in _EQUALITY.finditer(spec)):
+        for token in tokens(comparison[0]):
+            if token.kind == "string" and token.content in options.missing:
+                raise DataError(
+                    f"{token.text} is read as missing, which nothing equals; write np.isnan(x), "
+                    "or if it is a label, declare other missing codes"
+                )
 
 
 def _emptying(items: list[Parsed]) -> Iterator[Parsed]:

@@ -7,10 +7,12 @@ import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+import numpy as np
 import pyarrow as pa
 
+from hetreg._base.errors import DataError
 from hetreg._base.extras import progress_bar
 from hetreg._io.request import Request
 from hetreg._io.text.cells import Cells, ColumnType, Evidence, Mask, Place, PlainNumbers, SpeltCells
@@ -61,6 +63,22 @@ class Parsed:
     kept: Mask | None
 
 
+def _refuse_later_header(parsed: Parsed) -> None:
+    """A subset would leave out the header of a joined file whose columns are in another order."""
+    file, is_header = parsed.file, np.ones(len(parsed.lines), dtype=bool)
+    own = [cells for name, cells in parsed.cells.items() if not file.is_key(name)]
+    if len(own) < 2 or not all(isinstance(cells, SpeltCells) for cells in own):
+        return
+    names = [text.strip() for text in file.layout.header.fields]
+    for cells in own:
+        is_header &= cast(SpeltCells, cells).rows_with_words(names)
+    if is_header.any():
+        raise DataError(
+            f"line {parsed.lines[int(is_header.argmax())]} of {file.name} is a header with other "
+            "columns, or in another order; save each table as a file of its own"
+        )
+
+
 @dataclass
 class Scan:
     """Parses columns in threads. `run` gathers their evidence, file by file."""
@@ -84,7 +102,10 @@ class Scan:
         place = Place(file.name, lines)
         cells = {name: self.cells(name, texts[name], file, place) for name in self.columns}
         kept = selection.kept(file, texts, place) if selection else None
-        return Parsed(file, lines, cells, kept)
+        parsed = Parsed(file, lines, cells, kept)
+        if selection:
+            _refuse_later_header(parsed)
+        return parsed
 
     def cells(self, name: str, text: Any, file: TextFile, place: Place) -> Cells:
         """Wrap a column's text."""

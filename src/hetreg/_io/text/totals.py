@@ -159,15 +159,16 @@ def _sign(rows: Sequence[Record], label: int, names: Sequence[str]) -> str | Non
     if 2 * is_labelled.sum() > len(rows):  # a mode of voting, say
         return None
     is_bare = _BARE_LABEL.fullmatch(rows[0].fields[label].strip())
+    is_rare = is_bare and is_labelled.sum() <= _EDGE_ROWS  # not a rating, such as Average
     for j, name in enumerate(names[: len(rows[0].fields)]):
         cells = [row.fields[j].strip() for row in rows]
         for decimal in ".,":
             first = number_in(cells[0], decimal) or 0
-            if abs(first) >= _SMALLEST_TOTAL or (is_bare and first % 1):
+            if first >= _SMALLEST_TOTAL or (is_rare and (first % 1 or first <= -_SMALLEST_TOTAL)):
                 values = np.array([number_in(text, decimal) for text in cells], dtype=float)
                 if _sums_up(np.where(np.isnan(values), 0, values), is_labelled):
                     return f"sums column {name!r}"
-                if is_bare and _is_mean(first, values[~is_labelled & ~np.isnan(values)]):
+                if is_rare and _is_mean(first, values[~is_labelled & ~np.isnan(values)]):
                     return f"is the mean of column {name!r}"
         is_empty = np.array([not text for text in cells])
         if is_bare and len(rows) > _FEWEST_TERMS and np.array_equal(is_empty, is_labelled):
