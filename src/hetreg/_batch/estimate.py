@@ -1,32 +1,32 @@
-"""Fits a batch: by the compiled routes if they have its covariance, else one member at a time."""
+"""Fits a batch: by a compiled route if one has its model, and else one member at a time."""
 
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
-from hetreg._base.errors import ConvergenceError, TooFewClusters, TooFewRows, listed, quietly, warn
+from hetreg._base.errors import listed, warn
 from hetreg._base.extras import progress_bar
 from hetreg._base.results import frozen
+from hetreg._batch.labelled import fit_with_labels
 from hetreg._batch.layouts import Layout
-from hetreg._batch.members import Members
-from hetreg._batch.outcomes import Family, Outcomes, status_names
+from hetreg._batch.members import Groups, Members
+from hetreg._batch.outcomes import Compiled, Family, Outcomes
 from hetreg._batch.result import BatchFit
-from hetreg._batch.routes import Stack
-from hetreg._engine.threads import run_in_order
+from hetreg._batch.routes import STATUS_CODES, Advance, Stack
+from hetreg._batch.single_fits import OWN_STATUSES, MemberFits, fit_one_by_one
+from hetreg._engine.grouping import Grouping
 from hetreg._fit.task import Task, open_task
 from hetreg._fit.weighting import Weighting
 from hetreg._inference.classical import Classical, NoCovariance
-from hetreg._inference.covariance import Inputs
 from hetreg._inference.robust import Robust
 from hetreg._models.linear.estimate import fit_least_squares
 
-_FAILURES = ("too_few_rows", "bad_value", "out_of_range")
+Route = Callable[[Task, Grouping, Stack, Advance], Compiled | None]
 _COMPILED = (NoCovariance, Classical, Robust)
-_WORTH_A_THREAD = 4000  # rows; a smaller fit holds the GIL for most of its time
 
 
 def least_squares_family(task: Task) -> Family:
@@ -58,12 +58,9 @@ def fit_batch(members: Members, family: Family | None = None) -> BatchFit:
     n_dropped = stack["n_missing"]
     if members.split.design.subset is not None:
         n_dropped = n_dropped - members.excluded_counts()
-    outcomes = None if is_compiled else _fit_one_by_one(members, family, stack)
-    names = (
-        (fit.cov for fit in outcomes.fits or () if fit and fit.cov != "none")
-        if outcomes
-        else iter(())
-    )
+    outcomes, cov = None, covariance.name
+    if not is_compiled:
+        outcomes, cov = _fit_beyond_screen(members, family, stack)
     n_unkeyed = members.whole_design().table.n_rows - members.split.design.table.n_rows
     counts = frozen(n_dropped.astype(np.int64)), n_unkeyed
     fits = BatchFit(
@@ -72,7 +69,7 @@ def fit_batch(members: Members, family: Family | None = None) -> BatchFit:
         family,
         stack,
         outcomes,
-        next(names, covariance.name),
+        cov,
         *counts,
         fit_batch,
         members.split.design.threads,
@@ -82,54 +79,46 @@ def fit_batch(members: Members, family: Family | None = None) -> BatchFit:
     return fits
 
 
-def _fit_member(task: Task, family: Family, status: str) -> tuple[Any, str]:
-    """Give a fit, if any, and its status. A refused option is no member's fault, and raises."""
-    try:
-        with quietly():
-            fit = family.fit(task)
-    except TooFewClusters:
-        without_errors = replace(task, covariance=NoCovariance(Inputs()))
-        fit, status = _fit_member(without_errors, family, status)
-        return fit, "too_few_clusters" if fit else status
-    except TooFewRows:
-        return None, "too_few_rows"
-    except ConvergenceError:
-        return None, "not_converged"
-    if status == "ok" and np.isnan(fit.coef).any():
-        return fit, "collinear"
-    if status == "ok" and fit.cov != "none" and np.isnan(fit.se).any():
-        return fit, "errors_unknown"
-    return fit, status
+def _route(family: Family) -> Route | None:
+    """Find a family's compiled route, from its estimator."""
+    if family.is_least_squares:
+        return fit_with_labels
+    return None
 
 
-def _fit_one_by_one(members: Members, family: Family, screen: Stack) -> Outcomes:
-    """Fit the members that least squares has not ruled out."""
-    count, threads, screened = (
-        len(members),
-        members.split.design.threads,
-        status_names(screen).tolist(),
-    )
-    in_parallel = count > 8 and screen["n"].sum() > _WORTH_A_THREAD * count
-    outcomes: list[tuple[Any, str]] = []
+def _fit_beyond_screen(members: Members, family: Family, screen: Stack) -> tuple[Outcomes, str]:
+    """Take any compiled route, and then single fits. Also names the covariance that was used."""
+    task, route, compiled = members.whole_task(), _route(family), None
+    with progress_bar(task.progress, len(members), "fits") as advance:
+        if route and isinstance(members, Groups):
+            compiled = route(task, members.split, screen, advance)
+        rest = np.flatnonzero(~compiled.is_fitted) if compiled else np.arange(len(members))
+        singles, own_status = fit_one_by_one(members, family, screen, rest, advance)
+    if not compiled or not compiled.is_fitted.any():
+        names = (fit.cov for fit in singles.values() if fit and fit.cov != "none")
+        outcomes = Outcomes(frozen(np.array(own_status)), {}, tuple(singles.values()))
+        return outcomes, next(names, task.covariance.name)
 
-    def work(i: int) -> tuple[Any, str]:
-        if screened[i] in _FAILURES:
-            return None, screened[i]
-        return _fit_member(
-            members.task_of(i, threads=1 if in_parallel else threads, refuse_missing=False),
-            family,
-            screened[i],
-        )
+    values = compiled.values
+    for index, fit in singles.items():
+        for name, stacked in values.items():
+            stacked[index] = getattr(fit, name) if fit else np.nan
+    status = _statuses(compiled, screen)
+    status[rest] = own_status
+    fits = MemberFits(members, family, screen, values, singles)
+    return Outcomes(frozen(status), values, fits, compiled.effects), compiled.cov
 
-    with progress_bar(members.whole_task().progress, count, "fits") as advance:
 
-        def take(outcome: tuple[Any, str]) -> None:
-            outcomes.append(outcome)
-            advance(1)
-
-        run_in_order(count, work, take, threads if in_parallel else 1)
-    fits, status = zip(*outcomes, strict=True)
-    return Outcomes(frozen(np.array(status)), {}, fits)
+def _statuses(compiled: Compiled, screen: Stack) -> NDArray[np.str_]:
+    """Apply the rules of `fit_member` to all members."""
+    names, codes = [*STATUS_CODES, *OWN_STATUSES], screen.status.copy()
+    for name, status in (("coef", "collinear"), ("se", "errors_unknown")):
+        if name == "coef" or compiled.cov != "none":
+            values = compiled.values[name]
+            unknown = np.flatnonzero(np.isnan(values)) // values[0].size
+            codes[unknown[codes[unknown] == STATUS_CODES["ok"]]] = names.index(status)
+    codes[compiled.has_few_clusters] = names.index("too_few_clusters")
+    return np.array(names)[codes]
 
 
 def _warn_of_failures(fits: BatchFit) -> None:

@@ -9,9 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetreg._base.types import Floats
-from hetreg._batch.routes import Stack
+from hetreg._batch.effects import LevelEffects
+from hetreg._batch.routes import STATUS_CODES, Stack
 from hetreg._fit.task import Task
 from hetreg._kernels.solution import STATUS_NAMES
+
+FAILURES = ("too_few_rows", "bad_value", "out_of_range")  # of least squares, and so of any family
 
 
 class Family(NamedTuple):
@@ -31,9 +34,25 @@ class Outcomes(NamedTuple):
 
     status: NDArray[np.str_]
     values: Mapping[str, Floats]  # stacked, by the name of a single fit's attribute
-    fits: Sequence[Any] | None = None  # each member's fit or None, if they were made one by one
+    fits: Sequence[Any] | None = None  # each member's fit or None, which may be made on demand
+    effects: LevelEffects | None = None  # of an absorbed factor, after a compiled route
+
+
+class Compiled(NamedTuple):
+    """What a compiled route gives. It leaves the members that it has not fitted to single fits."""
+
+    is_fitted: NDArray[np.bool_]
+    has_few_clusters: NDArray[np.bool_]
+    cov: str
+    values: Mapping[str, Floats]  # as in `Outcomes`, with anything for those other members
+    effects: LevelEffects | None = None
 
 
 def status_names(stack: Stack) -> NDArray[np.str_]:
     """Spell out the statuses of the compiled routes."""
     return np.array(list(STATUS_NAMES.values()))[stack.status]
+
+
+def has_status(stack: Stack, *names: str) -> NDArray[np.bool_]:
+    """Find the members that have one of these statuses."""
+    return np.isin(stack.status, [STATUS_CODES[name] for name in names])

@@ -1,0 +1,195 @@
+/* Clustered meats, in lanes whose slots are the clusters. leave_out.py has the definitions.
+ *
+ * With P = Z_g'Z_g, CR3 needs (I - P)^-1 and CR2 its square root. Absorbed levels that cross the
+ * clusters add their dummies to Z. P is diagonal among those, so that eliminating them leaves a k
+ * by k matrix to invert. The root is a sum of such inverses, by the midpoint rule for
+ *     x^-1/2 = (2 sqrt(c) / pi) * the integral over [0, pi / 2] of 1 / (c sin^2 + x cos^2). */
+#ifndef HR_LANE_CLUSTERS_H
+#define HR_LANE_CLUSTERS_H
+
+#include "../batch_clusters.h"
+#include "regression.h"
+
+/* The midpoint rule's relative errors: for CR2 itself, and for degrees of freedom alone. */
+#define ROOT_TOLERANCE 1e-15
+#define DEGREES_TOLERANCE 1e-11
+#define QUARTER_TURN 1.5707963267948966
+
+/* A cell is the rows of one level in one cluster. It has the dummy's products with the columns of
+ * z, and then these: */
+enum { CELL_RESIDUAL, CELL_DIAGONAL, CELL_EXTRAS };
+
+typedef struct {
+    const layout *clusters;
+    const vec *z;     /* [z, e] in that layout */
+    int n_levels;     /* 0 unless levels cross clusters */
+    const vec *cells; /* by cluster, then by level */
+} clustering;
+
+typedef struct {
+    int k, n_levels;
+    vec *gram, *score, *inverse, *solved;
+    const vec *cells;
+} cluster;
+
+/* out += weight * the first k columns of (a I - b P)^-1. Returns where that is positive definite.
+ */
+static mask add_inverse(const cluster *g, vec a, double b, vec weight, vec *restrict out) {
+    const int k = g->k, width = k + CELL_EXTRAS;
+    vec *restrict inverse = g->inverse, *restrict scaled = g->solved;
+    for (int i = 0; i < k * k; i++) inverse[i] = -b * g->gram[i];
+    for (int i = 0; i < k; i++) inverse[i * k + i] += a;
+    for (int level = 0; level < g->n_levels; level++) {
+        const vec *cell = g->cells + level * width, factor = b / (a - b * cell[k + CELL_DIAGONAL]);
+        for (int i = 0; i < k; i++) {
+            const vec x = -b * (scaled[level * k + i] = factor * cell[i]);
+            for (int j = i; j < k; j++) inverse[i * k + j] = vfma(x, cell[j], inverse[i * k + j]);
+        }
+    }
+    const mask positive = invert(inverse, k);
+    if (g->n_levels) times_transpose(scaled, g->n_levels, inverse, k, inverse + k * k);
+    for (int i = 0; i < (k + g->n_levels) * k; i++) out[i] = vfma(weight, inverse[i], out[i]);
+    return positive;
+}
+
+/* Sets the first k columns of (I - P)^-1. Returns a lower bound on the eigenvalues of I - P. */
+static vec set_inverse(const cluster *g, vec *out) {
+    const int k = g->k;
+    set_all(out, (k + g->n_levels) * k, splat(0));
+    mask positive = add_inverse(g, splat(1), 1, splat(1), out);
+    vec corner = splat(k) + inner(out, out, k * k), diagonal = splat(1);
+    for (int i = 0; i < k; i++) corner -= 2 * out[i * k + i];
+    for (int level = 0; level < g->n_levels; level++) {
+        const vec gap = 1 - g->cells[level * (k + CELL_EXTRAS) + k + CELL_DIAGONAL];
+        positive &= (mask)(gap > 0);
+        diagonal = vmax(diagonal, 1 / gap);
+    }
+    const vec *edge = out + k * k;
+    const vec norm = diagonal + vsqrt(vabs(corner)) + vsqrt(inner(edge, edge, g->n_levels * k)) +
+                     inner(edge, g->solved, g->n_levels * k);
+    return keep(positive, 1 / norm);
+}
+
+/* Sets the first k columns of (I - P)^-1/2, if its eigenvalues lie between `gap` and one. */
+static void set_inverse_root(const cluster *g, vec gap, double tolerance, vec *out) {
+    const vec centre = vsqrt(gap), scale = vsqrt(centre), ratio = (1 - scale) / (1 + scale);
+    int nodes = 1;
+    for (vec error = 2 * ratio * ratio; any((mask)(error > tolerance)); nodes++)
+        error *= ratio * ratio;
+    set_all(out, (g->k + g->n_levels) * g->k, splat(0));
+    for (int node = 0; node < nodes; node++) {
+        const double cosine = cos((node + 0.5) * QUARTER_TURN / nodes), b = cosine * cosine;
+        add_inverse(g, centre * (1 - b) + b, b, scale / (double)nodes, out);
+    }
+}
+
+/* Multiplies the cluster's score by a matrix that one of those two has set. */
+static void adjust_score(const cluster *g, const vec *adjustment, vec *out) {
+    const int k = g->k;
+    times_transpose(g->score, 1, adjustment, k, out);
+    for (int level = 0; level < g->n_levels; level++) {
+        const vec residual = g->cells[level * (k + CELL_EXTRAS) + k + CELL_RESIDUAL];
+        for (int j = 0; j < k; j++)
+            out[j] = vfma(adjustment[(k + level) * k + j], residual, out[j]);
+    }
+}
+
+/* For each coefficient's unit loadings c, sets U = P (I - P)^-1/2 c as a column of `pulled`, and
+ * adds (c'Pc)^2 to `own`; see cluster_degrees.py. */
+static void pull(const cluster *g, const vec *root, const vec *units, vec *pulled, vec *own) {
+    const int k = g->k;
+    vec *product = g->inverse;
+    times_transpose(units, k, g->gram, k, product);
+    for (int j = 0; j < k; j++) {
+        const vec seen = inner(product + j * k + j, units + j * k + j, k - j);
+        own[j] = vfma(seen, seen, own[j]);
+    }
+    times_transpose(g->gram, k, root, k, product);
+    for (int level = 0; level < g->n_levels; level++) {
+        const vec *cell = g->cells + level * (k + CELL_EXTRAS), *edge = root + (k + level) * k;
+        vec *row = product + (k + level) * k;
+        times_transpose(cell, 1, root, k, row);
+        for (int i = 0; i < k; i++) {
+            row[i] = vfma(cell[k + CELL_DIAGONAL], edge[i], row[i]);
+            for (int j = 0; j < k; j++)
+                product[i * k + j] = vfma(cell[i], edge[j], product[i * k + j]);
+        }
+    }
+    times_transpose(product, k + g->n_levels, units, k, pulled);
+}
+
+/* The sum of (U_g . U_h)^2 over g < h, for one column of each cluster's `pulled`: pair by pair, or
+ * against the sum of the earlier U U' if that is cheaper. Nothing cancels. */
+static vec sum_over_pairs(const vec *pulled, int k, int side, int count, vec *work) {
+    vec *u = work, *sums = u + (ptrdiff_t)count * side, pairs = {0};
+    for (ptrdiff_t i = 0; i < (ptrdiff_t)count * side; i++) u[i] = pulled[i * k];
+    if (count <= 2 * side) {
+        for (int g = 1; g < count; g++) {
+            set_all(sums, g, splat(0));
+            add_products(u + g * side, u, side, g, side, sums);
+            pairs += inner(sums, sums, g);
+        }
+        return pairs;
+    }
+    set_all(sums, side * side, splat(0));
+    for (int g = 0; g < count; g++, u += side)
+        for (int i = 0; i < side; i++) {
+            vec *restrict row = sums + i * side, product = 0.5 * row[i] * u[i];
+            row[i] = vfma(u[i], u[i], row[i]);
+            for (int j = 0; j < i; j++) {
+                product = vfma(row[j], u[j], product);
+                row[j] = vfma(u[i], u[j], row[j]);
+            }
+            pairs = vfma(2 * u[i], product, pairs);
+        }
+    return pairs;
+}
+
+/* Sets the sum of the squared scores, adjusted as `kind` asks, and `df` unless it is NULL. Counts
+ * the clusters whose residuals are more than noise. Returns where none is near fitting itself. */
+static mask cluster_meat(const regression *r, const clustering *c, hr_cluster_kind kind,
+                         mask wanted, vec *meat, vec *df, vec *n_informative, scratch *s) {
+    const int k = r->k, count = c->clusters->n_slots, side = k + c->n_levels;
+    const ptrdiff_t stride = c->clusters->stride, size = (ptrdiff_t)side * k;
+    const int is_adjusted = kind >= HR_CR2;
+    cluster g = {.k = k, .n_levels = c->n_levels, .gram = TAKE(s, vec, k * k + k + 1 + 3 * size)};
+    g.score = g.gram + k * k;
+    g.inverse = g.score + k + 1;
+    g.solved = g.inverse + size;
+    vec *adjustment = g.solved + size, *scores = TAKE(s, vec, (ptrdiff_t)count * k);
+    vec *pulled = TAKE(s, vec, df ? count * size : 0), move[HR_MOST_LANE_COLUMNS];
+    vec *leverage = TAKE(s, vec, stride);
+    if (!is_adjusted) squared_row_norms(c->z, stride, k, c->clusters->rows, leverage);
+    if (df) set_all(df, k, splat(0));
+    *n_informative = splat(0);
+    for (int slot = 0; slot < count; slot++) {
+        const ptrdiff_t first = c->clusters->slot_start[slot];
+        const ptrdiff_t n = c->clusters->slot_start[slot + 1] - first;
+        const vec *z = c->z + first;
+        vec gap = splat(1);
+        g.cells = c->cells + (ptrdiff_t)slot * c->n_levels * (k + CELL_EXTRAS);
+        set_all(g.score, k + 1, splat(0));
+        add_products(z + k * stride, z, stride, k + 1, n, g.score);
+        *n_informative += one_where((mask)(g.score[k] > r->noise * r->noise / r->n));
+        if (is_adjusted || c->n_levels || /* the trace of P bounds its eigenvalues */
+            any(wanted & (mask)(total(leverage + first, n) > 1 - HR_SMALL_LEVERAGE_GAP))) {
+            gram(z, stride, k, NULL, n, g.gram);
+            gap = set_inverse(&g, adjustment);
+            wanted &= (mask)(gap > HR_SMALL_LEVERAGE_GAP);
+        }
+        if (kind > HR_CR2) adjust_score(&g, adjustment, move);
+        if (kind == HR_CR2 || df)
+            set_inverse_root(&g, choose(wanted, gap, splat(1)),
+                             kind == HR_CR2 ? ROOT_TOLERANCE : DEGREES_TOLERANCE, adjustment);
+        if (kind == HR_CR2) adjust_score(&g, adjustment, move);
+        if (df) pull(&g, adjustment, r->units, pulled + slot * size, df);
+        for (int j = 0; j < k; j++) scores[j * count + slot] = is_adjusted ? move[j] : g.score[j];
+    }
+    gram(scores, count, k, NULL, count, meat);
+    vec *work = TAKE(s, vec, df ? (ptrdiff_t)count * side + MIN(count, side) * (side + 1) : 0);
+    for (int j = 0; df && j < k; j++)
+        df[j] = 1 / (df[j] + 2 * sum_over_pairs(pulled + j, k, side, count, work));
+    return wanted;
+}
+
+#endif

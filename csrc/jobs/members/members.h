@@ -1,0 +1,34 @@
+/* Some members of a batch, as the jobs that fit one member to a vector lane take them. */
+#ifndef HR_MEMBERS_H
+#define HR_MEMBERS_H
+
+#include "../job.h"
+
+enum { HR_MOST_LANE_COLUMNS = 48 };
+
+typedef struct {
+    const hr_kernels *kernels;
+    const hr_rows *rows;    /* unscreened, with the weights as the last column */
+    const int64_t *offsets; /* member g has rows [offsets[g], offsets[g + 1]) */
+    const int64_t *chosen;  /* the members to fit; neighbours should be of similar length */
+    ptrdiff_t count;
+    int k; /* coefficients, with any intercept */
+    int intercept, frequency;
+} hr_members;
+
+/* A job declines any member that is near one of the decisions of the single fit. */
+typedef enum {
+    HR_DECLINED,
+    HR_FITTED,
+    HR_FITTED_ON_LEVELS, /* the jackknife left out whole absorbed levels */
+    HR_FEW_CLUSTERS      /* coefficients only */
+} hr_verdict;
+
+/* A row for each member of the whole batch. Those of declined members hold anything. */
+typedef struct {
+    uint8_t *verdict;
+    double *coef, *se, *df, *vcov;
+    double *statistics; /* the job's own */
+} hr_estimates;
+
+#endif

@@ -1,0 +1,159 @@
+/* Least squares with a member in each lane, by modified Gram-Schmidt. */
+#ifndef HR_LANE_REGRESSION_H
+#define HR_LANE_REGRESSION_H
+
+#include "../../kernels/solve.h"
+#include "algebra.h"
+#include "layout.h"
+
+/* Multiples of the rounding noise of solve.h, between which its decisions are left to it. */
+#define SURELY_NOISE 0.25
+#define SURELY_SIGNAL 100.0
+/* Rounding errors may grow by this factor, without refinement. */
+#define MOST_AMPLIFICATION 1e6
+/* A variance below this share of the usual one may have cancelled; see sandwich.h. */
+#define LEAST_VARIANCE_SHARE 1e-9
+
+typedef struct {
+    int k;
+    ptrdiff_t rows, stride;
+    vec *z;               /* the columns [X, y], which become the orthonormal basis, and e */
+    vec *weights, *root;  /* by row */
+    vec *shift, *removed; /* by column: what was subtracted, and the squared norm of that */
+    vec *coef, *bread;    /* zeros for a collinear column */
+    vec *length, *units;  /* of the bread's rows, and those rows at unit length */
+    vec level;            /* as in hr_summary */
+    vec n, sum_weights, rank, rss, tss, noise;
+    mask clear;     /* of every decision on the rank */
+    mask imperfect; /* the residuals are far more than rounding error */
+} regression;
+
+INLINE vec *column_of(const regression *r, int j) { return r->z + j * r->stride; }
+
+/* Takes k columns and then y from the block, from column `first`, after any intercept. */
+static regression open_regression(const hr_members *members, const block *b, const layout *l,
+                                  int first, int k, int intercept, scratch *s) {
+    regression r = {.k = k, .rows = l->rows, .stride = l->stride};
+    r.z = TAKE(s, vec, (k + 3) * r.stride);
+    r.weights = column_of(&r, k + 1);
+    r.root = column_of(&r, k + 2);
+    r.shift = TAKE_ZEROS(s, vec, 4 * (k + 1) + 2 * k * k);
+    r.removed = r.shift + k + 1;
+    r.coef = r.removed + k + 1;
+    r.length = r.coef + k + 1;
+    r.bread = r.length + k + 1;
+    r.units = r.bread + k * k;
+    lay_out(b, l, first, k - intercept, column_of(&r, intercept));
+    lay_out(b, l, members->rows->n_columns - 2, 2, column_of(&r, k));
+    for (ptrdiff_t i = 0; i < r.rows; i++) {
+        const vec w = r.weights[i], kept = one_where((mask)(w > 0));
+        if (intercept) r.z[i] = kept;
+        r.root[i] = vsqrt(w);
+        r.n += members->frequency ? w : kept;
+        r.sum_weights += w;
+    }
+    return r;
+}
+
+/* Weighs the columns, about their means where the first one is a constant. */
+static void centre_and_weigh(regression *r) {
+    vec low = splat(INFINITY), high = -low;
+    for (ptrdiff_t i = 0; i < r->rows; i++) {
+        const mask kept = (mask)(r->weights[i] > 0);
+        low = vmin(low, choose(kept, r->z[i], splat(INFINITY)));
+        high = vmax(high, choose(kept, r->z[i], splat(-INFINITY)));
+    }
+    r->level = keep((mask)(low == high), low);
+    add_products(r->weights, column_of(r, 1), r->stride, r->k, r->rows, r->shift + 1);
+    for (int j = 0; j <= r->k; j++) {
+        const vec shift = keep((mask)(r->level != 0), r->shift[j] / r->sum_weights);
+        vec *restrict x = column_of(r, j);
+        r->shift[j] = shift;
+        r->removed[j] = shift * shift * r->sum_weights;
+        for (ptrdiff_t i = 0; i < r->rows; i++) x[i] = (x[i] - shift) * r->root[i];
+    }
+}
+
+/* Undoes the shift, and scales the loadings. */
+static void finish_bread(regression *r) {
+    const int k = r->k;
+    const vec per_level = keep((mask)(r->level != 0), 1 / r->level);
+    r->coef[0] += (r->shift[k] - inner(r->shift, r->coef, k)) * per_level;
+    for (int i = 1; i < k; i++)
+        for (int j = i; j < k; j++) r->bread[j] -= r->shift[i] * per_level * r->bread[i * k + j];
+    for (int i = 0; i < k; i++) {
+        const vec *row = r->bread + i * k;
+        const vec scale = inverse_or_zero(r->length[i] = vsqrt(inner(row, row, k)));
+        for (int j = i; j < k; j++) r->units[i * k + j] = row[j] * scale;
+    }
+}
+
+/* Orthogonalises weighed columns. The rule for collinearity is that of solve.h. */
+static void solve_lanes(regression *r, scratch *s) {
+    const int k = r->k, m = k + 1;
+    vec *triangle = TAKE_ZEROS(s, vec, m * m + 3 * m), *norm = triangle + m * m;
+    vec *noise = norm + m, *combination = noise + m;
+    r->clear = ALL_LANES;
+    for (int j = 0; j <= k; j++) {
+        vec *restrict x = column_of(r, j), *row = triangle + j * m;
+        add_products(x, x, r->stride, m - j, r->rows, row + j);
+        vec squares = row[j], own_noise = {0}, terms = {0};
+        for (int i = 0; i < j; i++)
+            squares = vfma(triangle[i * m + j], triangle[i * m + j], squares);
+        norm[j] = vsqrt(squares);
+        noise[j] = ROUNDING_NOISE(vsqrt(squares + r->removed[j]), norm[j], vsqrt(r->n));
+        for (int i = 0; i <= j; i++) { /* of the original columns, which gives what is left of x */
+            vec c = splat(i == j);
+            for (int h = i; h < j; h++) c = vfma(-r->bread[i * k + h], triangle[h * m + j], c);
+            combination[i] = c;
+            own_noise = vfma(c * noise[i], c * noise[i], own_noise);
+            terms = vfma(c * norm[i], c * norm[i], terms);
+        }
+        const vec left = vsqrt(row[j]);
+        own_noise = vsqrt(own_noise);
+        const mask signal = (mask)(left > SURELY_SIGNAL * own_noise) & (mask)(left > SMALLEST_NORM);
+        if (j == k) {
+            r->rss = row[j], r->tss = squares, r->noise = own_noise, r->imperfect = signal;
+            for (int i = 0; i < k; i++) r->coef[i] = -combination[i];
+            break;
+        }
+        r->clear &= (signal & (mask)(vsqrt(terms) < MOST_AMPLIFICATION * left)) |
+                    (mask)(left <= SURELY_NOISE * own_noise);
+        r->rank += one_where(signal);
+        const vec scale = keep(signal, 1 / left);
+        for (int i = 0; i <= j; i++) r->bread[i * k + j] = combination[i] * scale;
+        for (ptrdiff_t i = 0; i < r->rows; i++) x[i] *= scale;
+        for (int c = j + 1; c <= k; c++) {
+            const vec gain = -(row[c] *= scale);
+            vec *restrict later = column_of(r, c);
+            for (ptrdiff_t i = 0; i < r->rows; i++) later[i] = vfma(x[i], gain, later[i]);
+        }
+    }
+    finish_bread(r);
+}
+
+INLINE mask is_estimated(const regression *r, int j) { return (mask)(r->length[j] > 0); }
+
+/* Joins the bread with a meat, for `se` and `vcov`; NaN for collinear columns. Returns where
+ * every unit loading has more than the `least` variance, or the meat is NaN. */
+static mask join_lanes(const regression *r, const vec *meat, vec least, vec *se, vec *vcov,
+                       scratch *s) {
+    const int k = r->k;
+    vec *product = TAKE(s, vec, k * k), trace = {0};
+    mask fine = ALL_LANES;
+    times_transpose(r->units, k, meat, k, product);
+    times_transpose(product, k, r->units, k, vcov);
+    for (int i = 0; i < k; i++) trace += meat[i * k + i];
+    least = vmax(least, LEAST_VARIANCE_SHARE * trace);
+    for (int i = 0; i < k; i++) {
+        const vec length = nan_unless(is_estimated(r, i), r->length[i]);
+        fine &= ~is_estimated(r, i) | (mask)(vcov[i * k + i] > least);
+        se[i] = length * vsqrt(vcov[i * k + i]);
+        for (int j = i; j < k; j++)
+            vcov[i * k + j] *= length * nan_unless(is_estimated(r, j), r->length[j]);
+    }
+    mirror(vcov, k);
+    return fine;
+}
+
+#endif

@@ -1,0 +1,107 @@
+"""What the routes share that fit one member to a vector lane: their input, output and threads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hetreg._base.memory import check_memory
+from hetreg._base.types import Codes, Floats, Positions
+from hetreg._batch.outcomes import FAILURES, Compiled, has_status
+from hetreg._batch.routes import Advance, Stack
+from hetreg._data.keys import Key, combine
+from hetreg._engine.grouping import Grouping
+from hetreg._engine.threads import run_in_order
+from hetreg._kernels.batch_clusters import DECLINED, FEW_CLUSTERS, MOST_COLUMNS
+from hetreg._kernels.column import Column, constant
+from hetreg._kernels.rows import Rows
+
+Part = TypeVar("Part")
+
+_MOST_VALUES = 2**19  # in one member; a larger one repays a single fit's calls from Python
+_WIDEST_VECTOR = 8  # members
+_SHARES = 16
+# In multiplications for one member: what repays a thread, and what keeps Ctrl-C prompt.
+_LEAST_WORK, _MOST_WORK = 2**21, 2**28
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """The members' rows, as csrc/jobs/members/members.h takes them."""
+
+    rows: Rows
+    offsets: Positions
+    k: int
+    intercept: bool
+    frequency: bool
+    threads: int | None
+    chosen: Positions  # the members that the screen has passed and lanes suit, shortest first
+
+    @classmethod
+    def of(
+        cls, grouping: Grouping, screen: Stack, intercept: bool, extra: Sequence[Column] = ()
+    ) -> Self | None:
+        """Compile [X, extra, y, weights]; None if that is too wide, or no member suits."""
+        design, lengths = grouping.design, np.diff(grouping.offsets)
+        k, columns = len(design.x) + intercept, [*design.x, *extra, design.y]
+        suits = ~has_status(screen, *FAILURES) & (lengths * len(columns) <= _MOST_VALUES)
+        if not k or max(k, len(extra) + 1) > MOST_COLUMNS or not suits.any():
+            return None
+        rows = design.changed(screened=False).rows_of([*columns, design.weights or constant(1)])
+        chosen = np.flatnonzero(suits)
+        chosen = chosen[lengths[chosen].argsort(kind="stable")]
+        return cls(rows, grouping.offsets, k, intercept, design.frequency, design.threads, chosen)
+
+    def run(
+        self, fit: Callable[[Positions], Part], row_cost: float, advance: Advance
+    ) -> list[Part]:
+        """Fit the chosen members in shares, which depend on the shapes alone."""
+        done = np.diff(self.offsets)[self.chosen].cumsum() * row_cost
+        size = min(max(done[-1] / _SHARES, _LEAST_WORK), _MOST_WORK)
+        cuts = done.searchsorted(np.arange(0, done[-1], size)) // _WIDEST_VECTOR * _WIDEST_VECTOR
+        shares = [self.chosen[i:j] for i, j in pairwise([*np.unique(cuts).tolist(), len(done)])]
+        parts: list[Part] = []
+
+        def take(part: Part) -> None:
+            advance(len(shares[len(parts)]))
+            parts.append(part)
+
+        run_in_order(len(shares), lambda i: fit(shares[i]), take, self.threads)
+        return parts
+
+
+class Estimates(NamedTuple):
+    """What a job fills in, with a row for each member."""
+
+    verdict: NDArray[np.uint8]
+    coef: Floats
+    se: Floats
+    df: Floats
+    vcov: Floats
+    statistics: Floats
+
+    @classmethod
+    def empty(cls, count: int, shape: tuple[int, ...], n_statistics: int) -> Self:
+        """Make room for coefficients of this shape. Every member starts as declined."""
+        size = int(np.prod(shape)) * (3 + shape[-1]) + n_statistics
+        check_memory(count * size, f"the results of {count:,} fits")
+        coef, se, df = (np.empty((count, *shape)) for _ in range(3))
+        vcov, statistics = np.empty((count, *shape, shape[-1])), np.zeros((count, n_statistics))
+        return cls(np.full(count, DECLINED, dtype=np.uint8), coef, se, df, vcov, statistics)
+
+    def compiled(self, cov: str, **values: Floats) -> Compiled:
+        """Put these results with a route's own."""
+        shared = {"coef": self.coef, "se": self.se, "df": self.df, "vcov": self.vcov}
+        verdict = self.verdict
+        return Compiled(verdict != DECLINED, verdict == FEW_CLUSTERS, cov, shared | values)
+
+
+def label_codes(grouping: Grouping, key: Key, argument: str) -> Codes:
+    """Code the labels of the design's rows."""
+    columns = [grouping.design.table.labels(part, argument) for part in key]
+    return np.ascontiguousarray(combine(columns, argument)[0], dtype=np.int32)

@@ -1,0 +1,12 @@
+from hetreg._base.types import Codes, Floats, Positions
+
+MOST_COLUMNS: int
+DECLINED: int
+FITTED_ON_LEVELS: int
+FEW_CLUSTERS: int
+CLUSTER_KINDS: dict[str, int]
+STATISTICS: tuple[str, ...]
+
+def fit_labelled(
+    lanes: object, chosen: Positions, plan: object, out: object
+) -> tuple[Codes, Floats]: ...

@@ -1,0 +1,241 @@
+"""A member of a batch equals the single fit of its own rows, whichever route it takes."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+import hetreg as hr
+from hetreg._batch import single_fits
+from hetreg._batch.absorbed_prediction import predict_absorbed
+
+pytestmark = pytest.mark.filterwarnings("ignore::hetreg.HetregWarning")
+
+QUICK = settings(max_examples=30, phases=[Phase.generate])  # shrinking takes too many fits
+SHARED = ("coef", "se", "vcov", "pvalue", "rank", "nobs", "n_dropped")
+LEAST_SQUARES = (*SHARED, "sigma", "r2", "r2_adj", "df_resid")
+WEIGHT_KINDS = (None, "precision", "frequency", "probability")
+FLAWS = ("gaps", "zero weights", "subset", "collinear", "rare dummy", "offset", "tiny", "infinity")
+
+
+def simulated(seed, lengths, width=2, level_rows=3):
+    """Shuffled members, with levels that lie within `block` and cross `site`."""
+    rng = np.random.default_rng(seed)
+    key = np.repeat(np.arange(len(lengths)), lengths)
+    n, length = len(key), np.repeat(lengths, lengths)
+    rows = pd.DataFrame(rng.normal(size=(n, width)) * 10.0 ** np.arange(width) % 1e3).add_prefix(
+        "x"
+    )
+    rows["key"], rows["level"] = key, rng.integers(length // level_rows + 1)
+    rows["block"], rows["site"] = rows.level // 2, rng.integers(7, size=n) * 1000
+    rows["z"], rows["w"] = rng.uniform(-1, 1, n), rng.lognormal(0, 0.5, n)
+    rows["count"], rows["kept"] = rng.integers(1, 4, n), rng.random(n) < 0.85
+    rows["y"] = 0.01 * rows.x0 + np.sin(rows.level) + rng.normal(size=n) * np.exp(rows.z / 2)
+    return rows.iloc[rng.permutation(n)].reset_index(drop=True)
+
+
+def spoiled(rows, flaws, weight_kind, width=2):
+    """Give the rows with some flaws, a formula and the keywords."""
+    terms, options, position = [f"x{j}" for j in range(width)], {}, np.arange(len(rows))
+    if weight_kind:
+        options = {"weights": "count" if weight_kind == "frequency" else "w"}
+        options["weight_kind"] = weight_kind
+    if "gaps" in flaws:
+        for step, name in enumerate(["y", "x0", "w", "site", "level", "z"]):
+            rows[name] = rows[name].where(position % 47 != step)
+    if "zero weights" in flaws:
+        rows.loc[position % 11 == 0, ["w", "count"]] = 0
+    if "subset" in flaws:
+        options["subset"] = "kept"
+    if "collinear" in flaws:
+        rows["copy"] = np.where(rows.key % 2, 3 * rows.x0, np.where(rows.key % 3, rows.w, 0))
+        terms.insert(1, "copy")
+    if "rare dummy" in flaws:
+        rows["rare"] = (position % 29 == 0) * 1.0
+        terms.append("rare")
+    if "offset" in flaws:
+        rows["time"] = 1.7e9 + position * 7919 % 86400
+        terms.append("time")
+    if "tiny" in flaws:
+        rows.loc[:2, "key"], rows.loc[3:8, "key"] = 100, 101
+    if "infinity" in flaws:
+        rows.loc[20, "y"] = np.inf
+    return rows, "y ~ " + " + ".join(terms), options
+
+
+def same(actual, expected, name, tolerance):
+    expected = np.asarray(expected, dtype=float)
+    scale = 1.0 if name in ("r2", "r2_adj", "r2_within", "pvalue") else 0.0
+    if name == "vcov":
+        errors = np.sqrt(np.einsum("...ii->...i", expected))
+        scale = errors[..., None] * errors[..., None, :]
+    assert np.array_equal(np.isnan(actual), np.isnan(expected)), name
+    assert not np.any(abs(actual - expected) > tolerance * (abs(expected) + scale)), name
+
+
+def check_members(model, formula, rows, options, names, tolerance=1e-8):
+    """Compare a batch with fits that know nothing of it."""
+    fits = getattr(hr.batch, model)(formula, rows, by="key", **options)
+    for i, (key, own) in enumerate(rows.groupby("key")):
+        try:
+            single = getattr(hr, model)(formula, own, **options)
+        except (hr.DataError, hr.ConvergenceError):
+            assert fits.status[i] != "ok"
+            assert np.isnan(fits.se[i]).all()
+            continue
+        if fits.status[i] == "too_few_rows":  # a single fit within levels calls that collinearity
+            assert single.nobs <= len(single.names)
+            continue
+        for name in names:
+            same(getattr(fits, name)[i], getattr(single, name), name, tolerance)
+        same(np.diff(fits.conf_int()[i]), np.diff(single.conf_int()), "conf_int", 100 * tolerance)
+        is_whole = not np.isnan(single.coef if single.cov == "none" else single.se).any()
+        assert is_whole or fits.status[i] != "ok"
+        assert fits.status[i] in ("ok", "perfect_fit") or not is_whole
+        if not np.isnan(single.coef).all():
+            same(fits[key].se, single.se, "se", tolerance)
+    return fits
+
+
+def batches(widths=(1, 2, 4, 9)):
+    """Draw rows, a formula and keywords."""
+
+    def build(seed, lengths, width, level_rows, flaws, weight_kind):
+        return spoiled(simulated(seed, lengths, width, level_rows), flaws, weight_kind, width)
+
+    return st.builds(
+        build,
+        st.integers(0, 10**6),
+        st.lists(st.integers(25, 120), min_size=1, max_size=10),
+        st.sampled_from(widths),
+        st.sampled_from([1, 3, 12]),
+        st.sets(st.sampled_from(FLAWS), max_size=3),
+        st.sampled_from(WEIGHT_KINDS),
+    )
+
+
+def check_least_squares(batch, **keywords):
+    rows, formula, options = batch
+    names = (*LEAST_SQUARES, "r2_within") if "absorb" in keywords else LEAST_SQUARES
+    model = "wls" if "weights" in options else "ols"
+    return check_members(model, formula, rows, options | keywords, names)
+
+
+@pytest.fixture
+def no_single_fits(monkeypatch):
+    """Fail if a member leaves the compiled route."""
+    monkeypatch.setattr(single_fits, "fit_member", lambda *_: pytest.fail("a single fit was made"))
+
+
+CLUSTERED = st.sampled_from(
+    [{"cov": name} for name in ("auto", "CR0", "CR1", "CR2", "CR3", "jackknife")]
+    + [{"cov": "CR3", "df": "satterthwaite"}, {"df": "residual"}]
+)
+BY_ROW = st.sampled_from(
+    [{"cov": name} for name in ("none", "HC0", "HC1", "HC2", "HC3", "HC4", "HC4m", "HC5")]
+    + [{"cov": "jackknife"}, {"cov": "HC2", "df": "satterthwaite"}]
+)
+
+
+@QUICK
+@given(batches(), CLUSTERED, st.sampled_from(["site", "block", "site:kept"]), st.booleans())
+def test_clustered(batch, covariance, cluster, intercept):
+    check_least_squares(batch, cluster=cluster, intercept=intercept, **covariance)
+
+
+@QUICK
+@given(batches(), st.just({}) | BY_ROW)
+def test_absorbed(batch, covariance):
+    check_least_squares(batch, absorb="level", **covariance)
+
+
+@QUICK
+@given(batches(), CLUSTERED, st.sampled_from(["site", "block", "level"]))
+def test_absorbed_and_clustered(batch, covariance, cluster):
+    check_least_squares(batch, absorb="level", cluster=cluster, **covariance)
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"cluster": "site"},
+        {"cluster": "block", "cov": "CR1"},
+        {"absorb": "level"},
+        {"absorb": "site"},
+        {"absorb": "site", "cov": "classical"},
+        {"absorb": "level", "cluster": "site", "cov": "CR2"},
+    ],
+)
+def test_each_instruction_set(instruction_set, keywords):
+    check_least_squares(spoiled(simulated(1, [40, 90, 61]), {"gaps"}, "precision"), **keywords)
+
+
+@pytest.mark.parametrize(("length", "width"), [(2500, 2), (9000, 2), (400, 8), (500, 18)])
+def test_long_members_bound_their_degrees_of_freedom_as_single_fits_do(length, width):
+    batch = spoiled(simulated(2, [length, 100], width), (), "precision", width)
+    fits = check_least_squares(batch, absorb="site")
+    same(fits.df[0], fits[0].df, "df", 1e-8)
+
+
+@pytest.mark.parametrize("weight_kind", WEIGHT_KINDS)
+@pytest.mark.parametrize("absorb", [None, "level"])
+@pytest.mark.parametrize("cluster", ["site", "block"])
+def test_ordinary_members_stay_compiled(no_single_fits, weight_kind, absorb, cluster):
+    flaws = {"gaps", "zero weights", "subset", "collinear", "offset"}
+    rows, formula, options = spoiled(simulated(3, [90] * 30), flaws, weight_kind)
+    rows.loc[rows.key == 2, cluster] %= 2
+    fit = hr.batch.wls if weight_kind else hr.batch.ols
+    fits = fit(formula, rows, by="key", absorb=absorb, cluster=cluster, **options)
+    assert set(fits.status) == {"ok", "collinear", "too_few_clusters"}
+
+
+def test_keywords_that_no_compiled_route_has():
+    batch = spoiled(simulated(4, [60, 70]), (), "probability")
+    check_least_squares(batch, cluster=["site", "block"])
+    check_least_squares(batch, cluster="level", strata="kept", lonely="adjust")
+
+
+@pytest.mark.parametrize("keywords", [{"cluster": "site"}, {"absorb": "level"}])
+def test_bits_do_not_depend_on_threads(keywords):
+    rows = simulated(5, np.arange(3000) % 70 + 30)
+    one, many = (hr.batch.ols("y ~ x0 + x1", rows, by="key", threads=t, **keywords) for t in (1, 3))
+    assert one.vcov.tobytes() + one.df.tobytes() == many.vcov.tobytes() + many.df.tobytes()
+
+
+def test_absorbed_effects_predict():
+    flaws = {"collinear", "rare dummy", "infinity"}
+    rows, formula, options = spoiled(simulated(6, [50] * 12), flaws, "precision")
+    fits = hr.batch.wls(formula, rows, by="key", absorb="level", **options)
+    new = rows.assign(x1=rows.x1 + 1, copy=rows["copy"] + (rows.index % 5 == 0))
+    new.loc[:5, "level"] = np.nan
+    expected = np.full(len(new), np.nan)
+    for key, own in new[new.key != rows.key[20]].groupby("key"):
+        single = hr.wls(formula, rows[rows.key == key], absorb="level", **options)
+        expected[own.index] = single.predict(own)
+    for each in (fits, pickle.loads(pickle.dumps(fits))):
+        same(each.predict(new), expected, "predict", 1e-9)
+        same(predict_absorbed(each, new, None), expected, "predict", 1e-9)
+
+
+def test_absorbed_arrays_predict_only_levels_that_their_member_has():
+    rows = simulated(7, [120])
+    X, y = rows[["x0", "x1"]].to_numpy().reshape(3, 40, 2), rows.y.to_numpy().reshape(3, 40)
+    levels = np.arange(120).reshape(3, 40) // 5
+    fits = hr.batch.ols(X, y, absorb=levels)
+    same(predict_absorbed(fits, (X, levels), None), fits.fitted, "predict", 1e-9)
+    with pytest.raises(hr.DataError, match="has '16', which the fit for '0' has not seen"):
+        predict_absorbed(fits, (X, levels[::-1]), None)
+    with pytest.raises(hr.DataError, match=r"\(X, levels\)"):
+        predict_absorbed(fits, X, None)
+
+
+def test_a_member_notices_changed_data():
+    rows = simulated(8, [60])
+    X, y = rows[["x0", "x1"]].to_numpy().reshape(2, 30, 2), rows.y.to_numpy().reshape(2, 30).copy()
+    fits = hr.batch.ols(X, y, cluster=np.arange(30) // 3)
+    y[1, 0] += 1
+    with pytest.raises(hr.DataError, match="changed"):
+        fits[1]
