@@ -24,6 +24,7 @@ nav:
   - fgls.md
   - spread.md
   - clusters.md
+  - instruments.md
   - groups.md
   - batches.md
   - windows.md

@@ -82,6 +82,12 @@ def location_scale(rng):
     )
 
 
+def instrumented(rng):
+    z, shock = rng.lognormal(size=200), rng.normal(size=200)
+    rows = {"z": z, "d": z + shock, "y": 0.5 * shock + rising(rng, z)}
+    return hr.iv("y ~ [d ~ z]", rows)
+
+
 def normal_errors(rng, x):
     return rng.normal(size=len(x))
 
@@ -107,6 +113,7 @@ CASES = [
     ("60 absorbed pairs", "HC3", panel(60, 2)),
     ("300 absorbed units of 3", "HC2", panel(300, 3)),
     ("a survey of 15 strata of 2 units, skewed x", "design", survey),
+    ("`iv`, a lognormal instrument, rising variance", "HC1", instrumented),
     ("`fgls`, 60 groups of 5", "HC3", feasible_by_group),
     ("`fgls`, a variance formula, skewed x", "HC3", feasible_by_formula),
     ("the median, skewed x", "nid", quantile(lambda rng: skewed(rng, 200), 0.5)),

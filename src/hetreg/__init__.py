@@ -25,6 +25,8 @@ _EXPORTS = {
     "_groups.result": ["GroupComparison", "Pairwise"],
     "_models.feasible.estimate": ["fgls"],
     "_models.feasible.result": ["FeasibleFit"],
+    "_models.instrumental.estimate": ["iv"],
+    "_models.instrumental.result": ["InstrumentalFit"],
     "_models.linear.estimate": ["ols", "wls"],
     "_models.linear.known_variances": ["gls", "whiten"],
     "_models.linear.propensity": ["ipw"],

@@ -40,6 +40,8 @@ from hetreg._groups.result import GroupComparison as GroupComparison
 from hetreg._groups.result import Pairwise as Pairwise
 from hetreg._models.feasible.estimate import fgls as fgls
 from hetreg._models.feasible.result import FeasibleFit as FeasibleFit
+from hetreg._models.instrumental.estimate import iv as iv
+from hetreg._models.instrumental.result import InstrumentalFit as InstrumentalFit
 from hetreg._models.linear.estimate import ols as ols
 from hetreg._models.linear.estimate import wls as wls
 from hetreg._models.linear.known_variances import gls as gls

@@ -11,12 +11,13 @@ from twins import close
 
 import hetreg as hr
 
-FORMULA = "y ~ a + b"
+FORMULA, WITH_INSTRUMENTS = "y ~ a + b", "y ~ a + [b ~ I(b^3) + w]"
 # The function's name, and its own keywords.
 ESTIMATORS = {
     "ols": ("ols", {}),
     "wls": ("wls", {"weights": "w"}),
     "absorb=": ("wls", {"weights": "w", "absorb": "g"}),
+    "iv": ("iv", {"weights": "w"}),
     "gls": ("gls", {"variances": "w"}),
     "fgls": ("fgls", {"groups": "g"}),
     "transformed": ("transformed", {}),
@@ -65,25 +66,25 @@ def outcome(fit):
     return np.ravel([result.coef, result.se, result.pvalue])
 
 
-def sources(name, own, rows, folder):
+def sources(name, formula, own, rows, folder):
     """Give each way to the same fit, as a function of the covariance's keywords."""
     estimate, path = getattr(hr, name), folder / "rows.parquet"
     ways = {
-        "Polars": lambda o: estimate(FORMULA, pl.from_pandas(rows), **own, **o),
-        "with_cov": lambda o: estimate(FORMULA, rows, **own, cov="none").with_cov(**o),
+        "Polars": lambda o: estimate(formula, pl.from_pandas(rows), **own, **o),
+        "with_cov": lambda o: estimate(formula, rows, **own, cov="none").with_cov(**o),
     }
     if hasattr(hr.batch, name):
         batch = getattr(hr.batch, name)
-        ways["batch"] = lambda o: batch(FORMULA, rows, by="everyone", **own, **o)
+        ways["batch"] = lambda o: batch(formula, rows, by="everyone", **own, **o)
         ways["batch.with_cov"] = lambda o: ways["batch"]({"cov": "none"}).with_cov(**o)
     if name not in NEEDS_MEMORY:
         rows.to_parquet(path, row_group_size=60)
-        ways["chunks"] = lambda o: getattr(hr.stream, name)(
-            FORMULA, [rows[:50], rows[50:]], **own, **o
+        ways["chunks"] = lambda o: getattr(hr.stream, name, estimate)(
+            formula, [rows[:50], rows[50:]], **own, **o
         )
-        ways["file"] = lambda o: estimate(FORMULA, path, **own, **o)
+        ways["file"] = lambda o: estimate(formula, path, **own, **o)
     if name == "wls":
-        ways["Dask"] = lambda o: estimate(FORMULA, dd.from_pandas(rows, 2), **own, **o)
+        ways["Dask"] = lambda o: estimate(formula, dd.from_pandas(rows, 2), **own, **o)
     return ways
 
 
@@ -101,9 +102,10 @@ def in_the_manual(covariance, estimator):
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_equal_or_the_same_refusal(rows, tmp_path, estimator, covariance):
     name, own = ESTIMATORS[estimator]
-    ways = sources(name, own, rows, tmp_path)
+    formula = WITH_INSTRUMENTS if name == "iv" else FORMULA
+    ways = sources(name, formula, own, rows, tmp_path)
     for options in COVARIANCES[covariance]:
-        expected = outcome(lambda o=options: getattr(hr, name)(FORMULA, rows, **own, **o))
+        expected = outcome(lambda o=options: getattr(hr, name)(formula, rows, **own, **o))
         assert isinstance(expected, str) != in_the_manual(covariance, estimator), expected
         for source, way in ways.items():
             actual = outcome(lambda way=way, o=options: way(o))

@@ -1,4 +1,4 @@
-"""A second set of predictors, for the variance: a one-sided formula, a column or an array."""
+"""Instruments, or predictors of the variance: a one-sided formula, a column or an array."""
 
 from __future__ import annotations
 
@@ -28,7 +28,9 @@ def _formula(table: Table, text: str, argument: str) -> Formula:
         raise DataError(f"{argument} must be a one-sided formula, such as '~ x'; not {text!r}")
     if argument == "scale" and not formula.intercept:
         raise DataError("the scale always has an intercept; for σ ∝ x, use scale='~ log(x)'")
-    return formula if formula.intercept else replace(formula, intercept=True)
+    if formula.intercept or argument == "instruments":
+        return formula
+    return replace(formula, intercept=True)
 
 
 def _matrix(table: Table, values: Any, argument: str) -> tuple[Table, Sequence[Column]]:
@@ -54,7 +56,7 @@ def auxiliary_inputs(table: Table, spec: Any, argument: str) -> Sequence[Column]
 
 
 def auxiliary_predictors(table: Table, spec: Any, argument: str, survey: Survey) -> Predictors:
-    """Learn the predictors. They always have an intercept."""
+    """Learn the predictors. Those of a variance always have an intercept."""
     if isinstance(spec, str):
         from hetreg._formula.terms import Terms
 

@@ -1,0 +1,130 @@
+"""Tests on the instruments. Each is a Wald test of a reduced form, with the fit's covariance."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from hetreg._base.results import TestResult
+from hetreg._base.types import Floats
+from hetreg._inference.covariance import Covariance, estimate_sandwich
+from hetreg._inference.distributions import f_pvalue, special
+from hetreg._inference.sandwich import Sandwich
+from hetreg._inference.wald import wald_test
+from hetreg._models.instrumental.reduced_form import ReducedForm, ReducedForms
+
+_IMAGINARY = 1e-8  # a root whose imaginary part is this small beside its size is real
+
+
+def _test_beyond(form: ReducedForm, sandwich: Sandwich, free: Floats, name: str) -> TestResult:
+    """Test that the effects are zero, but for any multiples of the `free` columns."""
+    others = np.linalg.qr(free, mode="complete")[0][:, free.shape[1] :].T
+    test = wald_test(others @ form.loadings, others @ form.effects, sandwich)
+    return replace(test, method=f"{name} ({sandwich.name} covariance)")
+
+
+def first_stage_test(forms: ReducedForms, column: int, covariance: Covariance) -> TestResult:
+    """Test that the instruments move one endogenous column beyond what they do to the others."""
+    others = np.delete(forms.slopes, column, axis=1)
+    if not others.size:
+        (form,) = forms.first_stages
+        sandwich = estimate_sandwich(covariance, form.parts.scores)
+        return _test_beyond(form, sandwich, others, "First-stage F")
+    sizes = np.linalg.norm(others, axis=0)
+    shares = -np.linalg.lstsq(others / sizes, forms.slopes[:, column], rcond=0)[0] / sizes
+    form = forms.regress(np.append(np.insert(shares, column, 1), 0), covariance)
+    return _test_beyond(form, form.parts.sandwich, others, "Conditional first-stage F")
+
+
+def overidentification_test(forms: ReducedForms, residuals: ReducedForm) -> TestResult:
+    """Test that the instruments explain nothing of y - Xb, in the directions that b left free."""
+    return _test_beyond(
+        residuals, residuals.parts.sandwich, forms.slopes, "Test of overidentification"
+    )
+
+
+@dataclass(frozen=True)
+class AndersonRubin:
+    """The test that the instruments explain nothing of y - βd, for every β at once.
+
+    At β = estimate + t step, the effects are a - t b, and their covariance is A + t B + t² C.
+    """
+
+    estimate: float
+    step: float
+    a: Floats
+    b: Floats
+    covariances: Floats  # [A, B, C] for each candidate meat; the smallest statistic counts
+    factor: float  # takes the chi-square to an F
+    df: float
+
+    @classmethod
+    def of(
+        cls, forms: ReducedForms, residuals: ReducedForm, estimate: float, covariance: Covariance
+    ) -> Self:
+        """Find the quadratic from its values at t = 0, 1 and infinity."""
+        (stage,) = forms.first_stages
+        of_d, of_e = stage.parts.estimate.solution, residuals.parts.estimate.solution
+        step = math.sqrt(of_e.rss / (of_d.rss or of_d.tss)) or 1.0
+        moved = forms.regress(np.array([-estimate - step, 1]), covariance)
+        sandwiches = (
+            residuals.parts.sandwich,
+            moved.parts.sandwich,
+            estimate_sandwich(covariance, stage.parts.scores),
+        )
+        at_zero, at_one, of_stage = (
+            np.array([each.matrix(form.loadings) for each in sandwich.candidates()])
+            for form, sandwich in zip((residuals, moved, stage), sandwiches, strict=True)
+        )
+        squared = step**2 * of_stage if of_d.rss else np.zeros_like(at_zero)
+        covariances = np.stack([at_zero, at_one - at_zero - squared, squared], axis=1)
+        basis = np.ascontiguousarray(np.linalg.qr(residuals.loadings.T)[0].T)
+        factor, df = sandwiches[0].joint_reference(basis)
+        effects = residuals.effects, step * stage.effects
+        return cls(estimate, step, *effects, covariances, factor / len(basis), df)
+
+    def pvalue(self, t: float) -> float:
+        """Test β = estimate + t step. A covariance that is not positive rejects nothing."""
+        effects, statistics = self.a - t * self.b, []
+        for terms in self.covariances:
+            variances, directions = np.linalg.eigh(np.tensordot([1, t, t * t], terms, 1))
+            if variances[0] > 0:
+                statistics.append(((effects @ directions) ** 2 / variances).sum())
+        return float(f_pvalue(self.factor * min(statistics, default=0), len(effects), self.df))
+
+    def intervals(self, level: float) -> Floats:
+        """Give the values of β that are not rejected, as a row for each interval."""
+        if not np.isfinite(self.covariances + self.factor).all():
+            return np.full((1, 2), np.nan)
+        critical = special().fdtri(len(self.a), self.df, level) / self.factor
+        roots = sorted(t for terms in self.covariances for t in self._roots(critical * terms))
+        ends = [-math.inf, *roots, math.inf]
+        reach = 2 * max(map(abs, roots), default=0) + 1
+        kept: list[list[float]] = []
+        for low, high in itertools.pairwise(ends):
+            if self.pvalue((max(low, -reach) + min(high, reach)) / 2) < 1 - level:
+                continue
+            if kept and kept[-1][1] == low:
+                kept[-1][1] = high
+            else:
+                kept.append([low, high])
+        return self.estimate + self.step * np.reshape(kept, (-1, 2))
+
+    def _roots(self, terms: Floats) -> list[float]:
+        """Solve det(critical V(t) - e(t) e(t)') = 0, as a quadratic eigenvalue problem."""
+        from scipy.linalg import eigvals
+
+        a, b = self.a, self.b
+        squares = [np.outer(a, a), -np.outer(a, b) - np.outer(b, a), np.outer(b, b)]
+        constant, linear, quadratic = (terms - squares) / np.abs(terms[0]).max()
+        zero, one = np.zeros_like(constant), np.eye(len(a))
+        roots = eigvals(
+            np.block([[zero, one], [-constant, -linear]]),
+            np.block([[one, zero], [zero, quadratic]]),
+        )
+        roots = roots[np.isfinite(roots)]
+        return list(roots.real[np.abs(roots.imag) <= _IMAGINARY * np.abs(roots)])
