@@ -58,6 +58,21 @@ def absorbed(d, count):
     }
 
 
+@case("iv, HC1, with the first-stage F", sweep=[*EVERY_SIZE, (1_000_000, 7)])
+def two_stages(d):
+    *exogenous, first, second = d.names
+    shock = np.random.default_rng(5).normal(size=d.n)
+    treated = d.X[:, -2:] @ (1 / d.X[:, -2:].std(axis=0)) + shock
+    frame, start = d.frame.assign(d=treated), f"y ~ {' + '.join(exogenous)}"
+
+    def ours():
+        fit = hr.iv(f"{start} + [d ~ {first} + {second}]", frame, weights="w", cov="HC1")
+        return fit.pvalue, fit.first_stage
+
+    call = f'fixest::feols({start} | d ~ {first} + {second}, d, "hetero", weights = ~w)'
+    return {"hetreg": ours, "fixest": d.r(call, "fixest::setFixest_nthreads(0)", d=treated)}
+
+
 @case("wild_bootstrap and its fit, 50 clusters", sweep=[*EVERY_SIZE, (2_000, 5), TALL])
 def wild(d):
     labels = d.labels(50)

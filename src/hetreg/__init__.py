@@ -18,6 +18,7 @@ _EXPORTS = {
     "_diagnostics.overview": ["Diagnosis", "diagnose"],
     "_diagnostics.score_tests": ["breusch_pagan", "cook_weisberg", "white"],
     "_diagnostics.spread": ["SpreadLevel", "equal_variances", "goldfeld_quandt", "spread_level"],
+    "_diagnostics.variance_test": ["VarianceTest"],
     "_diagnostics.wild": ["WildBootstrap", "wild_bootstrap"],
     "_fit.coefficients": ["Contrasts"],
     "_fit.comparison": ["compare_fits"],

@@ -26,6 +26,7 @@ from hetreg._diagnostics.spread import SpreadLevel as SpreadLevel
 from hetreg._diagnostics.spread import equal_variances as equal_variances
 from hetreg._diagnostics.spread import goldfeld_quandt as goldfeld_quandt
 from hetreg._diagnostics.spread import spread_level as spread_level
+from hetreg._diagnostics.variance_test import VarianceTest as VarianceTest
 from hetreg._diagnostics.wild import WildBootstrap as WildBootstrap
 from hetreg._diagnostics.wild import wild_bootstrap as wild_bootstrap
 from hetreg._engine.config import __version__ as __version__

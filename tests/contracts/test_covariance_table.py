@@ -11,7 +11,7 @@ from twins import close
 
 import hetreg as hr
 
-FORMULA, WITH_INSTRUMENTS = "y ~ a + b", "y ~ a + [b ~ I(b^3) + w]"
+FORMULA = "y ~ a + b"
 # The function's name, and its own keywords.
 ESTIMATORS = {
     "ols": ("ols", {}),
@@ -55,6 +55,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::hetreg.HetregWarning")
 @pytest.fixture
 def rows(data):
     return data.assign(part=data.index % 9, everyone=0)
+
+
+def formula_for(name):
+    return "y ~ a + [b ~ I(b^3) + w]" if name == "iv" else FORMULA
 
 
 def outcome(fit):
@@ -102,7 +106,7 @@ def in_the_manual(covariance, estimator):
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_equal_or_the_same_refusal(rows, tmp_path, estimator, covariance):
     name, own = ESTIMATORS[estimator]
-    formula = WITH_INSTRUMENTS if name == "iv" else FORMULA
+    formula = formula_for(name)
     ways = sources(name, formula, own, rows, tmp_path)
     for options in COVARIANCES[covariance]:
         expected = outcome(lambda o=options: getattr(hr, name)(formula, rows, **own, **o))
@@ -139,8 +143,9 @@ class Doubled(hr.cov.Covariance):
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_a_new_covariance_serves_every_estimator_and_source(rows, tmp_path, estimator):
     name, own = ESTIMATORS[estimator]
-    expected = getattr(hr, name)(FORMULA, rows, **own, cov="CR0", cluster="site").se * 2**0.5
-    for way in sources(name, own, rows, tmp_path).values():
+    formula = formula_for(name)
+    expected = getattr(hr, name)(formula, rows, **own, cov="CR0", cluster="site").se * 2**0.5
+    for way in sources(name, formula, own, rows, tmp_path).values():
         close(np.ravel(way({"cov": Doubled()}).se), expected, rtol=1e-6)
 
 

@@ -117,7 +117,9 @@ def test_absorbing_equals_dummies():
 def test_frequency_weights_equal_repeated_rows():
     rows = simulate(n=60)
     counted = hr.iv(FORMULA, rows, weights="w", weight_kind="frequency")
-    close(everything(counted), everything(hr.iv(FORMULA, rows.loc[rows.index.repeat(rows.w)])), 1e-6)
+    close(
+        everything(counted), everything(hr.iv(FORMULA, rows.loc[rows.index.repeat(rows.w)])), 1e-6
+    )
 
 
 def test_a_stream_a_pickle_and_with_cov_agree():
@@ -149,11 +151,15 @@ def test_units_and_offsets_cost_no_digits():
 def test_terms_in_the_brackets_follow_the_usual_rules():
     rows = simulate()
     crossed = hr.iv("y ~ x * [d ~ z1]", rows)
-    spelt = hr.iv("y ~ x + [d + xd ~ z1 + xz]", rows.assign(xd=rows.x * rows.d, xz=rows.x * rows.z1))
+    spelt = hr.iv(
+        "y ~ x + [d + xd ~ z1 + xz]", rows.assign(xd=rows.x * rows.d, xz=rows.x * rows.z1)
+    )
     close(crossed.se, spelt.se)
     assert crossed.endogenous == ("d", "x:d")
     means = rows.groupby("g")[["d", "y"]].transform("mean")
-    through_zero = hr.iv("y ~ [d ~ C(g, levels=[8, 7, 6, 5, 4, 3, 2, 1, 0])]", rows, intercept=False)
+    through_zero = hr.iv(
+        "y ~ [d ~ C(g, levels=[8, 7, 6, 5, 4, 3, 2, 1, 0])]", rows, intercept=False
+    )
     close(through_zero.coef, [means.d @ means.y / (means.d @ means.d)])
     close(hr.iv("y ~ x + [d ~ z1 + I(2 * x)]", rows).se, hr.iv("y ~ x + [d ~ z1]", rows).se)
 

@@ -112,7 +112,7 @@ class AndersonRubin:
                 kept[-1][1] = high
             else:
                 kept.append([low, high])
-        return self.estimate + self.step * np.reshape(kept, (-1, 2))
+        return self.estimate + self.step * np.array(kept, np.float64).reshape(-1, 2)
 
     def _roots(self, terms: Floats) -> list[float]:
         """Solve det(critical V(t) - e(t) e(t)') = 0, as a quadratic eigenvalue problem."""

@@ -114,9 +114,9 @@ class ReducedForms:
             names = listed(task.problem.predictors.names[j] for j in instruments.endogenous)
             raise DataError(
                 f"there are fewer instruments ({len(positions)}) than endogenous columns "
-                f"({names}); one that is collinear with the predictors or the effects does not count"
+                f"({names}); one that is collinear with predictors or effects does not count"
             )
-        root = np.linalg.inv(solution.bread[np.ix_(positions, positions)])
+        root = np.asarray(np.linalg.inv(solution.bread[np.ix_(positions, positions)]), np.float64)
         forms = cls(task, instruments, (), positions, root)
         return replace(forms, first_stages=list(map(forms._with_effects, fits)))
 
