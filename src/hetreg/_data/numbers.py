@@ -17,6 +17,7 @@ from hetreg._kernels.column import Column, from_array, from_arrow
 from hetreg._kernels.rows import Rows
 
 _MOST_DIMENSIONS = 3  # of X, in a stack of fits
+_PLAIN_POLARS_TYPES = ("Float64", "Int64")  # which need none of the checks for other types
 _EXACT_DIGITS = 14  # a float that is off by a few units still shows this many
 _NUMBER_AS_TEXT = re.compile(
     r"""\s*+(=?"|')?"""  # as spreadsheets guard a number against conversion
@@ -85,11 +86,13 @@ def _unmasked(values: Any) -> Any:
 
 def numeric_column(values: Any, label: str) -> Column | None:
     """Read a vector as numbers; None if it holds labels or dates."""
-    library = library_of(values)
-    is_series = library and not is_table(values)
-    if is_series and library == "pandas" and isinstance(values.dtype, np.dtype):
-        values = values.values
-    elif is_series:
+    if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "fiub":
+        return from_array(values, label)
+    if (library := library_of(values)) and not is_table(values):
+        if library == "pandas" and isinstance(values.dtype, np.dtype):
+            return numeric_column(values.values, label)
+        if library == "polars" and type(values.dtype).__name__ in _PLAIN_POLARS_TYPES:
+            return from_arrow(values, label)
         with translated_errors(f"{label} cannot be read as numbers"):
             return _from_library(unwrap(values, library), label)
     array = None if isinstance(values, StoredLabels) else real_array(values, label)

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import difflib
 import functools
+import itertools
 import os
+from collections import Counter
 from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
 
 from hetreg._base.errors import DataError, listed
+from hetreg._base.results import lazy
 from hetreg._base.types import Data, PerRow, Positions
+from hetreg._data.encoding import object_array
 from hetreg._data.extensions import arrow_column
-from hetreg._data.labels import Labels, as_tuples, crossed, factorize, object_array
+from hetreg._data.labels import Labels, as_tuples, crossed, factorize
 from hetreg._data.libraries import check_in_memory, home_of, is_table, library_of, translated_errors
 from hetreg._data.numbers import (
     numeric_column,
@@ -69,12 +73,12 @@ class Table:
                 )
             self._open_matrix(data)
 
-    @functools.cached_property
+    @lazy
     def _positions(self) -> dict[str, int | None]:
         """Find columns by name in constant time. A name that repeats has no position."""
-        positions: dict[str, int | None] = {}
-        for position, name in enumerate(self.names):
-            positions[name] = None if name in positions else position
+        positions: dict[str, int | None] = dict(zip(self.names, itertools.count()))
+        if len(positions) < len(self.names):
+            positions |= {name: None for name, n in Counter(self.names).items() if n > 1}
         return positions
 
     def _start_caches(self) -> None:
@@ -212,14 +216,16 @@ class Table:
 
     def numbers(self, spec: PerRow, argument: str | None = None) -> Column:
         """Read a per-row argument, or a named column, as numbers."""
-        label = describe(spec, argument)
-        if not isinstance(spec, str):
-            column = numeric_column(self.aligned(spec, label), label)
-        elif argument:
-            column = numeric_column(self._stored_numbers(spec), label)
+        if isinstance(spec, str) and not argument:
+            column = self._numbers.get(spec) or self.numbers_if_any(spec)
         else:
-            column = self.numbers_if_any(spec)
+            label = describe(spec, argument)
+            stored = (
+                self._stored_numbers(spec) if isinstance(spec, str) else self.aligned(spec, label)
+            )
+            column = numeric_column(stored, label)
         if column is None:
+            label = describe(spec, argument)
             labels = self.labels(spec, argument)
             rank = [odd_for_a_number(level) for level in labels.levels]
             row = int(np.append(rank, -1)[labels.codes].argmax()) if self.n_rows else None

@@ -137,11 +137,10 @@ def _formula_problem(text: str, tables: Source[Table], reading: Reading) -> Prob
     from hetreg._formula.terms import Terms
 
     sample = tables.sample()
-    taken = {name for spec in reading.named_columns() for name in label_columns(spec, sample.names)}
     if "~" not in text:
         raise DataError(f"the formula {text!r} needs a response, as in 'y ~ x'")
     text = text if reading.intercept else f"{text} - 1"
-    formula = parse(text, [name for name in sample.names if name not in taken])
+    formula = parse(text, _free_columns(sample, reading) if "." in text else ())
     if formula.response is None:
         raise DataError(f"the formula {text!r} needs a response before the '~'")
     for name in formula.removed:
@@ -154,6 +153,12 @@ def _formula_problem(text: str, tables: Source[Table], reading: Reading) -> Prob
 
     terms = Terms.of(formula, sample, _survey_of(tables, inputs))
     return _assemble(tables, terms, terms.response, reading, text)
+
+
+def _free_columns(sample: Table, reading: Reading) -> list[str]:
+    """List what a dot stands for: the columns that no argument names."""
+    taken = {name for spec in reading.named_columns() for name in label_columns(spec, sample.names)}
+    return [name for name in sample.names if name not in taken]
 
 
 def _survey_of(source: Source[Any], design_of: Callable[[Any], Design]) -> Survey:

@@ -237,8 +237,10 @@ class Meat(Tally):
 
         Their residuals say nothing, so a function that depends on them has no robust error.
         """
+        if self.top_leverage <= 0.5:
+            return None
         blind: Floats = self.matrices(k)[1]
-        return blind if self.top_leverage > 0.5 and blind.any() else None
+        return blind if blind.any() else None
 
     def divided_meats(self, k: int) -> Floats:
         """Give the meats with each row divided by w, by w², and so on to `inverse_powers`."""

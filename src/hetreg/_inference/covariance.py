@@ -20,6 +20,9 @@ class Inputs(NamedTuple):
     numbers: Sequence[tuple[str, PerRow]] = ()
 
 
+_NO_INPUTS = Inputs()
+
+
 class Covariance(ABC):
     """A way to estimate the coefficients' covariance. Any estimator takes one as `cov`.
 
@@ -43,7 +46,7 @@ class Covariance(ABC):
 
     def inputs(self) -> Inputs:
         """List the per-row arguments that `estimate` reads."""
-        return Inputs()
+        return _NO_INPUTS
 
     def given(self, absorption: Absorption | None) -> Covariance:
         """Give the covariance to use once any absorbed effects are known."""

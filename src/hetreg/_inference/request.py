@@ -52,10 +52,10 @@ class CovarianceRequest:
 
     def name(self, own_names: Sequence[str] = ()) -> str | None:
         """Give the name that was asked for, in its usual spelling; None for a value."""
+        if isinstance(self.cov, str) and self.cov in _NAMES:
+            return self.cov
         if isinstance(self.cov, Covariance):
             return None
-        if self.cov in _NAMES:
-            return self.cov
         choices = (*_NAMES, *own_names)
         spelling = {name.lower(): name for name in choices}.get(str(self.cov).lower(), self.cov)
         return one_of("cov", spelling, choices)
