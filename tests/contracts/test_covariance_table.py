@@ -40,6 +40,11 @@ COVARIANCES = {
     "`CR2`, `CR3`": [{"cov": "CR2", **ONE_WAY}, {"cov": "CR3", **ONE_WAY}],
     "`jackknife`": [{"cov": "jackknife", **ways} for ways in ({}, ONE_WAY, TWO_WAYS)],
     "`design`": [{"cov": "design", **labels} for labels in ({}, {"strata": "stratum"}, DESIGN)],
+    "`NeweyWest`, `DriscollKraay`, `Conley`": [
+        {"cov": hr.cov.NeweyWest("week", by="part")},
+        {"cov": hr.cov.DriscollKraay("week", lags=2)},
+        {"cov": hr.cov.Conley("part", "week", km=200)},
+    ],
     "`exact`": [{"cov": "exact"}],
     "`corrected`": [{"cov": "corrected"}],
     "`window`, `nid`, `kernel`, `iid`, `bootstrap`": [
@@ -54,7 +59,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::hetreg.HetregWarning")
 
 @pytest.fixture
 def rows(data):
-    return data.assign(part=data.index % 9, everyone=0)
+    return data.assign(part=data.index % 9, week=data.index // 9, everyone=0)
 
 
 def formula_for(name):

@@ -206,7 +206,8 @@ def warn_of_unknown_errors(table: CoefficientTable, scores: Scores, sandwich: Sa
     if scores.is_perfect and table.cov != "exact":
         warn("the model fits every row exactly, so standard errors and tests are NaN")
     elif (unknown := np.atleast_2d(np.isnan(table.se) & ~np.isnan(table.coef)).any(axis=0)).any():
-        names, cause = listed(np.array(table.names)[unknown]), scores.weak_support(sandwich)
+        names = listed(np.array(table.names)[unknown])
+        cause = sandwich.weakness or scores.weak_support(sandwich)
         warn(f"{table.cov} standard errors are NaN where they rest on {cause}: {names}")
 
 

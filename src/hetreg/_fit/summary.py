@@ -39,7 +39,7 @@ def heading(title: str, fit: Regression) -> list[str]:
 
 def _clusters(sandwich: Sandwich) -> str:
     if not sandwich.clusters:
-        return ""
+        return f" ({sandwich.detail})" if sandwich.detail else ""
     ways = f", by {' and '.join(sandwich.clusters)}"
     if sandwich.name.endswith("design"):
         return ways

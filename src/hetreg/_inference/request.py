@@ -86,7 +86,10 @@ def choose_covariance(request: CovarianceRequest) -> Covariance:
     if name is None:
         if request.has_labels or request.df is not None:
             raise DataError("a covariance given as a value takes no cluster=, strata= or df=")
-        return cast(Covariance, request.cov)
+        covariance = cast(Covariance, request.cov)
+        if request.weight_kind == "omega" and any(covariance.inputs()):
+            raise DataError("whitening by omega mixes the rows, so they have no labels or places")
+        return covariance
     is_default = name == "auto"
     if is_default:
         name = _default_name(request)

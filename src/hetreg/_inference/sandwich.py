@@ -35,6 +35,8 @@ class Sandwich:
     floors: tuple[Floats, ...] = ()  # meats whose variance a function takes if that is larger
     clusters: tuple[str, ...] = ()  # the name of each way of clustering
     on_levels: bool = False  # they are absorbed levels, and nobody asked for them
+    detail: str = ""  # its settings, for a summary
+    weakness: str = ""  # what its NaN errors rest on, if that is neither a row nor a cluster
 
     def block(self, entries: slice) -> Sandwich:
         """Give that of some entries of the scores."""
