@@ -4,28 +4,53 @@
 
 /* Running sums start afresh after this many lengths of their window, so rounding cannot drift. */
 #define FRESH_AFTER 32
+#define PREFETCHED 24 /* rows */
 
-static void earlier_sums(ptrdiff_t n, const double *times, double bandwidth, const double *values,
-                         double *sums) {
-    double total = 0, aged = 0, slope = 1 / bandwidth; /* of values, and of values times age */
-    for (ptrdiff_t i = 0, oldest = 0, fresh = 0; i < n; i++) {
-        double now = times[i], step = i ? now - times[i - 1] : bandwidth;
+/* Puts a row into the window's sums, or with a sign of -1 takes it out. */
+INLINE void enter(ptrdiff_t k, const double *row, double sign, double age, double *restrict total,
+                  double *restrict aged) {
+    for (ptrdiff_t j = 0; j < k; j++) total[j] += sign * row[j], aged[j] += sign * age * row[j];
+}
+
+/* `total` and `aged` sum the window's scores, and its scores times their ages. */
+INLINE void slide(const hr_series *s, ptrdiff_t k, ptrdiff_t first, ptrdiff_t last,
+                  double *restrict products, double *restrict total, double *restrict aged) {
+    const double *times = s->times, bandwidth = s->bandwidth, slope = 1 / bandwidth;
+    ptrdiff_t oldest = first, fresh = first;
+    while (oldest > 0 && times[first] - times[oldest - 1] < bandwidth) oldest--;
+    for (ptrdiff_t i = first; i < last; i++) {
+        const double *restrict row = s->scores + k * s->order[i];
+        __builtin_prefetch(s->scores + k * s->order[MIN(i + PREFETCHED, last - 1)]);
+        __builtin_prefetch(s->scores + k * s->order[MIN(i + PREFETCHED, last - 1)] + k - 1);
+        double now = times[i], step = i > first ? now - times[i - 1] : 0;
         if (step >= bandwidth) oldest = i;
-        aged += step * total;
-        for (; oldest < i && now - times[oldest] >= bandwidth; oldest++) {
-            total -= values[oldest];
-            aged -= (now - times[oldest]) * values[oldest];
+        for (ptrdiff_t j = 0; j < k; j++) aged[j] += step * total[j];
+        for (; oldest < i && now - times[oldest] >= bandwidth; oldest++)
+            enter(k, s->scores + k * s->order[oldest], -1, now - times[oldest], total, aged);
+        if (i == first || i - fresh >= FRESH_AFTER * (i - oldest)) {
+            for (ptrdiff_t j = 0; j < k; j++) total[j] = aged[j] = 0;
+            for (fresh = oldest; fresh < i; fresh++)
+                enter(k, s->scores + k * s->order[fresh], 1, now - times[fresh], total, aged);
         }
-        if (i - fresh >= FRESH_AFTER * (i - oldest)) {
-            total = aged = 0, fresh = i;
-            for (ptrdiff_t j = oldest; j < i; j++) {
-                total += values[j];
-                aged += (now - times[j]) * values[j];
-            }
+        for (ptrdiff_t a = 0; a < k; a++) {
+            double earlier = (total[a] - aged[a] * slope) + row[a] / 2;
+            for (ptrdiff_t b = 0; b < k; b++) products[a * k + b] += earlier * row[b];
         }
-        sums[i] = (total - aged * slope) + values[i] / 2;
-        total += values[i];
+        for (ptrdiff_t j = 0; j < k; j++) products[k * k + j] += row[j] * row[j], total[j] += row[j];
     }
+}
+
+static void lagged_products(const hr_series *s, ptrdiff_t first, ptrdiff_t last, double *out) {
+#define WIDTH(k) /* a known width keeps the sums in registers */                                   \
+    case k: {                                                                                      \
+        double products[k * k + k] = {0}, total[k] = {0}, aged[k] = {0};                           \
+        slide(s, k, first, last, products, total, aged);                                           \
+        memcpy(out, products, sizeof products);                                                    \
+        return;                                                                                    \
+    }
+    switch (s->k) { WIDTH(2) WIDTH(3) WIDTH(4) WIDTH(5) WIDTH(6) }
+    double *total = out + s->k * (s->k + 1);
+    slide(s, s->k, first, last, out, total, total + s->k);
 }
 
 /* Adds each row's weights on the rows behind it, going in one direction, and sums their squares. */
@@ -171,4 +196,4 @@ static void nearby_sums(const hr_places *places, ptrdiff_t leaf, ptrdiff_t k, co
     add_weighted(count, weights, rows, k, sums);
 }
 
-HR_DEFINE_JOB(pair_meats) = {earlier_sums, weight_totals, nearby_sums};
+HR_DEFINE_JOB(pair_meats) = {lagged_products, weight_totals, nearby_sums};

@@ -16,11 +16,19 @@ typedef struct {
     int halved;           /* each pair is met once: weights are L, where the whole is L + L' */
 } hr_places;
 
+/* Scores in time. Two rows have the weight max(0, 1 - their distance / bandwidth). */
 typedef struct {
-    /* sums[i] = values[i] / 2 + the earlier values[j] (1 - (times[i] - times[j]) / bandwidth),
-     * over those within the bandwidth. The times ascend. */
-    void (*earlier_sums)(ptrdiff_t n, const double *times, double bandwidth, const double *values,
-                         double *sums);
+    const double *times;  /* ascending */
+    const int64_t *order; /* the row of `scores` at each time */
+    const double *scores; /* rows of k */
+    ptrdiff_t k;
+    double bandwidth;
+} hr_series;
+
+typedef struct {
+    /* Sums over some times. `out` is k + 3 rows of k zeros. The first k get the weighted products
+     * with earlier rows, and half of each row's own; the next gets the squares. */
+    void (*lagged_products)(const hr_series *series, ptrdiff_t first, ptrdiff_t last, double *out);
     /* Each row's total of those weights, in both directions. Returns the sum of their squares. */
     double (*weight_totals)(ptrdiff_t n, const double *times, double bandwidth, double *totals);
     /* Adds to `sums` (k by HR_LEAF) the weighted rows of `values` (places by k) near a leaf. */

@@ -60,6 +60,15 @@ def test_a_long_series_with_an_outlier(instruction_set):
     close(fit.vcov, dense(rows, bartlett(rows.t, 3)), rtol=1e-11)
 
 
+@pytest.mark.parametrize("k", [1, 2, 3, 4, 5, 6, 7, 40])
+def test_every_width_and_several_blocks(instruction_set, rng, k):
+    X, y = rng.normal(size=(6000, k)), rng.normal(size=6000)
+    fit = hr.ols(X, y, intercept=False, cov=NeweyWest(lags=2, adjust=False))
+    scores = np.linalg.pinv(X) * fit.resid
+    lagged = sum((1 - lag / 3) * scores[:, lag:] @ scores[:, :-lag].T for lag in (1, 2))
+    close(fit.vcov, scores @ scores.T + lagged + lagged.T, atol=1e-16)
+
+
 def test_bits_do_not_depend_on_threads():
     rows, cov = panel(4000, 50), NeweyWest("t", by="unit")
     one, three = (hr.ols(FORMULA, rows, cov=cov, threads=count) for count in (1, 3))

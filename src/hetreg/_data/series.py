@@ -74,15 +74,16 @@ class Series:
         return cls(order, follows, *spacing(Labels(keys.astype(np.int32), times.levels), follows))
 
     @classmethod
-    def in_table(cls, table: Table, counts: Floats, time: PerRow, by: Key) -> Series:
-        """Sort the rows that have a positive count of observations."""
-        if np.fmax.reduce(counts) > 1:
+    def in_table(
+        cls, table: Table, is_kept: NDArray[np.bool_], n: int, time: PerRow, by: Key
+    ) -> Series:
+        """Sort the rows that hold a fit's n observations."""
+        if np.count_nonzero(is_kept) < n:
             raise DataError("frequency weights repeat rows, and a series has one row at each time")
-        is_kept = counts > 0
-        kept = slice(None) if is_kept.all() else np.flatnonzero(is_kept)
+        kept = slice(None) if n == len(is_kept) else np.flatnonzero(is_kept)
         times = None if time is None else kept_labels(table, time, "time", kept)
         units = [kept_labels(table, part, "by", kept) for part in by]
-        series = cls.of(int(is_kept.sum()), times, units, describe(time, "time"))
+        series = cls.of(n, times, units, describe(time, "time"))
         if isinstance(kept, slice):
             return series
         return cls(kept[series.order], series.follows, series.gaps, series.lag)
@@ -94,9 +95,9 @@ class Series:
 
     def clock(self, apart: float) -> Floats:
         """Give ascending times in lags. Longer gaps, and those between units, become `apart`."""
-        times = np.full(len(self), float(apart))
-        times[1:][self.follows] = self.gaps
-        return np.cumsum(np.minimum(times, apart, out=times), out=times)
+        steps = np.full(len(self), float(apart))
+        steps[1:][self.follows] = self.gaps
+        return np.minimum(steps, apart, out=steps).cumsum()
 
 
 def _sort(keys: NDArray[np.int64]) -> Positions:

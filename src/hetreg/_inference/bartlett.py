@@ -24,12 +24,13 @@ from hetreg._engine.threads import run_in_order
 from hetreg._inference.degrees import Degrees
 from hetreg._inference.distributions import special
 from hetreg._inference.sandwich import Sandwich
-from hetreg._kernels.pair_meats import earlier_sums, weight_totals
+from hetreg._kernels.pair_meats import lagged_products, weight_totals
 
 _BANDWIDTH_RULE = 1.3  # times √T: Lazarus, Lewis, Stock and Watson (2018)
 _MATCHED_LEVEL = 0.95
 _SHRINKAGES = np.geomspace(1, 0.02, 200)  # of the denominator's degrees of freedom
-_VALUE_COST = 100  # in the units of LEAST_WORK
+_ROW_COST, _PRODUCT_COST = 400, 8  # in the units of LEAST_WORK
+_LEAST_BLOCK = 256  # rows
 _CANCELLED = 1e-11  # a sum of products this small beside its squares is rounding error
 
 
@@ -50,10 +51,9 @@ def checked_adjust(adjust: Any) -> bool:
     return bool(adjust)
 
 
-def paired_meat(scores: Floats, halved_sums: Floats) -> Floats:
-    """Give S K S' from S and S L', where K = L + L'. Each has a column for each observation."""
-    half = scores @ halved_sums.T
-    meat, sizes = half + half.T, np.sqrt(np.einsum("ij,ij->i", scores, scores))
+def paired_meat(half: Floats, squares: Floats) -> Floats:
+    """Give S'KS from S'LS, where K = L + L', and from the squares of each column of S."""
+    meat, sizes = half + half.T, np.sqrt(squares)
     return np.where(np.abs(meat) > _CANCELLED * np.outer(sizes, sizes), meat, 0)
 
 
@@ -100,17 +100,18 @@ class Bartlett:
         return cls(series, bandwidth, series.clock(2 * bandwidth), lags is None)
 
     def meat(self, scores: Floats, threads: int | None) -> Floats:
-        """Sum the weighted products of scores, given with a column for each input row."""
-        shape = len(scores), len(self.series)
-        ordered, sums = np.empty(shape), np.empty(shape)
-
-        def work(j: int) -> None:
-            scores[j].take(self.series.order, out=ordered[j], mode="clip")
-            earlier_sums(self.times, self.bandwidth, ordered[j], sums[j])
-
-        is_small = ordered.size * _VALUE_COST < 2 * LEAST_WORK
-        run_in_order(len(scores), work, lambda _: None, 1 if is_small else threads)
-        return paired_meat(ordered, sums)
+        """Sum the weighted products of the input rows' scores."""
+        n, k = len(self.series), scores.shape[1]
+        size = max(2 * LEAST_WORK // (_ROW_COST + _PRODUCT_COST * k * k), _LEAST_BLOCK)
+        arguments = self.times, self.bandwidth, self.series.order, np.ascontiguousarray(scores)
+        sums = np.zeros((k + 1, k))
+        run_in_order(
+            -(-n // size),
+            lambda i: lagged_products(*arguments, i * size, min((i + 1) * size, n)),
+            lambda part: np.add(sums, part, out=sums),
+            threads,
+        )
+        return paired_meat(sums[:k], squares=sums[k])
 
     def describe(self, sandwich: Sandwich) -> Sandwich:
         """Record the lags and, for the default ones, their reference distribution."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from hetreg._base.errors import TooFewClusters
 from hetreg._base.options import one_of
 from hetreg._base.types import PerRow
@@ -55,7 +57,9 @@ class Conley(Covariance):
             raise TooFewClusters(f"Conley errors need at least 3 places, not {count}")
         threads, tapered = scores.rows.open().sample().threads, self.kernel == "bartlett"
         sums = index.sums(totals, self.km, threads, tapered=tapered, halved=True)
-        meat = paired_meat(totals.T, sums.T) * scores.row_inflation("HC1" if self.adjust else "HC0")
+        meat = paired_meat(totals.T @ sums, np.einsum("gi,gi->i", totals, totals))
+        if self.adjust:
+            meat *= scores.row_inflation("HC1")
         df = min(count - 1, scores.n - scores.rank)
         sandwich = scores.cluster_sandwich(self.name, meat, scores.lone_directions([places]), df)
         sandwich.rank = count - 1

@@ -46,7 +46,7 @@ class DriscollKraay(Covariance):
             raise TooFewClusters(f"Driscoll-Kraay errors need at least 3 periods, not {count}")
         series = Series.of(count, periods.sums.columns[0], [], describe(self.time, "time"))
         weights = Bartlett.of(series, self.lags)
-        meat = weights.meat(periods.sums["scores"].T, threads=1)
+        meat = weights.meat(periods.sums["scores"], threads=1)
         if self.adjust:
             meat *= count / (count - 1) * (scores.n - 1) / (scores.n - scores.rank)
         lone = scores.lone_directions([periods])

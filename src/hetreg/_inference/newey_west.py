@@ -18,6 +18,17 @@ from hetreg._inference.sandwich import Sandwich
 from hetreg._inference.scores import Scores
 from hetreg._kernels.column import constant
 
+_BLOCK_ROWS = 2048
+
+
+def _rows_in_basis(columns: Floats, basis: Floats) -> Floats:
+    """Multiply in blocks, which spares waking the threads of BLAS for a narrow matrix."""
+    rows = np.empty((columns.shape[1], basis.shape[1]))
+    for start in range(0, len(rows), _BLOCK_ROWS):
+        block = slice(start, start + _BLOCK_ROWS)
+        np.matmul(columns[:, block].T, basis, out=rows[block])
+    return rows
+
 
 class NeweyWest(Covariance):
     """Errors that are correlated over time, within one series or within each unit of a panel.
@@ -85,9 +96,8 @@ class NeweyWest(Covariance):
         columns = [x * scored.weights for x in scored.x] if scored.weights else scored.x
         values, tally = evaluate(scored, [*columns, scored.counts() or constant(1)])
         scores.rows.verify(tally)
-        counts = values[-1] * (scores.n / tally.n)  # some models cannot call their weights counts
-        series = Series.in_table(design.table, counts, self.time, self.by)
-        return series, scores.basis.T @ values[:-1]
+        series = Series.in_table(design.table, values[-1] > 0, scores.n, self.time, self.by)
+        return series, _rows_in_basis(values[:-1], scores.basis)
 
     def _streamed(self, scores: Scores) -> tuple[Series, Floats]:
         """Keep each row's score, as the total of its unit and time."""
@@ -97,4 +107,4 @@ class NeweyWest(Covariance):
         (*units, times), label = rows.sums.columns, describe(self.time, "time")
         if len(rows) < scores.n:
             raise DataError(repeated_time(times, units, label, int(rows.sums["counts"].argmax())))
-        return Series.of(len(rows), times, units, label), np.transpose(rows.sums["scores"])
+        return Series.of(len(rows), times, units, label), rows.sums["scores"]

@@ -1,8 +1,10 @@
-from hetreg._base.types import Floats
+from hetreg._base.types import Floats, Positions
 
 LEAF: int
 
-def earlier_sums(times: Floats, bandwidth: float, values: Floats, sums: Floats) -> None: ...
+def lagged_products(
+    times: Floats, bandwidth: float, order: Positions, scores: Floats, first: int, last: int
+) -> Floats: ...
 def weight_totals(times: Floats, bandwidth: float, totals: Floats) -> float: ...
 def nearby_sums(
     points: Floats,

@@ -1,4 +1,8 @@
 """Sums over neighbours in time and on a sphere; csrc/jobs/pair_meats.h describes them."""
+import numpy as np
+
+from libc.stdint cimport int64_t
+
 from hetreg._kernels.c cimport hr_kernels
 from hetreg._kernels.target cimport kernels
 
@@ -13,9 +17,15 @@ cdef extern from "jobs/pair_meats.h" nogil:
         double angle
         int tapered, halved
 
+    ctypedef struct hr_series:
+        const double *times
+        const int64_t *order
+        const double *scores
+        ptrdiff_t k
+        double bandwidth
+
     ctypedef struct hr_pair_meats:
-        void (*earlier_sums)(ptrdiff_t, const double *, double, const double *,
-                             double *) noexcept nogil
+        void (*lagged_products)(const hr_series *, ptrdiff_t, ptrdiff_t, double *) noexcept nogil
         double (*weight_totals)(ptrdiff_t, const double *, double, double *) noexcept nogil
         void (*nearby_sums)(const hr_places *, ptrdiff_t, ptrdiff_t, const double *,
                             double *) noexcept nogil
@@ -25,13 +35,17 @@ cdef extern from "jobs/pair_meats.h" nogil:
 LEAF = HR_LEAF
 
 
-def earlier_sums(const double[::1] times, double bandwidth, const double[::1] values,
-                 double[::1] sums):
-    if not 0 < len(times) == len(values) == len(sums):
-        raise ValueError("the values do not fit the times")
+def lagged_products(const double[::1] times, double bandwidth, const int64_t[::1] order,
+                    const double[:, ::1] scores, Py_ssize_t first, Py_ssize_t last):
+    """Every entry of `order` must be a row of the scores."""
+    cdef Py_ssize_t k = scores.shape[1]
+    if not 0 <= first < last <= len(times) == len(order) <= len(scores):
+        raise ValueError("the scores do not fit the times")
+    cdef hr_series series = hr_series(&times[0], &order[0], &scores[0, 0], k, bandwidth)
+    cdef double[:, ::1] out = np.zeros((k + 3, k))
     with nogil:
-        hr_find_pair_meats(kernels()).earlier_sums(times.shape[0], &times[0], bandwidth,
-                                                   &values[0], &sums[0])
+        hr_find_pair_meats(kernels()).lagged_products(&series, first, last, &out[0, 0])
+    return np.asarray(out[:k + 1])
 
 
 def weight_totals(const double[::1] times, double bandwidth, double[::1] totals):
