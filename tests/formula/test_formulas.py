@@ -125,7 +125,7 @@ def test_text_and_booleans_in_expressions(data, as_frame):
         ("y ~ log(g)", "'g' does not hold numbers"),
         ("g ~ a", "must hold numbers"),
         ("y + b ~ a", "one response"),
-        ("y ~ a | g", "several parts"),
+        ("y ~ a | g | site", "columns to absorb"),
         ("~ a", "response"),
         ("y ~ a +* b", "cannot parse"),
         ("y ~ 0", "no predictors"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -49,9 +49,11 @@ class Design:
     subset: Column | None = None  # 0 in the rows that the caller excluded, which `required` drops
     summed: Column | None = None  # every pass adds it up over the kept rows, as tally.witness
     screened: bool = True  # if not, infinite values pass, and the weights only mask rows
-    levels: Column | None = None  # each row's absorbed level
-    leverage: Column | None = None  # what absorbed effects add to each row's
+    levels: Column | None = None  # each row's level of the largest absorbed factor
+    leverage: Column | None = None  # what that factor adds to each row's; see `with_leverage`
     original: Design | None = None  # the caller's own columns and weights, if these are derived
+    all_levels: Sequence[Column] = ()  # if several factors are absorbed, the levels of each
+    find_leverage: Callable[[], Column] | None = None  # and what they add together, which is dear
     _rows: Rows | None = field(default=None, init=False)
 
     @property
@@ -67,6 +69,16 @@ class Design:
         for name, value in changes.items():
             setattr(design, name, value)
         return design
+
+    def with_leverage(self) -> Design:
+        """Make `leverage` that of all absorbed factors, for a pass that uses it."""
+        return self.changed(leverage=self.find_leverage()) if self.find_leverage else self
+
+    def without_effects(self) -> Design:
+        """Take the columns as the caller's own, from which other effects may be removed."""
+        return self.changed(
+            levels=None, leverage=None, original=None, all_levels=(), find_leverage=None
+        )
 
     def also_requiring(self, *columns: Column) -> Design:
         """Leave out the rows in which one of these columns is missing, too."""

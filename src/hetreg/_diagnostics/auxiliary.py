@@ -159,9 +159,12 @@ class Auxiliary:
     def _level_correlations(self, adjusted: Factor) -> Floats:
         """Give that of two rows' u in each absorbed level; none if no level is short."""
         absorption = self.fit.estimate.absorption
-        if not absorption or not (is_short := absorption.counts <= _INDEPENDENT_LEVEL).any():
+        if (
+            not absorption
+            or not (is_short := absorption.largest.counts <= _INDEPENDENT_LEVEL).any()
+        ):
             return np.zeros(0)
-        others = np.maximum(absorption.counts - 1, 1)
+        others = np.maximum(absorption.largest.counts - 1, 1)
         return np.where(
             is_short, correlation_in_group(1 / others, relative_variance(adjusted)) / others, 0
         )

@@ -22,7 +22,7 @@ from hetreg._inference.least_squares_scores import LeastSquaresScores
 from hetreg._inference.request import choose_covariance
 from hetreg._kernels.column import linear
 from hetreg._models.linear.result import LinearFit
-from hetreg._solve.absorption import Absorption
+from hetreg._solve.absorption import remove_effects
 from hetreg._solve.checksum import FitRows, checksummed
 from hetreg._solve.least_squares import solve_factor
 
@@ -89,7 +89,7 @@ def curvature(fit: LinearFit) -> NamedTests:
     source, removed, levels = _with_squares(fit, fit.rows.open(labels=labels)), None, 0
     if absorption:
         fit.rows.verify_all()
-        source, factor, absorption = Absorption.remove(source, absorption.key)
+        source, factor, absorption = remove_effects(source, absorption.key)
         removed, levels = absorption.removed_norms(), absorption.rank
     else:
         fit.rows.verify(factor := source.reduce(Factor.of))

@@ -160,7 +160,7 @@ def _cluster_key(fit: LinearFit) -> Key:
     """Give the clusters to redraw; none for a bootstrap by row."""
     cluster, absorption = fit.request.cluster, fit.estimate.absorption
     if absorption and not cluster and fit.sandwich.clusters:  # the fit clustered on its levels
-        return absorption.key
+        cluster = absorption.largest.key
     source = fit.rows.open(labels=cluster)
     if len(cluster) > 1 or fit.request.strata:
         raise DataError("the wild bootstrap allows one way of clustering, and no strata")

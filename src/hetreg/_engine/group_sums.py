@@ -91,6 +91,8 @@ class GroupSums:
 
         They are "scores" and "squares" or, for GRAMS, "scores" and "grams".
         """
+        if cov != COVARIANCE_CODES["none"]:
+            design = design.with_leverage()
         codes, columns = row_groups(design.table, key, argument)
         rows, k, n_groups = design.labelled(codes), solution.k, len(columns[0].codes)
         slots, width = max(n_groups, 1), gram_row(k + 1) if kind == GRAMS else k + 2

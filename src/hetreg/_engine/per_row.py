@@ -41,8 +41,8 @@ def projected(design: Design, solution: Solution) -> Floats:
 def leverages(design: Design, solution: Solution) -> tuple[Floats, Tally]:
     """Give each row's leverage; under frequency weights, that of one of the repeated rows."""
     values, tally = squared_norms(design, *projection(solution))
-    if design.leverage:
-        values += values_of(design, design.leverage)
+    if of_effects := design.with_leverage().leverage:
+        values += values_of(design, of_effects)
     if design.frequency and design.weights:
         values /= np.maximum(values_of(design, design.weights), 1)
     return np.minimum(values, 1, out=values), tally

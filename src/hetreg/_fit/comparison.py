@@ -33,7 +33,7 @@ def _facts(fit: Estimates) -> dict[str, str]:
             "Rows": f"{fit.nobs:,}",
         }
         if absorption := fit.estimate.absorption:
-            facts["Absorbed"] = absorption.name or "a factor"
+            facts["Absorbed"] = " + ".join(f.name or "a factor" for f in absorption.as_given)
     if hasattr(fit, "r2"):
         facts["R²"] = number(fit.r2, 3)
     return facts

@@ -20,6 +20,7 @@ from hetreg._engine.per_row import evaluate, projection, squared_norms, values_o
 from hetreg._fit.parts import Estimate, Model
 from hetreg._inference.degrees import unit_rows
 from hetreg._inference.distributions import critical_value
+from hetreg._inference.dummies import Dummies
 from hetreg._inference.effect_errors import EffectErrors
 from hetreg._inference.sandwich import BLIND_SHARE, Sandwich
 from hetreg._kernels.column import Column, constant, from_array
@@ -61,6 +62,7 @@ class Predictor:
     estimate: Estimate
     sandwich: Sandwich
     effect_errors: Callable[[], EffectErrors | None]
+    with_dummies: Callable[[], tuple[Dummies, Predictor] | None] = lambda: None
 
     def new_rows(self, new: Data) -> Design:
         """Build X for rows in the form that the fit was given, or for a pair (X, levels)."""
@@ -74,31 +76,60 @@ class Predictor:
         design = Design(table, x, constant(0), intercept=intercept)
         if not absorption:
             return design
-        if levels is None and absorption.name is None:
+        if levels is None and not all(factor.name for factor in absorption.factors):
             raise DataError("the absorbed factor was an array: pass the new rows as (X, levels)")
         return absorption.new_rows(design, split_key(levels, table, "absorb") or absorption.key)
 
-    def shares(self) -> Floats:
-        """Give each absorbed level's share of the observations, or of the sampled population."""
-        assert self.estimate.absorption is not None
-        return self.estimate.absorption.shares(self.model.weighting.kind == "probability")
+    @property
+    def mixes_by_weight(self) -> bool:
+        """Whether absorbed levels are averaged over the sampled population, or the rows."""
+        return self.model.weighting.kind == "probability"
 
     def at_average(self, design: Design, variable: str) -> Design:
         """Complete new rows, in which one variable moves, with any absorbed factor."""
         absorption = self.estimate.absorption
         if not absorption:
             return design
-        if variable == absorption.name:
-            return self.new_rows(design.table)
-        if absorption.name and variable in label_columns(absorption.name, design.table.names):
-            raise DataError(
-                f"{variable!r} cannot move alone: it is part of the absorbed {absorption.name!r}"
-            )
-        return absorption.average_rows(design, self.shares())
+        for name in filter(None, (factor.name for factor in absorption.factors)):
+            if variable == name and not absorption.crossing:
+                return self.new_rows(design.table)
+            if variable in label_columns(name, design.table.names):
+                raise DataError(
+                    f"{variable!r} cannot move alone: it is part of the absorbed {name!r}"
+                )
+        return absorption.average_rows(design, self.mixes_by_weight)
 
     def _mean_column(self, new: Design) -> Column:
-        line, absorption = self.estimate.line.fitted(new.x), self.estimate.absorption
-        return line + absorption.contribution(new, self.shares()) if absorption else line
+        line = self.estimate.line.fitted(new.x)
+        return line + new.y if self.estimate.absorption else line
+
+    def _for_errors(self, new: Design) -> tuple[Predictor, Design] | None:
+        """Give the fit and the rows with dummies, which the errors of several factors need."""
+        absorption = self.estimate.absorption
+        if not absorption or not absorption.crossing or self.sandwich.name == "none":
+            return None
+        if not (longer := self.with_dummies()):
+            largest = absorption.largest
+            by_weight = np.array_equal(largest.shares(self.mixes_by_weight), largest.shares(True))
+            if by_weight and not new.all_levels:  # every factor's average is then the overall mean
+                return None
+            raise DataError(
+                f"intervals need the errors of the effects, and the {sum(absorption.ranks[1:]):,} "
+                "absorbed levels beside the largest factor's are too many for that"
+            )
+        dummies, predictor = longer
+        kept, coef = predictor.estimate.absorption, self.estimate.coef
+        assert kept is not None
+        if new.all_levels:
+            x = dummies.columns(new.x, coef, dummies.indicators(new.all_levels))
+            return predictor, new.with_columns(kept.less_effects(x, new.all_levels[:1]), new.y)
+        shares = [
+            constant(share)
+            for factor, levels in dummies.levels.items()
+            for share in absorption.factors[factor].shares(self.mixes_by_weight)[list(levels)]
+        ]
+        rows = new.with_columns(dummies.columns(new.x, coef, shares), new.y)
+        return predictor, kept.average_rows(rows, self.mixes_by_weight)
 
     def means(self, new: Design) -> Floats:
         """Predict."""
@@ -109,10 +140,16 @@ class Predictor:
         if self.estimate.solution.status and (unknown := self.estimate.not_estimable(new)).any():
             warn(f"{unknown.sum():,} new rows get NaN: they depend on a coefficient that is NaN")
             values[..., unknown] = np.nan
+        absorption = self.estimate.absorption
+        if absorption and absorption.crossing and (unknown := absorption.unidentified(new)).any():
+            warn(f"{unknown.sum():,} new rows get NaN: no rows connect their absorbed levels")
+            values[..., unknown] = np.nan
         return values
 
     def variances(self, new: Design) -> Floats:
         """Give the variance of each prediction; NaN where the data say nothing."""
+        if longer := self._for_errors(new):
+            return longer[0].variances(longer[1])
         sandwich, solution = self.sandwich.for_predictions or self.sandwich, self.estimate.solution
         shift, basis = whitening(solution)
         if not np.isfinite(sandwich.meat).all():
@@ -143,6 +180,8 @@ class Predictor:
 
     def degrees(self, new: Design, variance: Floats, noise: Floats | None = None) -> Any:
         """Give each prediction's own degrees of freedom, for its variance plus any noise's."""
+        if longer := self._for_errors(new):
+            return longer[0].degrees(longer[1], variance, noise)
         correction, residual_df = self.sandwich.correction, self.sandwich.df
         if not correction:
             return residual_df

@@ -19,9 +19,11 @@ from hetreg._fit.parts import Estimate, Model, coefficient_names
 from hetreg._fit.prediction import Predictor
 from hetreg._formula.mentions import response_text
 from hetreg._inference.covariance import Covariance, estimate_sandwich
+from hetreg._inference.dummies import FOR_INTERVALS, Dummies
 from hetreg._inference.effect_errors import EffectErrors
 from hetreg._inference.least_squares_scores import working_regression
 from hetreg._inference.request import CovarianceRequest
+from hetreg._inference.robust import RowJackknife
 from hetreg._inference.sandwich import Sandwich
 from hetreg._inference.scores import Scores
 from hetreg._kernels.solution import Solution
@@ -119,14 +121,38 @@ class Regression(Estimates):
     @property
     def predictor(self) -> Predictor:
         """The part that predicts."""
-        return Predictor(self.model, self.estimate, self.sandwich, lambda: self._effect_errors)
+        parts = self.model, self.estimate, self.sandwich
+        return Predictor(*parts, lambda: self._effect_errors, self._predictor_with_dummies)
+
+    def _predictor_with_dummies(self) -> tuple[Dummies, Predictor] | None:
+        if not self._with_dummies:
+            return None
+        dummies, estimate, sandwich, errors = self._with_dummies
+        return dummies, Predictor(self.model, estimate, sandwich, lambda: errors)
+
+    @pickled
+    def _with_dummies(self) -> tuple[Dummies, Estimate, Sandwich, EffectErrors] | None:
+        """The same fit with only the largest factor absorbed; None if that is too slow."""
+        absorption = self.estimate.absorption
+        if not absorption or not absorption.crossing or self.cov == "none":
+            return None
+        regression, dummies = working_regression(self.scores), Dummies.beside_largest(absorption)
+        n_clusters = int(self.sandwich.rank) if self.sandwich.clusters else 0
+        if not dummies.are_within(FOR_INTERVALS, regression, n_clusters):
+            return None
+        longer = dummies.regression(regression)
+        covariance = RowJackknife(True) if self.cov == "corrected" else self.covariance
+        sandwich = estimate_sandwich(covariance, longer)
+        errors = EffectErrors.of(longer, sandwich, self.predictor.mixes_by_weight)
+        estimate = replace(self.estimate, solution=longer.solution, absorption=longer.absorption)
+        return dummies, estimate, sandwich, errors
 
     @pickled
     def _effect_errors(self) -> EffectErrors | None:
         if not self.estimate.absorption:
             return None
         return EffectErrors.of(
-            working_regression(self.scores), self.sandwich, self.predictor.shares()
+            working_regression(self.scores), self.sandwich, self.predictor.mixes_by_weight
         )
 
     def term_positions(self) -> Mapping[str, Sequence[int]]:

@@ -31,9 +31,13 @@ def heading(title: str, fit: Regression) -> list[str]:
     if fit.cov != "none" and not np.ndim(fit.df) and math.isfinite(fit.df):
         lines[-1] += f", with t on {degrees(fit.df)} df"
     if absorption := fit.estimate.absorption:
-        lines.append(f"Absorbed: {absorption.rank:,} levels of {absorption.name or 'a factor'}")
+        each = (f"{len(f):,} levels of {f.name or 'a factor'}" for f in absorption.as_given)
+        lines.append(f"Absorbed: {', '.join(each)}")
         if fit.sandwich.on_levels:
-            lines.append("The levels are short, so the errors are clustered on them.")
+            whose = "The largest factor's" if absorption.crossing else "The"
+            lines.append(f"{whose} levels are short, so the errors are clustered on them.")
+        if fit.sandwich.is_approximate:
+            lines.append("The effects are many, so the jackknife moves each factor's on their own.")
     return lines
 
 

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from hetreg._base.errors import DataError
 from hetreg._base.types import Data, PerRow
 from hetreg._data.keys import Key
 from hetreg._engine.problem import Problem, Rowset
 from hetreg._engine.reading import Reading
 from hetreg._fit.parts import Model
 from hetreg._fit.weighting import Weighting
+from hetreg._formula.absorbed import split_at_bar
 from hetreg._inference.covariance import Covariance, key_inputs
 from hetreg._inference.request import Chooser, CovarianceRequest, choose_covariance
 
@@ -51,6 +51,7 @@ def open_task(
     variances: PerRow = None,
     labels: Mapping[str, PerRow] | None = None,
     auxiliary: Mapping[str, Any] | None = None,
+    may_absorb: bool = True,
 ) -> Task:
     """Read the shared keywords in `options`, and the estimator's own per-row arguments.
 
@@ -60,11 +61,9 @@ def open_task(
     rows = Rowset.of(formula, data, get("threads"), get("progress", False))
     request = CovarianceRequest.of(options, rows.key, weighting.kind)
     covariance, absorb = choose(request), rows.key(get("absorb"), "absorb")
-    if len(absorb) > 1:
-        raise DataError(
-            "absorb takes one factor: write 'a:b' for combinations of columns, or put the "
-            "others in the formula, as C(...)"
-        )
+    if may_absorb and rows.formula and "|" in rows.formula:
+        rows.formula, after_bar = split_at_bar(rows.formula)
+        absorb = (*after_bar, *absorb)
     inputs, keys = covariance.inputs(), {"by": rows.key(get("by"), "by")}
     masked = inputs.labels
     if labels or absorb:
@@ -84,8 +83,8 @@ def open_task(
         keys["by"],
     )
     problem = rows.problem(reading)
-    if absorb and not problem.predictors.names:
-        raise DataError("with absorb=, the model needs a predictor")
+    if absorb and rows.formula:
+        problem.formula = formula  # with any bar
     return Task(
         problem, weighting, choose, request, covariance, absorb, keys, get("progress", False)
     )

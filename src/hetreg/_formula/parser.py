@@ -78,7 +78,7 @@ class _Parser:
         if scanner.current.kind != "end":
             summed = self._sum(summed, is_outermost=True)
         if scanner.current.text == "|":
-            scanner.fail("it has several parts; '|' has no meaning here")
+            scanner.fail("only least squares absorbs the factors after a '|'; write C(...)")
         scanner.expect("")
 
         terms = tuple(sorted(filter(None, summed.values()), key=len))

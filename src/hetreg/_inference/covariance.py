@@ -65,6 +65,6 @@ def key_inputs(**keys: Key) -> Inputs:
 def estimate_sandwich(covariance: Covariance, scores: Scores) -> Sandwich:
     """Estimate a covariance, which is NaN if it needs residuals and the fit leaves none."""
     covariance = covariance.given(scores.absorption)
-    if covariance.needs_residuals and scores.is_perfect:
+    if not scores.size or (covariance.needs_residuals and scores.is_perfect):
         return scores.unknown(covariance.name)
     return covariance.estimate(scores)

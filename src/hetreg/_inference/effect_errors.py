@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -17,7 +18,7 @@ from hetreg._inference.row_degrees import RowDegrees
 from hetreg._inference.sandwich import Sandwich
 from hetreg._kernels.rows import MEAN_ERRORS
 from hetreg._kernels.solution import COVARIANCE_CODES, Solution
-from hetreg._solve.absorption import Absorption
+from hetreg._solve.absorbed_factor import AbsorbedFactor
 
 _WITHOUT_LEVERAGE = ("classical", "exact")
 _MAX_QUARTIC_VALUES = 2**15
@@ -33,15 +34,16 @@ class EffectErrors:
     quartics: list[tuple[float, QuarticDegrees]] | None  # see `_level_quartics`
 
     @classmethod
-    def of(cls, regression: LeastSquaresScores, sandwich: Sandwich, shares: Floats) -> Self:
+    def of(cls, regression: LeastSquaresScores, sandwich: Sandwich, by_weight: bool) -> Self:
         """Take a pass. Clusters say nothing of a level within one, so they get HC3's variance."""
-        absorption, solution, name = regression.absorption, regression.solution, sandwich.name
-        assert absorption is not None
-        weights, with_slopes = absorption.weights, np.zeros((absorption.rank, solution.k))
+        assert regression.absorption is not None
+        factor, solution, name = regression.absorption.largest, regression.solution, sandwich.name
+        weights, with_slopes = factor.weights, np.zeros((len(factor), solution.k))
+        shares = factor.shares(by_weight)
         if name in (*_WITHOUT_LEVERAGE, "none") or regression.is_perfect:
-            variances = sandwich.meat[0, 0] / weights
+            variances = _variance_of_a_row(regression, sandwich) / weights
         else:
-            by_row, key = name in COVARIANCE_CODES, absorption.key
+            by_row, key = name in COVARIANCE_CODES, factor.key
             code = COVARIANCE_CODES[name if by_row else "HC3"]
             top = regression.row_meat(name).top_leverage if name == "HC5" else 0
             sums = regression.rows.open().reduce(
@@ -53,14 +55,14 @@ class EffectErrors:
                 with_slopes = sums["scores"] / weights[:, None]
         mixed = shares**2 @ variances
         if name not in _WITHOUT_LEVERAGE:
-            variances[absorption.counts == 1] = np.nan  # leverage one
+            variances[factor.counts == 1] = np.nan  # leverage one
         inverse_df = (
             _level_inverse_degrees(regression) if sandwich.correction else np.zeros(len(shares))
         )
         inverse_df = np.append(
             inverse_df, np.nan_to_num((shares**2 * variances / mixed) ** 2) @ inverse_df
         )
-        quartics = _level_quartics(sandwich.correction, absorption, shares)
+        quartics = _level_quartics(sandwich.correction, factor, shares)
         return cls(
             np.vstack([with_slopes, shares @ with_slopes]),
             np.append(variances, mixed),
@@ -98,11 +100,20 @@ class EffectErrors:
         return variance
 
 
+def _variance_of_a_row(regression: LeastSquaresScores, sandwich: Sandwich) -> float:
+    """Read it off a meat that is a multiple of the identity, unless there are no slopes."""
+    if regression.size:
+        return float(sandwich.meat[0, 0])
+    if sandwich.name == "classical" and not regression.is_perfect:
+        return regression.solution.rss / sandwich.df
+    return 1.0 if sandwich.name == "exact" else math.nan
+
+
 def _level_inverse_degrees(regression: LeastSquaresScores) -> Floats:
     """Give 1 / (m - 1), for each level's effective number of rows m = (Σw)² / Σw²."""
-    absorption = regression.absorption
-    assert absorption is not None
-    key = absorption.key
+    assert regression.absorption is not None
+    factor = regression.absorption.largest
+    key = factor.key
 
     def task(design: Design) -> GroupSums:
         assert design.leverage is not None
@@ -113,12 +124,12 @@ def _level_inverse_degrees(regression: LeastSquaresScores) -> Floats:
         )
         return GroupSums.of(design.with_columns([], each), key, "absorb")
 
-    sizes = absorption.weights / regression.rows.open().reduce(task).occupied()["y"]
+    sizes = factor.weights / regression.rows.open().reduce(task).occupied()["y"]
     return np.asarray(1 / np.maximum(sizes - 1, 1), dtype=np.float64)
 
 
 def _level_quartics(
-    degrees: Degrees | None, absorption: Absorption, shares: Floats
+    degrees: Degrees | None, factor: AbsorbedFactor, shares: Floats
 ) -> list[tuple[float, QuarticDegrees]] | None:
     """In a small fit, take each level's mean as one more direction of the basis.
 
@@ -127,11 +138,11 @@ def _level_quartics(
     if not isinstance(degrees, RowDegrees) or degrees.profile.threshold:
         return None
     profile = degrees.profile
-    if absorption.rank * len(pair_indices(len(degrees.bread) + 1)[0]) ** 2 > _MAX_QUARTIC_VALUES:
+    if len(factor) * len(pair_indices(len(degrees.bread) + 1)[0]) ** 2 > _MAX_QUARTIC_VALUES:
         return None
     level, quartics = profile.levels.astype(np.intp), []
-    for mixture in np.vstack([np.eye(absorption.rank), shares]):
-        loadings = mixture / np.sqrt(absorption.weights)
+    for mixture in np.vstack([np.eye(len(factor)), shares]):
+        loadings = mixture / np.sqrt(factor.weights)
         size = float(np.linalg.norm(loadings))
         influence = np.sqrt(profile.absorbed) * loadings[level] / size
         quartics.append(

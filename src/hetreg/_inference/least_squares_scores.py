@@ -14,9 +14,10 @@ from hetreg._data.design import Design
 from hetreg._data.keys import Key
 from hetreg._engine.group_sums import GroupSums
 from hetreg._engine.states import Meat
-from hetreg._inference.cells import cell_sums, is_nested
+from hetreg._inference.cells import cell_sums, crossing_factors, is_nested
 from hetreg._inference.degrees import Degrees
 from hetreg._inference.lone import cluster_leverages, lone_in_clusters
+from hetreg._inference.refits import HEAVY, lone_rows
 from hetreg._inference.row_degrees import RowDegrees
 from hetreg._inference.sandwich import Sandwich
 from hetreg._inference.scores import Clusters, Scores, check_clusters, scaled_basis, scaled_columns
@@ -71,14 +72,25 @@ class LeastSquaresScores(Scores):
     @property
     def _n_singletons(self) -> int:
         """The absorbed levels of one row, which say nothing of the slopes."""
-        return int((self.absorption.counts == 1).sum()) if self.absorption else 0
+        return self.absorption.n_singletons if self.absorption else 0
 
     def cluster_inflation(self, ways: Sequence[Clusters]) -> float:
         """Give (n - 1) / (n - k), without singletons. Levels nested in clusters count as one."""
         n, rank = self.n - self._n_singletons, self.rank - self._n_singletons
-        if self.absorption and any(is_nested(way, self.absorption) for way in ways):
-            rank = self.rank - self.absorption.rank + 1
+        if self.absorption and (nested := self._nested_factors(self.absorption, ways)):
+            rank -= self.absorption.rank_without_singletons(nested) - 1
         return (n - 1) / (n - rank)
+
+    @staticmethod
+    def _nested_factors(absorption: Absorption, ways: Sequence[Clusters]) -> list[int]:
+        if not absorption.crossing:
+            return [0] if any(is_nested(way, absorption) for way in ways) else []
+        return [i for i in absorption.distinct if any(i not in way.crossed_by for way in ways)]
+
+    def find_crossing(self, clusters: Clusters) -> None:
+        """Note which of several absorbed factors cross the clusters."""
+        if self.absorption and self.absorption.crossing:
+            clusters.crossed_by = crossing_factors(self.rows, self.absorption, clusters)
 
     def count_clusters(self, clusters: Clusters) -> int:
         """Give G, without the clusters that hold only singletons, whose residuals are zero."""
@@ -100,6 +112,12 @@ class LeastSquaresScores(Scores):
         if name == "HC1" and self.absorption:
             meat *= 1 - self._n_singletons / self.n
         sandwich = self.sandwich(name, meat, state.blind(k))
+        if (
+            self.absorption
+            and state.top_leverage > HEAVY
+            and not self.absorption.has_exact_leverage
+        ):
+            sandwich.add_blind(lone_rows(self.rows))
         if state.profile:
             sandwich.correction = RowDegrees(
                 state.profile, self.solution.bread, bool(self.absorption)
@@ -113,9 +131,11 @@ class LeastSquaresScores(Scores):
     def group_totals(self, design: Design, key: Key, argument: str, checked: bool) -> Clusters:
         """Add up one part's scores by a key, with what absorbed effects make necessary."""
         clusters = Clusters(key, GroupSums.with_meat(design, key, argument, self.solution))
-        if checked and self.absorption:
-            clusters.cells = cell_sums(design, key, self.absorption)
-        if clusters.cells is not None:
+        if not (checked and self.absorption):
+            return clusters
+        if not self.absorption.crossing:
+            clusters.cells = cell_sums(design, key, self.absorption.largest)
+        if self.absorption.crossing or clusters.cells is not None:
             clusters.leverages = cluster_leverages(design, key, self.solution)
         return clusters
 

@@ -20,12 +20,14 @@ from hetreg._data.design import MAX_COEFFICIENTS, Design
 from hetreg._data.keys import Key
 from hetreg._engine.group_sums import GroupSums
 from hetreg._engine.states import Factor
-from hetreg._inference.cells import CellShifts, cell_sums, is_nested
+from hetreg._inference.cells import cell_sums, is_nested, shifts_of
 from hetreg._inference.cluster_degrees import ClusterDegrees, inverse_powers
 from hetreg._inference.clustered import cluster_names, intersections
 from hetreg._inference.covariance import Covariance, Inputs, key_inputs
+from hetreg._inference.dummies import AT_MOST, QUICK, Dummies, shortened
 from hetreg._inference.least_squares_scores import LeastSquaresScores, working_regression
 from hetreg._inference.lone import cluster_leverages, grams_task
+from hetreg._inference.refits import heavy_among, taken_by
 from hetreg._inference.sandwich import Sandwich
 from hetreg._inference.scores import Clusters, Scores, check_clusters
 from hetreg._kernels.rows import GRAMS, gram_row
@@ -35,6 +37,8 @@ from hetreg._solve.least_squares import refined, solve_factor
 NAMES = ("CR2", "CR3", "jackknife")
 # Clusters times the cube of the coefficients, with a dummy for each absorbed level.
 _MAX_DUMMY_WORK, _QUICK_DUMMY_WORK = 3e10, 1e9
+# Clusters times rows, to solve for several factors without each cluster in turn.
+_MAX_REFIT_WORK, _QUICK_REFIT_WORK, _REFIT_OVERHEAD = 3e8, 2e6, 30_000
 _MAX_GRAM_VALUES = 2**23  # beyond this, clusters that are known to be tiny do without matrices
 _TINY_TRACE = 1e-4  # such a cluster's score moves by no more than this share
 
@@ -52,7 +56,9 @@ def cluster_grams(
 
     def task(design: Design, key: Key) -> Clusters:
         sums = GroupSums.with_meat(design, key, "cluster", rows.solution, kind=GRAMS)
-        return Clusters(key, sums, cell_sums(design, key, absorption) if absorption else None)
+        if absorption and not absorption.crossing:
+            return Clusters(key, sums, cell_sums(design, key, absorption.largest))
+        return Clusters(key, sums)
 
     tasks: list[Callable[[Design], Clusters]] = [functools.partial(task, key=key) for key in keys]
     tasks += [
@@ -65,18 +71,27 @@ def cluster_grams(
     for clusters in ways:
         rows.verify(clusters.occupied().sums.overall, "cluster")
         check_clusters(len(clusters))
+    for clusters in ways[: len(keys)]:
+        regression.find_crossing(clusters)
     return ways
 
 
-def left_out(regression: LeastSquaresScores, clusters: Clusters) -> tuple[Floats, Floats]:
+def left_out(
+    regression: LeastSquaresScores, clusters: Clusters, refit_all: bool = False
+) -> tuple[Floats, Floats]:
     """Give the estimate's move when each cluster is left out, and the lone directions' sum."""
     totals = clusters.sums["scores"]
     if "grams" not in clusters.sums.sums:
         return totals, np.zeros((regression.size, regression.size))
-    grams = clusters.sums["grams"]
-    if not is_nested(clusters, regression.absorption):
-        shifts = CellShifts.of(clusters, regression.solution)
-        grams, totals = grams + shifts.grams(), totals + shifts.scores()
+    grams, rows, absorption = clusters.sums["grams"], regression.rows, regression.absorption
+    if absorption and refit_all:
+        grams, totals = taken_by(rows, absorption, clusters, range(len(clusters)))
+    elif absorption and not is_nested(clusters, absorption):
+        for shifts in shifts_of(rows, absorption, clusters):
+            grams, totals = grams + shifts.grams(), totals + shifts.scores()
+        if absorption.crossing:
+            heavy = heavy_among(grams)
+            grams[heavy], totals[heavy] = taken_by(rows, absorption, clusters, heavy)
     inverse, lone = inverse_powers(grams, 1)
     return np.einsum("gij,gj->gi", inverse, totals), lone @ lone.T
 
@@ -94,14 +109,25 @@ def _with_dummies(regression: LeastSquaresScores, key: Key) -> tuple[Clusters, F
     """
     absorption, solution, k = regression.absorption, regression.solution, regression.size
     assert absorption is not None
-    source = regression.rows.open(labels=key).map(
-        lambda design: design.changed(x=[*design.x, *absorption.dummies(design)], leverage=None)
-    )
+
+    def longer(design: Design) -> Design:
+        assert design.levels is not None
+        dummies = map(design.levels.equals, range(absorption.rank))
+        return design.changed(x=[*design.x, *dummies], leverage=None)
+
+    source = regression.rows.open(labels=key).map(longer)
     removed = np.insert(absorption.removed_norms(), -1, np.zeros(absorption.rank))
     whole = refined(source, solve_factor(source.reduce(Factor.of), False, False, removed))
     signs = np.sign(solution.basis.diagonal()[:k]) * np.sign(whole.basis.diagonal()[:k])
     (clusters,) = cluster_grams(LeastSquaresScores(FitRows(source, whole)), [key])
     return clusters, np.eye(k, whole.k) * signs[:, None]
+
+
+def _too_many_levels(count: int, name: str) -> DataError:
+    return DataError(
+        f"the {count:,} absorbed levels cross the clusters, and are too many for {name}; use "
+        "cov='jackknife' or 'CR1'"
+    )
 
 
 class LeaveOut(Covariance):
@@ -128,9 +154,31 @@ class LeaveOut(Covariance):
             sandwich = self._in_several_ways(regression)
         else:
             (clusters,) = cluster_grams(regression, [self.ways])
+            if clusters.crossed_by:
+                return self._across_several_factors(regression, clusters)
             sandwich = (self._cr2 if self.name == "CR2" else self._cr3)(regression, clusters)
         sandwich.clusters = cluster_names(self.ways)
         return sandwich
+
+    def _across_several_factors(self, scores: LeastSquaresScores, clusters: Clusters) -> Sandwich:
+        """Use dummies or refits. Where both are slow, only the jackknife has another way."""
+        assert scores.absorption is not None
+        dummies = Dummies.across(scores.absorption, clusters.crossed_by)
+        refit_work = len(clusters) * (scores.absorption.n_rows + _REFIT_OVERHEAD)
+        is_jackknife = self.name == "jackknife"
+        may_refit = refit_work <= (_QUICK_REFIT_WORK if is_jackknife else _MAX_REFIT_WORK)
+        if dummies.are_within(QUICK if is_jackknife else AT_MOST, scores, len(clusters)):
+            return self._by_dummies(scores, dummies)
+        if self.name == "CR2" or not (is_jackknife or may_refit):
+            levels = sum(len(scores.absorption.factors[i]) for i in clusters.crossed_by)
+            raise _too_many_levels(levels, self.name)
+        sandwich = self._cr3(scores, clusters, may_refit)
+        return replace(sandwich, clusters=cluster_names(self.ways), is_approximate=not may_refit)
+
+    def _by_dummies(self, regression: LeastSquaresScores, dummies: Dummies) -> Sandwich:
+        longer = dummies.regression(regression)
+        sandwich = LeaveOut(self.name, self.ways, self.satterthwaite).estimate(longer)
+        return shortened(sandwich, longer, regression)
 
     def _meat(self, moves: Floats) -> Floats:
         return _squares(moves) * (1 - 1 / len(moves) if self.name == "jackknife" else 1)
@@ -139,10 +187,7 @@ class LeaveOut(Covariance):
         embed, absorption = np.eye(regression.size), regression.absorption
         if absorption and not is_nested(clusters, absorption):
             if _dummy_work(regression, clusters) > _MAX_DUMMY_WORK:
-                raise DataError(
-                    f"the {absorption.rank:,} absorbed levels cross the clusters, and are too "
-                    "many for CR2; use cov='jackknife' or 'CR1'"
-                )
+                raise _too_many_levels(absorption.rank, self.name)
             clusters, embed = _with_dummies(regression, clusters.key)
         grams = clusters.sums["grams"]
         root, lone = inverse_powers(grams, 0.5)
@@ -156,13 +201,16 @@ class LeaveOut(Covariance):
             )
         return sandwich
 
-    def _cr3(self, regression: LeastSquaresScores, clusters: Clusters) -> Sandwich:
-        moves, lone = left_out(regression, clusters)
+    def _cr3(
+        self, regression: LeastSquaresScores, clusters: Clusters, refit_all: bool = False
+    ) -> Sandwich:
+        moves, lone = left_out(regression, clusters, refit_all)
         sandwich = regression.cluster_sandwich(
             self.name, self._meat(moves), lone, len(clusters) - 1
         )
         if self.satterthwaite:
-            embed, crosses = np.eye(regression.size), not is_nested(clusters, regression.absorption)
+            embed = np.eye(regression.size)
+            crosses = clusters.cells is not None and not is_nested(clusters, regression.absorption)
             if crosses and _dummy_work(regression, clusters) <= _QUICK_DUMMY_WORK:
                 clusters, embed = _with_dummies(regression, clusters.key)
             sandwich.correction = ClusterDegrees.of_grams(
@@ -179,6 +227,11 @@ class LeaveOut(Covariance):
             all_clusters = cluster_grams(regression, keys, crossed_keys)
         else:
             all_clusters = cluster_grams(regression, keys + crossed_keys)
+        is_approximate = any(clusters.crossed_by for clusters in all_clusters)
+        if regression.absorption and is_approximate:
+            dummies = Dummies.beside_largest(regression.absorption)
+            if dummies.are_within(QUICK, regression, max(map(len, all_clusters))):
+                return self._by_dummies(regression, dummies)
         moves, lone = zip(
             *(left_out(regression, clusters) for clusters in all_clusters), strict=True
         )
@@ -187,7 +240,7 @@ class LeaveOut(Covariance):
         sandwich = regression.cluster_sandwich(
             self.name, combined, np.sum(lone[:n_ways], axis=0), fewest - 1
         )
-        sandwich.floors = tuple(meats[:n_ways])
+        sandwich.floors, sandwich.is_approximate = tuple(meats[:n_ways]), is_approximate
         return sandwich
 
 
@@ -200,7 +253,7 @@ class LeaveOutLevels(LeaveOut):
     def estimate(self, scores: Scores) -> Sandwich:
         """Take one pass, or two if the levels are very many."""
         assert scores.absorption is not None
-        are_few = scores.absorption.rank * gram_row(scores.size + 1) <= _MAX_GRAM_VALUES
+        are_few = len(scores.absorption.largest) * gram_row(scores.size + 1) <= _MAX_GRAM_VALUES
         return replace(
             super().estimate(scores) if are_few else self._of_very_many(scores), on_levels=True
         )
@@ -216,12 +269,19 @@ class LeaveOutLevels(LeaveOut):
         if heavy:
             task = grams_task(key, clusters.sums, heavy, solution)
             grams = rows.open(labels=key).reduce(task).occupied()["grams"][-len(heavy) :]
-        inverse, lone = inverse_powers(grams, 1)
+        scores.find_crossing(clusters)
+        taken = grams.copy()
+        if scores.absorption and clusters.crossed_by:
+            moves += sum(each.scores() for each in shifts_of(rows, scores.absorption, clusters))
+            refitted = [heavy[i] for i in heavy_among(grams)]
+            exact = taken_by(rows, scores.absorption, clusters, refitted)
+            taken[heavy_among(grams)], moves[refitted] = exact
+        inverse, lone = inverse_powers(taken, 1)
         moves[heavy] = np.einsum("gij,gj->gi", inverse, moves[heavy])
         sandwich = scores.cluster_sandwich(
             self.name, self._meat(moves), lone @ lone.T, len(clusters) - 1
         )
-        sandwich.clusters = cluster_names(key)
+        sandwich.clusters, sandwich.is_approximate = cluster_names(key), bool(clusters.crossed_by)
         if self.satterthwaite:
             degrees = ClusterDegrees.of_grams(grams, np.eye(k), solution.bread)
             # Spread evenly over the directions, a level of trace t adds 3 t² / (k (k + 2)).

@@ -1,7 +1,7 @@
 """Directions that only one cluster informs, such as that of a cluster's own dummy.
 
 The fit reproduces the cluster there, so its residuals say nothing of the variance. Such a
-direction is an eigenvector of the cluster's Z'Z, with eigenvalue one. Both searches here spare a
+direction is an eigenvector of the cluster's Z'Z, with eigenvalue one. The searches here spare a
 matrix for each cluster, and most fits need no pass for them.
 """
 
@@ -20,6 +20,7 @@ from hetreg._engine.per_row import projection, squared_norms
 from hetreg._engine.states import Factor
 from hetreg._inference.cells import CellShifts, is_nested
 from hetreg._inference.cluster_degrees import FULL_LEVERAGE, full_directions
+from hetreg._inference.refits import HEAVY, heavy_among, taken_by
 from hetreg._inference.scores import Clusters
 from hetreg._kernels.column import constant, from_array
 from hetreg._kernels.rows import GRAMS
@@ -39,10 +40,15 @@ def lone_in_clusters(
 ) -> Floats:
     """Sum vv' over those directions, for each way of clustering."""
     solution, total = rows.solution, np.zeros((rows.solution.k,) * 2)
-    planned = (
-        (_by_marks if is_nested(way, absorption) else _across_levels)(way, solution) for way in ways
-    )
-    if searches := [search for search in planned if search]:
+
+    def plan(way: Clusters) -> _Search | None:
+        if is_nested(way, absorption):
+            return _by_marks(way, solution)
+        if absorption and absorption.crossing:
+            return _by_refits(way, rows, absorption)
+        return _across_levels(way, solution)
+
+    if searches := [search for search in map(plan, ways) if search]:
         source = rows.open(labels=[part for way in ways for part in way.key])
         states = source.reduce_all(*(task for task, _ in searches))
         for (_, finish), state in zip(searches, states, strict=True):
@@ -97,6 +103,20 @@ def _across_levels(way: Clusters, solution: Solution) -> _Search | None:
         return full_directions(*np.linalg.eigh(grams))
 
     return grams_task(way.key, way.sums, suspects, solution), fully_taken
+
+
+def _by_refits(way: Clusters, rows: FitRows, absorption: Absorption) -> _Search | None:
+    """Search the few heavy clusters, where several factors are absorbed."""
+    assert way.leverages is not None
+    suspects = np.flatnonzero(way.leverages["y"] > HEAVY)
+    if not len(suspects):
+        return None
+
+    def fully_taken(sums: GroupSums) -> Floats:
+        heavy = suspects[heavy_among(sums.occupied()["grams"][-len(suspects) :])]
+        return full_directions(*np.linalg.eigh(taken_by(rows, absorption, way, heavy.tolist())[0]))
+
+    return grams_task(way.key, way.sums, suspects.tolist(), rows.solution), fully_taken
 
 
 def cluster_leverages(design: Design, key: Key, solution: Solution) -> GroupSums:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from hetreg._base.errors import DataError
 from hetreg._inference.covariance import Covariance
-from hetreg._inference.least_squares_scores import working_regression
+from hetreg._inference.dummies import AT_MOST, QUICK, Dummies, shortened
+from hetreg._inference.least_squares_scores import LeastSquaresScores, working_regression
 from hetreg._inference.leave_out import LeaveOutLevels
 from hetreg._inference.sandwich import Sandwich
 from hetreg._inference.scores import Scores
@@ -23,9 +25,24 @@ class Robust(Covariance):
 
     def estimate(self, scores: Scores) -> Sandwich:
         """Take one pass, unless the fit has taken it already."""
+        if scores.absorption and scores.absorption.crossing and self.needs_working_regression:
+            return self._of_several_factors(working_regression(scores), scores.absorption)
         if self.satterthwaite:
             return working_regression(scores).by_row(self.name, with_degrees=True)
         return scores.by_row(self.name)
+
+    def _of_several_factors(self, scores: LeastSquaresScores, absorption: Absorption) -> Sandwich:
+        """Give the value of dummies, or refuse."""
+        absorption.require_leverage(f"cov={self.name!r}", "; use the default, or cov='HC1'")
+        if not self.satterthwaite:
+            return scores.by_row(self.name)
+        if not (dummies := Dummies.beside_largest(absorption)).are_within(AT_MOST, scores):
+            raise DataError(
+                f"the absorbed levels are too many for df='satterthwaite' with cov={self.name!r}; "
+                "use the default"
+            )
+        longer = dummies.regression(scores)
+        return shortened(longer.by_row(self.name, with_degrees=True), longer, scores)
 
 
 class RowJackknife(Robust):
@@ -36,7 +53,20 @@ class RowJackknife(Robust):
 
     def given(self, absorption: Absorption | None) -> Covariance:
         """Leave out whole levels if they are many and short. Single rows count for nothing."""
-        if not absorption or not len(sizes := absorption.counts[absorption.counts > 1]):
+        if not absorption:
+            return self
+        largest = absorption.largest
+        if not len(sizes := largest.counts[largest.counts > 1]):
             return self
         are_short = sizes.mean() <= _SHORT_LEVEL and len(sizes) >= _LEVELS_PER_ROW * sizes.mean()
-        return LeaveOutLevels(absorption.key, self.satterthwaite) if are_short else self
+        return LeaveOutLevels(largest.key, self.satterthwaite) if are_short else self
+
+    def _of_several_factors(self, scores: LeastSquaresScores, absorption: Absorption) -> Sandwich:
+        """In a large fit, take what leverages there are, and all as the largest factor's in df."""
+        is_quick = Dummies.beside_largest(absorption).are_within(QUICK, scores)
+        if is_quick and absorption.has_exact_leverage:
+            return super()._of_several_factors(scores, absorption)
+        sandwich = scores.by_row(self.name, self.satterthwaite)
+        if not absorption.has_exact_leverage:
+            sandwich.name, sandwich.is_approximate = "jackknife", True
+        return sandwich

@@ -37,6 +37,7 @@ class Sandwich:
     on_levels: bool = False  # they are absorbed levels, and nobody asked for them
     detail: str = ""  # its settings, for a summary
     weakness: str = ""  # what its NaN errors rest on, if that is neither a row nor a cluster
+    is_approximate: bool = False  # a jackknife that does not solve for several factors together
 
     def block(self, entries: slice) -> Sandwich:
         """Give that of some entries of the scores."""

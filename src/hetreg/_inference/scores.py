@@ -37,8 +37,11 @@ class Clusters:
 
     key: Key
     sums: GroupSums  # "scores" has a row for each group, in sorted order
-    cells: GroupSums | None = None  # if there are absorbed effects: sums by group and level
-    leverages: GroupSums | None = None  # with the cells: each group's total leverage
+    cells: GroupSums | None = None  # if one factor is absorbed: sums by group and level
+    leverages: GroupSums | None = None  # with absorbed effects: each group's total leverage
+    crossed_by: Sequence[
+        int
+    ] = ()  # if several are absorbed: those that are not nested in the groups
 
     def __len__(self) -> int:
         return len(self.sums)
@@ -185,7 +188,12 @@ class Scores(Record, ABC):
         states = source.reduce_all(*tasks, *alongside)
         for clusters in states[: len(ways)]:
             self.rows.verify(clusters.occupied().sums.overall, argument)
+        for clusters in states[: len(keys)]:
+            self.find_crossing(clusters)
         return states
+
+    def find_crossing(self, clusters: Clusters) -> None:
+        """Note which of several absorbed factors cross the clusters. Most models have none."""
 
     def sandwich(self, name: str, meat: Floats, blind: Floats | None = None) -> Sandwich:
         """Wrap a meat, on the residual degrees of freedom."""

@@ -1,167 +1,102 @@
-"""Absorbed effects: each level's weighted means are subtracted, lazily, in place of dummies."""
+"""The passes that find absorbed effects, and the solve on what they leave."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+import math
+from dataclasses import replace
 
 import numpy as np
 
 from hetreg._base.errors import DataError, TooFewRows
-from hetreg._base.results import Record
 from hetreg._base.types import Floats
 from hetreg._data.design import Design
-from hetreg._data.keys import Key, SeenLevels, key_name, without_arrays
+from hetreg._data.keys import Key
 from hetreg._engine.group_sums import GroupSums
 from hetreg._engine.reading import counted_factor
 from hetreg._engine.source import Memory, Source
 from hetreg._engine.states import Factor
-from hetreg._kernels.column import Column, constant, linear
+from hetreg._kernels.column import constant, from_codes
 from hetreg._kernels.solution import Solution
+from hetreg._solve.absorbed_effects import Absorption as Absorption
+from hetreg._solve.absorbed_factor import AbsorbedFactor
+from hetreg._solve.crossing import solver_of_rows, solver_of_sums
 from hetreg._solve.least_squares import solve_factor
 
-_CONSTANT_WITHIN = 1e-10  # rounding error left in a column that is constant within levels
 _SLOW_TO_SOLVE = 500  # coefficients, from which too few rows are refused before solving
+_EPSILON = np.finfo(np.float64).eps
 _NEGLIGIBLE_MEANS = 1e-8  # errors in the means enter a factor by their squares
 
 
-@dataclass(frozen=True, eq=False)
-class Absorption(Record):
-    """One factor's levels, with their total weights, counts, and means of [X, y]."""
+def remove_effects(source: Source[Design], key: Key) -> tuple[Source[Design], Factor, Absorption]:
+    """Give the rows within levels, and their factor. Each column of the key is absorbed."""
+    if len(key) == 1:
+        return _remove_one(source, key)
+    if isinstance(source, Memory):
+        return _remove_from_table(source.sample(), key)
+    return _remove_from_stream(source, key)
 
-    key: Key
-    levels: SeenLevels
-    weights: Floats
-    counts: Floats
-    _centre: Floats  # common to all levels, and kept apart so that offsets cost no digits
-    _means: Floats  # less the centre; a row for each column
 
-    def __getstate__(self) -> dict[str, Any]:
-        levels = SeenLevels(self.levels.values)
-        return super().__getstate__() | {"key": without_arrays(self.key), "levels": levels}
+def _totals(design: Design, key: Key) -> GroupSums:
+    return GroupSums.of(design.changed(x=[*design.x, design.y], y=constant(1)), key, "absorb")
 
-    @classmethod
-    def remove(cls, source: Source[Design], key: Key) -> tuple[Source[Design], Factor, Self]:
-        """Give the rows within levels, and their factor.
 
-        The second pass also measures the rounding error of the first one's means.
-        """
+def _check_same_levels(later: GroupSums, earlier: GroupSums) -> None:
+    if not np.array_equal(later.occupied()["counts"], earlier["counts"]):
+        raise DataError("the data changed after they were first read: the absorbed levels differ")
 
-        def totals(design: Design) -> GroupSums:
-            return GroupSums.of(
-                design.changed(x=[*design.x, design.y], y=constant(1)), key, "absorb"
-            )
 
-        sums = source.reduce(totals).occupied()
-        if not len(sums):
-            raise TooFewRows("there are no rows with a positive weight to fit")
-        weights, centre = sums["y"], sums["xy"].sum(axis=0) / sums["y"].sum()
-        means = sums["xy"].T / weights - centre[:, None]
-        rough = cls(key, sums.levels(), weights, sums["counts"], centre, means)
-        remainders, factor = source.map(rough.within).reduce_all(totals, counted_factor)
-        if not np.array_equal(remainders.occupied()["counts"], rough.counts):
-            raise DataError(
-                "the data changed after they were first read: the absorbed levels differ"
-            )
-        errors = remainders["xy"].T / weights
-        absorption = replace(rough, _means=means + errors)
-        source = source.map(absorption.within)
-        if (np.sqrt(errors**2 @ weights) > _NEGLIGIBLE_MEANS * abs(factor.r.diagonal()[1:])).any():
-            factor = source.reduce(counted_factor)
-        return source, factor, absorption
+def _remove_one(source: Source[Design], key: Key) -> tuple[Source[Design], Factor, Absorption]:
+    """Subtract the levels' means. The second pass also measures their rounding error."""
+    sums = source.reduce(lambda design: _totals(design, key)).occupied()
+    if not len(sums):
+        raise TooFewRows("there are no rows with a positive weight to fit")
+    weights, centre = sums["y"], sums["xy"].sum(axis=0) / sums["y"].sum()
+    means = sums["xy"].T / weights - centre[:, None]
+    rough = AbsorbedFactor(key, sums.levels(), weights, sums["counts"], means)
+    remainders, factor = source.map(Absorption([rough], [0], centre).within).reduce_all(
+        lambda design: _totals(design, key), counted_factor
+    )
+    _check_same_levels(remainders, sums)
+    errors = remainders["xy"].T / weights
+    absorption = Absorption([replace(rough, effects=means + errors)], [0], centre)
+    source = source.map(absorption.within)
+    if (np.sqrt(errors**2 @ weights) > _NEGLIGIBLE_MEANS * abs(factor.r.diagonal()[1:])).any():
+        factor = source.reduce(counted_factor)
+    return source, factor, absorption
 
-    @property
-    def name(self) -> str | None:
-        """The factor's name, unless it was an array."""
-        return key_name(self.key)
 
-    @property
-    def rank(self) -> int:
-        """The number of effects."""
-        return len(self.levels)
+def _centres_and_norms(given: Factor) -> tuple[Floats, Floats]:
+    solve_factor(given, True, underdetermined=True)  # refuses no rows, and sizes out of range
+    return given.means, given.deviations * math.sqrt(given.sum_weights)
 
-    def within(self, design: Design) -> Design:
-        """Give the design without the effects, and with the leverage that they add."""
-        codes = self.levels.codes(design.table, self.key, "absorb")
-        *x, y = self._centred([*design.x, design.y], codes)
-        leverage = self.leverage(codes, design.weights)
-        return design.changed(
-            x=x, y=y, intercept=False, levels=codes, leverage=leverage, original=design
-        )
 
-    def leverage(self, codes: Column, weights: Column | None) -> Column:
-        """Build w / Σw, over each row's level."""
-        share = codes.lookup(1 / self.weights)
-        return share * weights if weights else share
+def _remove_from_table(design: Design, key: Key) -> tuple[Source[Design], Factor, Absorption]:
+    """Solve on the rows themselves."""
+    centre, norms = _centres_and_norms(Factor.of(design))
+    solver = solver_of_rows(design, key)
+    solver.add_effects(design, centre, norms)
+    absorption = Absorption(solver.factors, solver.by_size, centre, solver.crossing())
+    is_whole = all(codes.min() >= 0 for codes in solver.codes)
+    within = absorption.within(design, list(map(from_codes, solver.codes)) if is_whole else None)
+    return Memory(within), counted_factor(within), absorption
 
-    def _centred(self, columns: Sequence[Column], codes: Column) -> list[Column]:
-        """Subtract the levels' means from the first columns of [X, y]."""
-        parts = zip(columns, self._means, self._centre, strict=False)
-        return [
-            linear([x, codes.lookup(mean)], [1, -1], 0, [centre, 0]) for x, mean, centre in parts
-        ]
 
-    def dummies(self, design: Design) -> list[Column]:
-        """Build an indicator for each level, for rows that `within` gave."""
-        assert design.levels is not None
-        return list(map(design.levels.equals, range(self.rank)))
-
-    def nested_in(self, source: Source[Design], key: Key) -> bool:
-        """Tell whether each level lies within one group of a key."""
-        if key_name(key) is not None and key_name(key) == self.name:
-            return True
-        cells = (*key, *self.key)
-        sums = source.reduce(
-            lambda d: GroupSums.of(d.with_columns([], constant(1)), cells, "cluster")
-        )
-        return len(sums.occupied()) == self.rank
-
-    def removed_norms(self) -> Floats:
-        """Give the norm of what was subtracted from each column, which sets its rounding noise."""
-        norms: Floats = np.linalg.norm(self._whole_means() * np.sqrt(self.weights), axis=1)
-        return norms
-
-    def rounding_errors(self) -> Floats:
-        """Give what may be left of each column if it is constant within levels."""
-        errors: Floats = _CONSTANT_WITHIN * np.abs(self._whole_means()).max(axis=1)
-        return errors
-
-    def _whole_means(self) -> Floats:
-        return self._means + self._centre[:, None]
-
-    def explained_squares(self) -> float:
-        """Give the weighted sum of squares of y between the levels."""
-        means = self._means[-1]
-        return float(self.weights @ (means - np.average(means, weights=self.weights)) ** 2)
-
-    def effects(self, coef: Floats) -> dict[Any, float]:
-        """Give each level's intercept."""
-        means = self._whole_means()
-        values = means[-1] - np.nan_to_num(coef) @ means[:-1]
-        return dict(zip(self.levels.values, values.tolist(), strict=True))
-
-    def new_rows(self, design: Design, key: Key) -> Design:
-        """Put new rows within their levels. An unseen level is an error."""
-        codes = self.levels.codes(design.table, key, "absorb", strict=True)
-        return design.changed(x=self._centred(design.x, codes), levels=codes).also_requiring(codes)
-
-    def average_rows(self, design: Design, shares: Floats) -> Design:
-        """Put new rows in one more level, after the others, which mixes them in these shares."""
-        means = self._centre + self._means @ shares
-        x = [column - mean for column, mean in zip(design.x, means, strict=False)]
-        return design.changed(x=x, levels=constant(self.rank))
-
-    def shares(self, by_weight: bool) -> Floats:
-        """Give each level's share of the observations, or of the weights."""
-        sizes = self.weights if by_weight else self.counts
-        return sizes / float(sizes.sum())
-
-    def contribution(self, new: Design, shares: Floats) -> Column:
-        """Build what the effects add to the predictions of rows within levels."""
-        assert new.levels is not None
-        means = self._means[-1]
-        return new.levels.lookup(np.append(means, means @ shares)) + float(self._centre[-1])
+def _remove_from_stream(
+    source: Source[Design], key: Key
+) -> tuple[Source[Design], Factor, Absorption]:
+    """Solve on the cells' means. A second pass corrects for the rounding of their sums."""
+    sums, given = source.reduce_all(lambda design: _totals(design, key), Factor.of)
+    centre, norms = _centres_and_norms(given)
+    solver = solver_of_sums(sums.occupied(), key, source.sample().threads)
+    rounded = np.hypot(norms, centre * math.sqrt(given.sum_weights))
+    solver.add_effects(sums, centre, rounded)
+    rough = Absorption(solver.factors, solver.by_size, centre)
+    remainders = source.map(rough.within).reduce(lambda design: _totals(design, key))
+    _check_same_levels(remainders, sums)
+    solver.add_effects(remainders, np.zeros_like(centre), np.maximum(norms, _EPSILON * rounded))
+    absorption = replace(rough, factors=solver.factors, crossing=solver.crossing())
+    source = source.map(absorption.within)
+    return source, source.reduce(counted_factor), absorption
 
 
 def _refuse_wide(design: Design, intercept: bool) -> None:
@@ -179,11 +114,7 @@ def solve_within(
     if not absorb:
         factor = source.reduce(counted_factor)
         return source, factor, solve_factor(factor, intercept, underdetermined), None
-    source, factor, absorption = Absorption.remove(source, absorb)
+    source, factor, absorption = remove_effects(source, absorb)
     removed = absorption.removed_norms()
-    return (
-        source,
-        factor,
-        solve_factor(factor, False, underdetermined, removed, absorption.rank),
-        absorption,
-    )
+    solution = solve_factor(factor, False, underdetermined, removed, absorption.rank)
+    return source, factor, solution, absorption

@@ -60,7 +60,7 @@ def _meat(
 ) -> Meat:
     def run(top_leverage: float) -> Meat:
         arguments = (solution, COVARIANCE_CODES[name], top_leverage, 0, profile, gradient)
-        meat = source.reduce(lambda design: Meat.of(design, *arguments))
+        meat = source.reduce(lambda design: Meat.of(design.with_leverage(), *arguments))
         check_unchanged(meat, solution)
         return meat
 

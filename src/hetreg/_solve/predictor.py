@@ -26,7 +26,7 @@ class LinearPredictor:
         """Take the solution's own coefficients."""
         k = solution.k
         slopes, centres = -solution.basis[:k, k], solution.shift[:k].copy()
-        offset, origin = float(slopes[0] * solution.level), float(solution.shift[k])
+        offset, origin = float(slopes[:1].sum() * solution.level), float(solution.shift[k])
         if solution.level:  # new rows may vary a column that was constant in the fit
             slopes[0], centres[0] = solution.coef[0], solution.level
         first = int(solution.intercept)
@@ -37,7 +37,7 @@ class LinearPredictor:
         """Take origin + z'effects, in a solution's basis."""
         k, first = solution.k, int(solution.intercept)
         slopes, centres = solution.basis[:k, :k] @ effects, solution.shift[:k].copy()
-        offset = float(slopes[0] * solution.level)
+        offset = float(slopes[:1].sum() * solution.level)
         if solution.level:
             slopes[0] = solution.bread[0] @ effects + origin / solution.level
             centres[0] = solution.level

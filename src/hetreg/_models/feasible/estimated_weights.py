@@ -143,7 +143,7 @@ class FunctionSteps:
         solution, model, given = scores.solution, self.model, self.given
 
         def meats(design: Design) -> Meat:
-            return Meat.of(design, solution, COVARIANCE_CODES["HC2"], 0, 2)
+            return Meat.of(design.with_leverage(), solution, COVARIANCE_CODES["HC2"], 0, 2)
 
         def own_influence(design: Design) -> Factor:
             assert design.weights is not None

@@ -32,7 +32,7 @@ def least_squares_parts(
         problem.source, intercept, task.absorb, underdetermined
     )
     covariance, meats = task.covariance.given(absorption), {}
-    if covariance.row_meat is None:
+    if covariance.row_meat is None or not solution.k:
         solution = refined(source, solution)
     else:
         solution, meat = refined_with_meat(source, solution, *covariance.row_meat)
@@ -77,8 +77,9 @@ def ols(formula: str | Data, data: Data, **options: Unpack[LeastSquaresOptions])
         of a survey.
     strata : str, array_like, or a list or frame of them, optional
         A survey's strata.
-    absorb : str or array_like, optional
-        A factor whose levels each get an intercept, without dummies.
+    absorb : str, array_like, or a list or frame of them, optional
+        Factors whose levels each get an intercept, without dummies; "a:b" is the combinations of
+        two columns. They may also follow a bar in the formula, as in ``"y ~ x | a + b:c"``.
     df : {"satterthwaite", "residual"}, optional
         Bell and McCaffrey's, which each contrast has its own of; or n - k, and G - 1 for clusters.
     lonely : {"raise", "adjust", "average", "certainty"}

@@ -61,9 +61,10 @@ def gls(
     if (variances is None) == (omega is None) or (omega is not None and groups is not None):
         raise DataError("gls needs variances=, or groups= with variances=, or omega= alone")
     if omega is not None:
-        if options.get("absorb") is not None:
+        task = open_task(formula, data, options, Weighting("omega"))
+        if task.absorb:
             raise DataError("whitening by omega mixes the levels' rows: use C(...), not absorb=")
-        return fit_correlated(open_task(formula, data, options, Weighting("omega")), omega)
+        return fit_correlated(task, omega)
     if groups is not None:
         task = open_task(formula, data, options, Weighting("known"), labels={"groups": groups})
         return fit_least_squares(_weighted_by_group(task, variances))

@@ -64,8 +64,8 @@ class LinearFit(Regression):
         return self.estimate.absorption
 
     @property
-    def effects(self) -> dict[Any, float]:
-        """Each absorbed level's intercept."""
+    def effects(self) -> dict[Any, Any]:
+        """Each absorbed level's intercept; for several factors, a dict of effects for each."""
         return self._absorption("effects").effects(self.coef)
 
     @lazy
@@ -135,6 +135,8 @@ class LinearFit(Regression):
     @lazy
     def leverage(self) -> Floats:
         """The diagonal of the weighted hat matrix; NaN in dropped rows."""
+        if self.estimate.absorption:
+            self.estimate.absorption.require_leverage("leverage")
         values, tally = leverages(self.rows.whole("leverage"), self.estimate.solution)
         self.rows.verify(tally)
         return frozen(values)

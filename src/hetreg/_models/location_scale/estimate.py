@@ -65,6 +65,7 @@ def scale_task(
         scale_covariance,
         weights=weights,
         auxiliary={"scale": scale},
+        may_absorb=False,
     )
     predictors = None if scale is None else learn_auxiliary(task.problem.source, scale, "scale")
     return task, ScaleArguments(scale, predictors, link, method)

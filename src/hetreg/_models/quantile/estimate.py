@@ -48,9 +48,8 @@ def quantile_task(
     choose = functools.partial(
         quantile_covariance, draws=draws, seed=seed, progress=options.get("progress", False)
     )
-    return open_task(
-        formula, data, options, optional_weighting(weights, weight_kind), choose, weights=weights
-    )
+    weighting = optional_weighting(weights, weight_kind)
+    return open_task(formula, data, options, weighting, choose, weights=weights, may_absorb=False)
 
 
 def fit_quantiles(task: Task, q: Any, underdetermined: bool = False) -> QuantileFit | QuantileFits:
