@@ -32,7 +32,9 @@ from hetreg._diagnostics.wild import wild_bootstrap as wild_bootstrap
 from hetreg._engine.config import __version__ as __version__
 from hetreg._engine.config import get_include as get_include
 from hetreg._engine.config import show_config as show_config
+from hetreg._fit.coefficients import Coefficient as Coefficient
 from hetreg._fit.coefficients import Contrasts as Contrasts
+from hetreg._fit.comparison import FitTable as FitTable
 from hetreg._fit.comparison import compare_fits as compare_fits
 from hetreg._groups.compare import compare_means as compare_means
 from hetreg._groups.compare import compare_means_from_stats as compare_means_from_stats

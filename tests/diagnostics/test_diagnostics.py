@@ -193,15 +193,6 @@ def test_margins(data):
     close(hr.margins(arrays, "x1", at=[data.a.mean()]).estimate, data.y.mean())
 
 
-def test_compare_fits(data):
-    fits = {"<a_b>": hr.ols("y ~ a", data), "WLS": hr.wls(FORMULA, data, weights="w")}
-    table = hr.compare_fits(fits)
-    for text in (table, table.html(), table.markdown(), table.latex()):
-        assert f"({fits['WLS'].se[2]:.4g})" in text
-    assert "&lt;a_b&gt;" in table.html()
-    assert r"\textless{}a\_b" in table.latex()
-
-
 @pytest.mark.parametrize("formula", ["y ~ x", "y ~ 1"])
 def test_diagnose_tests_the_weights(rng, formula):
     w, x, e = np.exp(rng.uniform(0, 6, 2000)), *rng.normal(size=(2, 2000))

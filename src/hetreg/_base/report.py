@@ -4,77 +4,100 @@ from __future__ import annotations
 
 import html
 import math
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-_LATEX = {
-    **{symbol: "\\" + symbol for symbol in "&%$#_{}"},
-    **{symbol: "{" + symbol + "}" for symbol in "[]*"},  # which would extend a preceding \\
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "²": r"$^2$",
-}
+from hetreg._base import markup
 
-
-def _printable(text: str) -> str:
-    """Spell out control characters, which would break a line or drive a terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
-
-
-def _markdown(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]|<>~$&#])", r"\\\1", _printable(text))
-
-
-def _latex(text: str) -> str:
-    return "".join(_LATEX.get(symbol, symbol) for symbol in _printable(text))
+_MOST_DECIMALS, _LARGEST_FIXED = 12, 1e15  # beyond these, a number is shown with an exponent
 
 
 @dataclass(frozen=True)
 class Grid:
-    """A table of text. The first `labels` columns are aligned left, the rest right."""
+    """A table of text. The first `labels` columns are aligned left; the rest hold numbers."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     labels: int = 1
+    rule: int | None = None  # a line goes above this row
+    caption: str = ""
 
     def _by_column(self, left: str, right: str) -> list[str]:
         return [left if j < self.labels else right for j in range(len(self.header))]
 
+    def _cells(
+        self, label: Callable[[str], str], numbers: Callable[[Sequence[str]], Iterable[str]]
+    ) -> list[Sequence[str]]:
+        """Render the rows' cells. Numbers line up within a column, as far as any rule."""
+        cells: list[Sequence[str]] = []
+        foot = () if self.rule is None else self.rows[self.rule :]
+        for rows in (self.rows[: self.rule], *([row] for row in foot)):
+            columns = enumerate(zip(*rows, strict=True))
+            rendered = (map(label, c) if j < self.labels else numbers(c) for j, c in columns)
+            cells += zip(*rendered, strict=True)
+        return cells
+
+    def _ruled(self, lines: Iterable[str], rule: str) -> list[str]:
+        lines = list(lines)
+        return [*lines[: self.rule], rule, *lines[self.rule :]] if self.rule else lines
+
     def text(self) -> str:
         """Render with spaces."""
-        rows = [list(map(_printable, row)) for row in (self.header, *self.rows)]
+        body = self._cells(
+            markup.printable, lambda cells: map(markup.printable, markup.space_padded(cells))
+        )
+        rows = [list(map(markup.printable, self.header)), *body]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         specs = [f"{side}{w}" for side, w in zip(self._by_column("<", ">"), widths, strict=True)]
-        return "\n".join("  ".join(map(format, row, specs)).rstrip() for row in rows)
+        header, *lines = ("  ".join(map(format, row, specs)).rstrip() for row in rows)
+        caption = [markup.printable(self.caption), ""] if self.caption else []
+        rule = "-" * (sum(widths) + 2 * (len(widths) - 1))
+        return "\n".join([*caption, header, *self._ruled(lines, rule)])
 
     def html(self) -> str:
         """Render as HTML."""
 
-        def line(tag: str, row: Sequence[str]) -> str:
-            cells = zip(self._by_column("left", "right"), map(html.escape, row), strict=True)
+        def numbers(cells: Sequence[str]) -> Iterable[str]:
+            for cell, padding in zip(cells, markup.paddings(cells), strict=True):
+                space = f' style="padding-right:{markup.width(padding):g}ch"'
+                yield f"<span{space}>{html.escape(cell)}</span>" if padding else html.escape(cell)
+
+        def line(tag: str, row: Iterable[str]) -> str:
+            cells = zip(self._by_column("left", "right"), row, strict=True)
             inner = (f'<{tag} style="text-align:{side}">{cell}</{tag}>' for side, cell in cells)
             return f"<tr>{''.join(inner)}</tr>"
 
-        body = "\n".join(line("td", row) for row in self.rows)
-        return f"<table>\n<thead>{line('th', self.header)}</thead>\n<tbody>{body}</tbody>\n</table>"
+        lines = (line("td", row) for row in self._cells(html.escape, numbers))
+        body = "\n".join(self._ruled(lines, '</tbody><tbody style="border-top:1px solid">'))
+        caption = f"<caption>{html.escape(self.caption)}</caption>\n" if self.caption else ""
+        header = line("th", map(html.escape, self.header))
+        return f"<table>\n{caption}<thead>{header}</thead>\n<tbody>{body}</tbody>\n</table>"
 
     def markdown(self) -> str:
         """Render as a pipe table."""
-        header, *rows = [list(map(_markdown, row)) for row in (self.header, *self.rows)]
-        lines = [header, self._by_column(":--", "--:"), *rows]
-        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        header, *rows = [list(map(markup.markdown, row)) for row in (self.header, *self.rows)]
+        lines = [
+            f"| {' | '.join(line)} |" for line in (header, self._by_column(":--", "--:"), *rows)
+        ]
+        caption = [f"Table: {markup.markdown(self.caption)}", ""] if self.caption else []
+        return "\n".join([*caption, *lines])
 
     def latex(self) -> str:
-        """Render as a tabular, which needs no package."""
-        header, *rows = [" & ".join(map(_latex, r)) + r" \\" for r in (self.header, *self.rows)]
+        """Render as a tabular, with the rules of the booktabs package."""
+
+        def numbers(cells: Sequence[str]) -> Iterable[str]:
+            for cell, padding in zip(cells, markup.paddings(cells), strict=True):
+                unseen = rf"\phantom{{{markup.latex_numbers(padding)}}}" if padding else ""
+                yield markup.latex_numbers(cell) + unseen
+
+        rows = (map(markup.latex, self.header), *self._cells(markup.latex, numbers))
+        header, *lines = (" & ".join(row) + r" \\" for row in rows)
         begin = rf"\begin{{tabular}}{{{''.join(self._by_column('l', 'r'))}}}"
-        return "\n".join([begin, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"])
+        body = self._ruled(lines, r"\midrule")
+        return "\n".join(
+            [begin, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
+        )
 
 
 Block = Grid | Sequence[str]  # a table, or a paragraph of lines
@@ -88,7 +111,9 @@ class Report(str):
     def __new__(cls, *blocks: Block) -> Self:
         """Lay out the blocks, of which empty paragraphs are left out."""
         blocks = tuple(block for block in blocks if block)
-        parts = (b.text() if isinstance(b, Grid) else "\n".join(map(_printable, b)) for b in blocks)
+        parts = (
+            b.text() if isinstance(b, Grid) else "\n".join(map(markup.printable, b)) for b in blocks
+        )
         report = super().__new__(cls, "\n\n".join(parts))
         report.blocks = blocks
         return report
@@ -111,16 +136,36 @@ class Report(str):
     def markdown(self) -> str:
         """Render as Markdown."""
         return "\n\n".join(
-            b.markdown() if isinstance(b, Grid) else "  \n".join(map(_markdown, b))
+            b.markdown() if isinstance(b, Grid) else "  \n".join(map(markup.markdown, b))
             for b in self.blocks
         )
 
     def latex(self) -> str:
-        """Render as LaTeX."""
-        return "\n\n".join(
-            b.latex() if isinstance(b, Grid) else " \\\\\n".join(map(_latex, b))
+        """Render as LaTeX, for a document that uses the booktabs package."""
+        first, *rest = [
+            b.latex() if isinstance(b, Grid) else " \\\\\n".join(map(markup.latex, b))
             for b in self.blocks
-        )
+        ]
+        table = self.blocks[0]
+        if not (isinstance(table, Grid) and table.caption):
+            return "\n\n".join(f"\\noindent\n{part}\n\\medskip" for part in (first, *rest))
+        top = [r"\begin{table}[htbp]", r"\centering", rf"\caption{{{markup.latex(table.caption)}}}"]
+        notes = [f"\\par\\smallskip\\footnotesize\n{part}" for part in rest]
+        return "\n".join([*top, r"\smallskip", first, *notes, r"\end{table}"])
+
+
+def decimals_for(size: float, digits: int) -> int:
+    """Give the decimals that show so many significant digits of a number of this size."""
+    if not 0 < size < math.inf:
+        return digits - 1
+    return max(digits - 1 - int(f"{size:.{digits - 1}e}".partition("e")[2]), 0)
+
+
+def fixed(value: float, decimals: int, digits: int) -> str:
+    """Format to so many decimals or, if that would be very long, to significant digits."""
+    if decimals > _MOST_DECIMALS or not abs(value) < _LARGEST_FIXED:
+        return number(value, digits)
+    return f"{value:z.{decimals}f}"
 
 
 def number(value: float, digits: int = 5) -> str:

@@ -16,6 +16,7 @@ from hetreg._base.report import Grid, Report, number, pvalue
 from hetreg._base.results import Result, TestResult, frozen, lazy, pickled
 from hetreg._base.types import Floats
 from hetreg._data.libraries import make_frame
+from hetreg._fit.selection import positions_of
 from hetreg._inference.distributions import critical_value, two_sided_pvalue
 from hetreg._inference.hypothesis import Coefficients, read_functions, read_hypothesis
 from hetreg._inference.sandwich import Sandwich
@@ -77,6 +78,10 @@ class CoefficientTable(Result):
         """Give the fit as pickling leaves it: small, and with no hold on the data."""
         return cast(Self, pickle.loads(pickle.dumps(self)))
 
+    def table_columns(self) -> dict[str, Estimates]:
+        """Give this result's columns of `compare_fits`, by subtitle, if it has any."""
+        return {}
+
     def _tidy_keys(self) -> dict[str, Any]:
         """Give the columns that identify a row of `tidy`."""
         return {"term": list(self.names)}
@@ -103,6 +108,23 @@ class CoefficientTable(Result):
         )
         columns = self._tidy_keys() | {name: values.flatten() for name, values in numbers}
         return make_frame(columns, library or self.library)
+
+
+@dataclass(frozen=True)
+class Coefficient:
+    """One coefficient's `name`, `coef`, `se`, `df`, `tvalue` and `pvalue`."""
+
+    name: str
+    coef: float
+    se: float
+    df: float
+    tvalue: float
+    pvalue: float
+
+    def conf_int(self, level: float = 0.95) -> tuple[float, float]:
+        """Give the ends of its confidence interval, whose coverage is `level`."""
+        half = float(critical_value(probability("level", level), self.df)) * self.se
+        return self.coef - half, self.coef + half
 
 
 class Estimates(CoefficientTable):
@@ -138,6 +160,34 @@ class Estimates(CoefficientTable):
     def term_positions(self) -> Mapping[str, Sequence[int]]:
         """Give each term's coefficients."""
         return {}
+
+    def table_columns(self) -> dict[str, Estimates]:
+        """Give this result's columns of `compare_fits`, by subtitle."""
+        return {"": self}
+
+    def table_statistics(self) -> dict[str, float]:
+        """Give the numbers for the foot of that table."""
+        return {}
+
+    def coefficients(self) -> dict[str, Coefficient]:
+        """Give every coefficient, by name."""
+        df = np.broadcast_to(self.df, self.coef.shape)
+        numbers = np.column_stack([self.coef, self.se, df, self.tvalue, self.pvalue]).tolist()
+        return {n: Coefficient(n, *row) for n, row in zip(self.names, numbers, strict=True)}
+
+    def __getitem__(self, name: str) -> Coefficient:
+        """Give one coefficient, by its name as it was typed."""
+        positions = (
+            positions_of(name, self.names, self.term_positions()) if isinstance(name, str) else []
+        )
+        if len(positions) != 1:
+            among = [self.names[j] for j in positions] or self.names
+            raise KeyError(
+                f"{name!r} does not name one coefficient; choose from {listed(among, 20)}"
+            )
+        return self.coefficients()[self.names[positions[0]]]
+
+    __iter__ = None  # or Python would index it by 0, 1, 2
 
     def _estimated_terms(self) -> dict[str, list[int]]:
         known = ~np.isnan(self.coef)

@@ -1,75 +1,235 @@
-"""Several fits side by side."""
+"""Several fits side by side, as a table for a paper."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, cast
 
 from hetreg._base.errors import DataError
-from hetreg._base.options import lists_keywords, positive_integer
-from hetreg._base.report import Grid, Report, number
-from hetreg._fit.coefficients import Estimates, named_fits
+from hetreg._base.options import lists_keywords, one_of, positive_integer, probability
+from hetreg._base.report import Grid, Report, decimals_for, fixed
+from hetreg._data.libraries import make_frame
+from hetreg._fit.coefficients import Coefficient, CoefficientTable, Estimates, named_fits
 from hetreg._fit.regression import Regression
+from hetreg._fit.selection import chosen, coefficient_labels
+
+_STARS = (0.1, 0.05, 0.01)
+_SHOWN = {
+    "se": "Standard errors in parentheses.",
+    "interval": "{:g}% confidence intervals in brackets.",
+    "t": "t statistics in parentheses.",
+    "p": "p-values in parentheses.",
+}
 
 
-def single_fits(fits: Any) -> dict[str, Estimates]:
-    """Name the fits, and require one vector of coefficients of each."""
-    named = named_fits(fits)
-    for name, fit in named.items():
-        if not isinstance(fit, Estimates):
+class FitTable(Report):
+    """The `Report` of `compare_fits`."""
+
+    @lists_keywords
+    def frame(self, *, library: str | None = None) -> Any:
+        """Give the table's cells, as text, in a frame.
+
+        Parameters
+        ----------
+        library : {"pandas", "polars", "pyarrow"}, optional
+            By default pandas.
+
+        Returns
+        -------
+        frame
+        """
+        grid = cast(Grid, self.blocks[0])
+        first = "term" if "term" not in grid.header else ""
+        columns = zip((first, *grid.header[1:]), zip(*grid.rows, strict=True), strict=True)
+        return make_frame({name: list(cells) for name, cells in columns}, library)
+
+
+def columns_of(fits: Any) -> dict[str, Estimates]:
+    """Name each vector of coefficients. Several quantiles, or two equations, give several."""
+    columns: dict[str, Estimates] = {}
+    for name, fit in named_fits(fits).items():
+        if not (parts := fit.table_columns() if isinstance(fit, CoefficientTable) else None):
             raise DataError(f"{name!r} is a {type(fit).__name__}, not a single fit")
-    return named
+        columns |= {f"{name} {subtitle}".strip(): part for subtitle, part in parts.items()}
+    return columns
 
 
-def _facts(fit: Estimates) -> dict[str, str]:
-    facts = dict.fromkeys(
-        ("Response", "Covariance", "Clusters", "Absorbed", "Weights", "Rows", "R²"), ""
-    )
-    facts |= {"Covariance": fit.cov, "Clusters": " and ".join(fit.sandwich.clusters)}
+@dataclass(frozen=True)
+class _Style:
+    digits: int
+    decimals: int | None
+    thresholds: Sequence[float]
+    show: str
+    level: float
+
+    def rows(self, terms: Sequence[Coefficient | None]) -> tuple[list[str], list[str]]:
+        """Give a term's estimates, and what goes under them, all with the same decimals."""
+        decimals = self.decimals
+        if decimals is None:  # enough for the digits of each estimate, and two of each error
+            present = [term for term in terms if term and not math.isnan(term.coef)]
+            needs = [decimals_for(max(abs(term.coef), term.se), self.digits) for term in present]
+            needs += [decimals_for(term.se, min(2, self.digits)) for term in present]
+            decimals = max(needs, default=0)
+        return (
+            [self._estimate(term, decimals) if term else "" for term in terms],
+            [
+                self._under(term, decimals) if term and not math.isnan(term.coef) else ""
+                for term in terms
+            ],
+        )
+
+    def _estimate(self, term: Coefficient, decimals: int) -> str:
+        stars = sum(term.pvalue < threshold for threshold in self.thresholds)
+        return fixed(term.coef, decimals, self.digits) + "*" * stars
+
+    def _under(self, term: Coefficient, decimals: int) -> str:
+        if self.show == "interval":
+            low, high = (fixed(end, decimals, self.digits) for end in term.conf_int(self.level))
+            return f"[{low}, {high}]"
+        if self.show == "t":
+            return f"({fixed(term.tvalue, 2, 3)})"
+        if self.show == "p":
+            return "(<0.001)" if term.pvalue < 0.001 else f"({fixed(term.pvalue, 3, 3)})"
+        return f"({fixed(term.se, decimals, self.digits)})"
+
+    def note(self) -> str:
+        """Explain the brackets and the stars."""
+        stars = [f"{'*' * (i + 1)} p < {p:g}" for i, p in enumerate(self.thresholds)]
+        return f"{_SHOWN[self.show].format(100 * self.level)} {', '.join(stars)}".strip()
+
+
+def _facts(fit: Estimates, labels: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Give the titles and cells of one column's foot."""
+
+    def shown(name: str) -> str:
+        return str(labels.get(name, name))
+
+    sandwich = fit.sandwich
     if isinstance(fit, Regression):
-        facts |= {
-            "Response": fit.response,
-            "Weights": fit.weight_kind or "",
-            "Rows": f"{fit.nobs:,}",
-        }
+        yield "Response", shown(fit.response)
         if absorption := fit.estimate.absorption:
-            facts["Absorbed"] = " + ".join(f.name or "a factor" for f in absorption.as_given)
-    if hasattr(fit, "r2"):
-        facts["R²"] = number(fit.r2, 3)
-    return facts
+            for name in (factor.name or "a factor" for factor in absorption.factors):
+                yield f"Absorbed: {shown(name)}", "yes"
+        if kind := fit.weight_kind:
+            origin = fit.model.weighting.origin
+            yield "Weights", shown(origin) if origin and kind != "estimated" else kind
+    yield "Covariance", fit.cov
+    if sandwich.clusters:
+        yield "Clusters", " and ".join(map(shown, sandwich.clusters))
+        if not fit.cov.endswith("design"):
+            at_least = "≥ " if len(sandwich.clusters) > 1 else ""
+            yield "Number of clusters", f"{at_least}{sandwich.rank + 1:,.0f}"
+    if isinstance(fit, Regression):
+        yield "Rows", f"{fit.nobs:,}"
+    for title, value in fit.table_statistics().items():
+        yield (
+            title,
+            f"{value:g}" if title == "Quantile" else fixed(value, 3 if value < 10 else 1, 3),
+        )
 
 
-def _cells(fit: Estimates, term: str, digits: int) -> tuple[str, str]:
-    if term not in fit.names:
-        return "", ""
-    j = fit.names.index(term)
-    return number(fit.coef[j], digits), f"({number(fit.se[j], digits)})"
+def _foot(fits: Sequence[Estimates], labels: Mapping[str, str]) -> list[list[str]]:
+    """Merge the columns' facts, keeping each column's order."""
+    facts, titles = [dict(_facts(fit, labels)) for fit in fits], list[str]()
+    for own in facts:
+        position = len(titles)
+        for title in reversed(own):
+            if title in titles:
+                position = titles.index(title)
+            else:
+                titles.insert(position, title)
+    if len({own["Response"] for own in facts if "Response" in own}) == 1:
+        titles.remove("Response")
+    return [[title, *(own.get(title, "") for own in facts)] for title in titles]
 
 
 @lists_keywords
-def compare_fits(fits: Mapping[str, Estimates] | Sequence[Estimates], *, digits: int = 4) -> Report:
-    """Set fits' estimates and standard errors side by side.
+def compare_fits(
+    fits: Any,
+    *,
+    keep: Any = None,
+    drop: Any = (),
+    labels: Mapping[str, str] | None = None,
+    stars: bool | Sequence[float] = False,
+    show: str = "se",
+    level: float = 0.95,
+    digits: int = 4,
+    decimals: int | None = None,
+    caption: str = "",
+    notes: str | Sequence[str] = (),
+) -> FitTable:
+    """Set fits side by side, in a table that can go into a paper.
 
     Parameters
     ----------
     fits : dict or list of fits
-        The keys head the columns.
+        The keys head the columns. Several quantiles, or a mean and a scale, get a column each.
+    keep, drop : str, re.Pattern or a list of them, optional
+        The coefficients to show, in this order, and those to leave out. A factor's name stands
+        for all its levels.
+    labels : dict, optional
+        Text to show for coefficients, factors, responses, weights and clusters.
+    stars : bool or sequence of float
+        Whether to mark p-values under 0.1, 0.05 and 0.01; or other thresholds.
+    show : {"se", "interval", "t", "p"}
+        What goes under each estimate.
+    level : float
+        The coverage of the intervals.
     digits : int
-        Significant digits.
+        Significant digits, which decide each row's decimals.
+    decimals : int, optional
+        The same decimals for every row, instead.
+    caption : str, optional
+        With a caption, the LaTeX is a floating table.
+    notes : str or list of str, optional
+        Lines for under the table.
 
     Returns
     -------
-    Report
-        A string, which also has ``html()``, ``markdown()`` and ``latex()``.
+    FitTable
+        A string, which also has ``html()``, ``markdown()``, ``latex()`` and ``frame()``.
+
+    Examples
+    --------
+    >>> import hetreg as hr
+    >>> fit = hr.ols("y ~ x", {"x": [0, 1, 2, 3, 4, 5], "y": [1, 3, 4, 8, 9, 10]})
+    >>> print(hr.compare_fits([fit], keep="x", labels={"x": "Dose"}, stars=True, decimals=2))
+                     (1)
+    Dose         1.91***
+                (0.20)
+    --------------------
+    Covariance       HC3
+    Rows               6
+    R²             0.960
+    <BLANKLINE>
+    Standard errors in parentheses. * p < 0.1, ** p < 0.05, *** p < 0.01
     """
-    named, digits = single_fits(fits), positive_integer("digits", digits)
+    named, labels = columns_of(fits), labels or {}
+    if decimals is not None and not (isinstance(decimals, Integral) and decimals >= 0):
+        raise DataError(f"decimals must be a whole number, not {decimals!r}")
+    thresholds = (
+        _STARS
+        if stars is True
+        else sorted((probability("stars", p) for p in stars or ()), reverse=True)
+    )
+    style = _Style(
+        positive_integer("digits", digits),
+        decimals,
+        thresholds,
+        one_of("show", show, _SHOWN),
+        probability("level", level),
+    )
+    columns = list(named.values())
+    every = (name for fit in columns for name in fit.names)
+    names = dict.fromkeys(every) if keep is None else chosen(keep, columns, "keep")
+    dropped, titles = set(chosen(drop or (), columns, "drop")), coefficient_labels(labels, columns)
+    by_name = [fit.coefficients() for fit in columns]
     rows = []
-    for term in dict.fromkeys(term for fit in named.values() for term in fit.names):
-        estimates, errors = zip(*(_cells(fit, term, digits) for fit in named.values()), strict=True)
-        rows += [[term, *estimates], ["", *errors]]
-    facts = [_facts(fit) for fit in named.values()]
-    for title in facts[0]:
-        cells = [fact[title] for fact in facts]
-        if any(cells) and (title != "Response" or len(set(cells)) > 1):
-            rows.append([title, *cells])
-    return Report(Grid(["", *named], rows), ["Standard errors in parentheses."])
+    for name in (name for name in names if name not in dropped):
+        estimates, under = style.rows([own.get(name) for own in by_name])
+        rows += [[titles.get(name, name), *estimates], ["", *under]]
+    grid = Grid(["", *named], rows + _foot(columns, labels), rule=len(rows), caption=str(caption))
+    return FitTable(grid, [style.note(), *([notes] if isinstance(notes, str) else map(str, notes))])

@@ -12,7 +12,7 @@ from hetreg._base.errors import DataError, listed
 from hetreg._base.options import lists_keywords
 from hetreg._diagnostics import margins as predicted
 from hetreg._engine.per_row import evaluate
-from hetreg._fit.comparison import single_fits
+from hetreg._fit.comparison import columns_of
 from hetreg._fit.regression import Regression
 from hetreg._formula.mentions import response_text
 from hetreg.plot._canvas import COLOURS, cloud, colour, label, legend, literal, one_panel
@@ -82,7 +82,7 @@ def coefficients(
     -------
     Axes
     """
-    named = single_fits(fits)
+    named = columns_of(fits)
     known = list(dict.fromkeys(term for fit in named.values() for term in fit.names))
     shown = (
         [terms]

@@ -160,6 +160,13 @@ class InstrumentalFit(Regression):
             bottom += self._instrument_lines()
         return Report(top, coefficient_grid(self), thin_support(self), bottom)
 
+    def table_statistics(self) -> dict[str, float]:
+        """Give the numbers for the foot of `compare_fits`."""
+        statistics = {"R²": self.r2}
+        with contextlib.suppress(DataError):
+            statistics["First-stage F"] = min(t.statistic for t in self.first_stage.values())
+        return statistics
+
     def _instrument_lines(self) -> list[str]:
         tests = self.first_stage
         lines = [f"First-stage F for {name}: {test.outcome()}" for name, test in tests.items()]

@@ -58,6 +58,10 @@ class LinearFit(Regression):
         """Tell what R's summary.lm does, and which weights and covariance were used."""
         return linear_summary(self)
 
+    def table_statistics(self) -> dict[str, float]:
+        """Give the numbers for the foot of `compare_fits`."""
+        return {"R²": self.r2} | ({"Within R²": self.r2_within} if self.estimate.absorption else {})
+
     def _absorption(self, attribute: str) -> Absorption:
         if not self.estimate.absorption:
             raise AttributeError(f"only a fit with absorb= has {attribute}")

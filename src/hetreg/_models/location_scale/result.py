@@ -97,6 +97,10 @@ class LocationScaleFit(Regression):
             bottom,
         )
 
+    def table_columns(self) -> dict[str, Estimates]:
+        """Give a column of `compare_fits` for each equation."""
+        return {"mean": self, "log σ" if self.link == "log" else "σ": self.scale}
+
     @pickled
     def variance_test(self) -> TestResult:
         """The Wald test of constant variance. By default it needs no normal errors."""

@@ -14,7 +14,7 @@ from hetreg._base.options import LabelOptions, lists_keywords, one_of
 from hetreg._base.report import Block, Report, number
 from hetreg._base.results import TestResult, frozen, pickled
 from hetreg._base.types import Data, Floats, PerRow
-from hetreg._fit.coefficients import CoefficientTable, coefficient_grid
+from hetreg._fit.coefficients import CoefficientTable, Estimates, coefficient_grid
 from hetreg._fit.regression import (
     Regression,
     next_request,
@@ -67,6 +67,13 @@ class QuantileFit(Regression):
     def summary(self) -> Report:
         """Describe the fit."""
         return Report(heading("Quantile regression", self), *_blocks(self))
+
+    def table_statistics(self) -> dict[str, float]:
+        """Give the numbers for the foot of `compare_fits`."""
+        statistics = {"Quantile": self.q}
+        with contextlib.suppress(DataError):
+            statistics["Pseudo-R²"] = self.pseudo_r2
+        return statistics
 
     @pickled
     def pseudo_r2(self) -> float:
@@ -205,6 +212,10 @@ class QuantileFits(CoefficientTable):
         result = replace(self, fits=fits, sandwich=joint)
         warn_of_unknown_errors(result, self.scores, joint)
         return result
+
+    def table_columns(self) -> dict[str, Estimates]:
+        """Give a column of `compare_fits` for each quantile."""
+        return {f"q = {fit.q:g}": fit for fit in self.fits}
 
     def _tidy_keys(self) -> dict[str, Any]:
         return {"q": self.q.repeat(len(self.names)), "term": list(self.names) * len(self.q)}
