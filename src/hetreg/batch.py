@@ -10,34 +10,56 @@ import numpy as np
 
 from hetreg._base.options import FitOptions, LeastSquaresOptions, lists_keywords
 from hetreg._base.types import Data, PerRow, Seed
-from hetreg._batch.estimate import fit_batch, fit_layout
-from hetreg._batch.layouts import read_layout
+from hetreg._batch.door import fit_members
+from hetreg._batch.feasible import feasible_family, feasible_task
+from hetreg._batch.layouts import Layout, read_layout, stacked_values
 from hetreg._batch.outcomes import Family
 from hetreg._batch.result import BatchFit
+from hetreg._fit.task import open_task
 from hetreg._fit.weighting import Weighting
+from hetreg._formula.by_member import learning_by
 from hetreg._models.linear.estimate import given_weighting
 from hetreg._models.location_scale.estimate import fit_location_scale, scale_names, scale_task
 from hetreg._models.quantile.estimate import fit_quantiles, quantile_task
 
-__all__ = ["location_scale", "ols", "quantile", "wls"]
+__all__ = ["fgls", "location_scale", "ols", "quantile", "wls"]
+
+
+_layout = functools.partial(read_layout, may_stream=True)
+
+
+def _least_squares(layout: Layout, weighting: Weighting) -> BatchFit:
+    with learning_by(layout.by):
+        task = open_task(
+            layout.formula, layout.data, layout.options, weighting, weights=layout.weights
+        )
+    return fit_members(layout.members(task))
 
 
 @lists_keywords
 def ols(
-    formula: str | Data, data: Data, *, by: Any = None, **options: Unpack[LeastSquaresOptions]
+    formula: str | Data,
+    data: Data,
+    *,
+    by: Any = None,
+    responses: Any = None,
+    **options: Unpack[LeastSquaresOptions],
 ) -> BatchFit:
     """Fit ordinary least squares many times.
 
-    A fit that fails gets a status and NaN, and the others finish. A formula's levels, means and
-    knots come from all rows, so that a coefficient means the same in every group.
+    Each fit equals the single fit of its own rows, from which it learns any means, scales and
+    knots. Levels come from all rows. A fit that fails gets a status and NaN, and the others finish.
 
     Parameters
     ----------
     formula, data
         ``(formula, data)`` or ``(X, y)`` with `by`; ``(X[fits, n, p], y[fits, n])``; or
-        ``(X[n, p], Y[n, responses])``.
+        ``(X[n, p], Y[n, responses])``. With a formula and `by`, the data may be any source of
+        `hetreg.stream`.
     by : str, array_like, or a list or frame of them, optional
         The key or keys to group rows by. The rows need not be sorted.
+    responses : list of str, frame or array_like, optional
+        Columns to fit one by one, on a formula with no left side such as ``"~ x + C(g)"``.
     **options
         As for `hetreg.ols`. With stacked arrays, labels and `subset` have the shape of y, or of
         one fit's.
@@ -46,7 +68,7 @@ def ols(
     -------
     BatchFit
     """
-    return fit_layout(read_layout(formula, data, by, None, options), Weighting())
+    return _least_squares(_layout(formula, data, by, None, options, responses), Weighting())
 
 
 @lists_keywords
@@ -57,23 +79,68 @@ def wls(
     weights: PerRow,
     weight_kind: str = "precision",
     by: Any = None,
+    responses: Any = None,
     **options: Unpack[LeastSquaresOptions],
 ) -> BatchFit:
     """Fit weighted least squares many times.
 
     Parameters
     ----------
-    formula, data, by, **options
+    formula, data, by, responses, **options
         As for `hetreg.batch.ols`.
     weights, weight_kind
-        As for `hetreg.wls`. Stacked fits may share one vector of weights.
+        As for `hetreg.wls`. Stacked fits may share one vector of weights, and many responses
+        may have a matrix of them, in the shape of Y.
 
     Returns
     -------
     BatchFit
     """
     weighting = given_weighting(weights, weight_kind)
-    return fit_layout(read_layout(formula, data, by, weights, options), weighting)
+    counts_cells = weight_kind == "frequency" and np.ndim(weights) == 2
+    layout = _layout(formula, data, by, weights, options, responses, as_groups=counts_cells)
+    return _least_squares(layout, weighting)
+
+
+@lists_keywords
+def fgls(
+    formula: str | Data,
+    data: Data,
+    *,
+    by: Any = None,
+    responses: Any = None,
+    groups: PerRow = None,
+    variance: Any = None,
+    iterate: bool = False,
+    **options: Unpack[LeastSquaresOptions],
+) -> BatchFit:
+    """Fit feasible generalized least squares many times, each with its own variances.
+
+    Parameters
+    ----------
+    formula, data, by, responses
+        As for `hetreg.batch.ols`.
+    groups, variance, iterate, **options
+        As for `hetreg.fgls`. A fit whose variances cannot be estimated has too few rows.
+
+    Returns
+    -------
+    BatchFit
+    """
+    if not isinstance(formula, str) and np.ndim(formula) == 3:
+        groups = stacked_values(groups, np.shape(formula)[:2], "groups")
+        variance = _unstacked(variance, formula)
+    layout = _layout(formula, data, by, None, options, responses)
+    with learning_by(layout.by):
+        task = feasible_task(layout.formula, layout.data, groups, variance, iterate, layout.options)
+    return fit_members(layout.members(task), feasible_family(task, variance, iterate))
+
+
+def _unstacked(predictors: Any, X: Any) -> Any:
+    """Lay out the predictors of the variance, if they are stacked as X is."""
+    if np.ndim(predictors) > 1 and not isinstance(X, str) and np.ndim(X) == 3:
+        return np.reshape(predictors, (np.prod(np.shape(predictors)[:2]), -1))
+    return predictors
 
 
 @lists_keywords
@@ -82,6 +149,7 @@ def quantile(
     data: Data,
     *,
     by: Any = None,
+    responses: Any = None,
     q: Any = 0.5,
     weights: PerRow = None,
     weight_kind: str = "precision",
@@ -93,7 +161,7 @@ def quantile(
 
     Parameters
     ----------
-    formula, data, by
+    formula, data, by, responses
         As for `hetreg.batch.ols`.
     q, weights, weight_kind, draws, seed, **options
         As for `hetreg.quantile`.
@@ -104,15 +172,18 @@ def quantile(
     """
     if isinstance(seed, np.random.Generator):  # members must not share a stream between threads
         seed = int(seed.integers(2**63))
-    layout = read_layout(formula, data, by, weights, options)
+    layout = _layout(formula, data, by, weights, options, responses, as_groups=True)
     quiet = {**layout.options, "progress": False}  # the batch has one bar for all members
-    task = quantile_task(
-        layout.formula, layout.data, q, layout.weights, weight_kind, draws, seed, quiet
-    )
+    with learning_by(layout.by):
+        task = quantile_task(
+            layout.formula, layout.data, q, layout.weights, weight_kind, draws, seed, quiet
+        )
     family = Family(
         functools.partial(fit_quantiles, q=q), {"loss": np.shape(q)}, {"q": np.array(q)}
     )
-    return fit_batch(layout.members(replace(task, progress=options.get("progress", False))), family)
+    return fit_members(
+        layout.members(replace(task, progress=options.get("progress", False))), family
+    )
 
 
 @lists_keywords
@@ -121,6 +192,7 @@ def location_scale(
     data: Data,
     *,
     by: Any = None,
+    responses: Any = None,
     scale: Any = None,
     link: str = "log",
     method: str = "ml",
@@ -132,7 +204,7 @@ def location_scale(
 
     Parameters
     ----------
-    formula, data, by
+    formula, data, by, responses
         As for `hetreg.batch.ols`.
     scale, link, method, weights, weight_kind, **options
         As for `hetreg.location_scale`. With stacked arrays, `scale` is stacked too.
@@ -141,22 +213,14 @@ def location_scale(
     -------
     BatchFit
     """
-    if np.ndim(scale) > 1 and not isinstance(formula, str) and np.ndim(formula) == 3:
-        scale = np.reshape(scale, (np.prod(np.shape(scale)[:2]), -1))
-    layout = read_layout(formula, data, by, weights, options)
-    task, own = scale_task(
-        layout.formula,
-        layout.data,
-        scale,
-        link,
-        method,
-        layout.weights,
-        weight_kind,
-        layout.options,
-    )
+    scale = _unstacked(scale, formula)
+    layout = _layout(formula, data, by, weights, options, responses, np.ndim(weights) == 2)
+    model = (scale, link, method, layout.weights, weight_kind)
+    with learning_by(layout.by):
+        task, own = scale_task(layout.formula, layout.data, *model, layout.options)
     names = scale_names(task, own)
     shapes = {"scale_coef": (len(names),), "scale_se": (len(names),), "loglik": ()}
     family = Family(
         functools.partial(fit_location_scale, scale=own), shapes, {"scale_names": names}
     )
-    return fit_batch(layout.members(task), family)
+    return fit_members(layout.members(task), family)

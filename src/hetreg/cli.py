@@ -162,12 +162,12 @@ def _compute(options: dict[str, Any], reader: Reader, size: int) -> tuple[Any, A
         )
         return found.pairwise() if options["pairwise"] else found, found
     home: Any = hr
+    streams = not options["plot"] and (size > _STREAM_ABOVE or options["progress"])
+    data = reader if streams else _load(reader, _request(options))
     if by:
-        home, keywords = hr.batch, keywords | {"by": by, "progress": options["progress"]}
-    elif not options["plot"] and (size > _STREAM_ABOVE or options["progress"]):
-        home, keywords = hr.stream, keywords | {"progress": options["progress"]}
-    data = reader if home is hr.stream else _load(reader, _request(options))
-    fit = (home.wls if options["weights"] else home.ols)(formula, data, **keywords)
+        home, keywords = hr.batch, keywords | {"by": by}
+    estimator = home.wls if options["weights"] else home.ols
+    fit = estimator(formula, data, progress=options["progress"], **keywords)
     return hr.diagnose(fit) if options["command"] == "diagnose" else fit, fit
 
 

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 import hetreg as hr
 from hetreg._batch import single_fits
-from hetreg._batch.absorbed_prediction import predict_absorbed
 
 pytestmark = pytest.mark.filterwarnings("ignore::hetreg.HetregWarning")
 
@@ -217,7 +216,7 @@ def test_absorbed_effects_predict():
         expected[own.index] = single.predict(own)
     for each in (fits, pickle.loads(pickle.dumps(fits))):
         same(each.predict(new), expected, "predict", 1e-9)
-        same(predict_absorbed(each, new, None), expected, "predict", 1e-9)
+        same(each.predict(new), expected, "predict", 1e-9)
 
 
 def test_absorbed_arrays_predict_only_levels_that_their_member_has():
@@ -225,11 +224,11 @@ def test_absorbed_arrays_predict_only_levels_that_their_member_has():
     X, y = rows[["x0", "x1"]].to_numpy().reshape(3, 40, 2), rows.y.to_numpy().reshape(3, 40)
     levels = np.arange(120).reshape(3, 40) // 5
     fits = hr.batch.ols(X, y, absorb=levels)
-    same(predict_absorbed(fits, (X, levels), None), fits.fitted, "predict", 1e-9)
+    same(fits.predict((X, levels)), fits.fitted, "predict", 1e-9)
     with pytest.raises(hr.DataError, match="has '16', which the fit for '0' has not seen"):
-        predict_absorbed(fits, (X, levels[::-1]), None)
+        fits.predict((X, levels[::-1]))
     with pytest.raises(hr.DataError, match=r"\(X, levels\)"):
-        predict_absorbed(fits, X, None)
+        fits.predict(X)
 
 
 def test_a_member_notices_changed_data():

@@ -9,15 +9,25 @@ import numpy as np
 
 from hetreg._base.errors import DataError
 from hetreg._base.types import Data, Floats, PerRow
-from hetreg._batch.members import Groups, Members, ResponseColumns, Stacks, unstack
+from hetreg._batch.cells import WeightedCells
+from hetreg._batch.members import Groups, Members, Stacks, unstack
+from hetreg._batch.response_members import ResponseColumns, ResponseGroups
+from hetreg._batch.response_table import ResponseNames, ResponseTable, cell_values, frame_matrix
 from hetreg._batch.responses import Responses
-from hetreg._data.keys import Keys
+from hetreg._batch.streamed import StreamedGroups
+from hetreg._data.encoding import object_array
+from hetreg._data.keys import Key, Keys, split_key
 from hetreg._data.libraries import library_of
-from hetreg._data.numbers import real_array, stored_values
-from hetreg._data.table import Table
+from hetreg._data.numbers import real_array
+from hetreg._data.table import Table, as_table
+from hetreg._engine.problem import Rowset
+from hetreg._engine.source import Memory
 from hetreg._fit.task import Task
+from hetreg._formula.mentions import response_text
+from hetreg._formula.parser import parse
 
 _PER_ROW_OPTIONS = ("cluster", "strata", "absorb", "subset")
+_LABEL_OPTIONS = _PER_ROW_OPTIONS[:3]
 
 
 class Layout(NamedTuple):
@@ -28,40 +38,74 @@ class Layout(NamedTuple):
     weights: PerRow
     options: Mapping[str, Any]
     members: Callable[[Task], Members]
+    by: Key = ()  # within which a formula learns its transforms
 
 
 def read_layout(
-    formula: str | Data, data: Data, by: Any, weights: PerRow, options: Mapping[str, Any]
+    formula: str | Data,
+    data: Data,
+    by: Any,
+    weights: PerRow,
+    options: Mapping[str, Any],
+    responses: Any = None,
+    as_groups: bool = False,
+    may_stream: bool = False,
 ) -> Layout:
-    """Recognise groups, stacked arrays or many responses."""
-    if by is not None:
-        return Layout(formula, data, weights, {**options, "by": by}, Groups.of)
-    if isinstance(formula, str):
-        raise DataError("a batch from a formula needs by=, the column or columns to group by")
-    if np.ndim(formula) == 3:
-        X, shape = unstack(formula)
-        flat = {
-            name: _flat(options[name], shape, name) for name in _PER_ROW_OPTIONS if name in options
-        }
-        y, weights = _flat(data, shape, "y"), _flat(weights, shape, "weights")
-        return Layout(X, y, weights, {**options, **flat}, lambda task: Stacks.of_shape(task, shape))
-    if len(np.shape(data)) != 2:
+    """Recognise groups, stacked arrays or many responses. `as_groups` gives each its own rows."""
+    is_formula = isinstance(formula, str)
+    if responses is not None and not is_formula:
+        raise DataError("responses= goes with a formula; after X, pass the responses as y")
+    if by is None and not is_formula and len(np.shape(formula)) == 3:
+        return _stacks(formula, data, weights, options)
+    if responses is not None or (not is_formula and _is_matrix(data, by)):
+        return _responses(formula, data, responses, by, weights, options, as_groups)
+    if by is None and is_formula:
+        raise DataError(
+            "a batch from a formula needs by=, the column or columns to group by, or responses="
+        )
+    if by is None:
         raise DataError("a batch needs by=, a 3-D X, or a y with a column for each response")
-    table = Table(formula)
-    Y, names = _response_matrix(table.aligned(data, "y"))
-
-    def members(task: Task) -> Members:
-        keys = Keys({"response": np.asarray(names)}, named=False)
-        return ResponseColumns(keys, task, Responses(task.problem.source.whole("a batch"), Y))
-
-    return Layout(table, np.broadcast_to(0.0, table.n_rows), weights, options, members)
+    return _groups(formula, data, by, weights, options, may_stream)
 
 
-def _flat(values: Any, shape: tuple[int, int], argument: str) -> Any:
+def _is_matrix(y: Data, by: Any) -> bool:
+    """With keys, a single column is one response."""
+    shape = np.shape(y)
+    return len(shape) == 2 and (by is None or shape[1] > 1)
+
+
+def _groups(
+    formula: Any, data: Data, by: Any, weights: PerRow, options: Mapping[str, Any], may_stream: bool
+) -> Layout:
+    rows = Rowset.of(formula, data, options.get("threads"), options.get("progress", False))
+    key, is_strict = rows.key(by, "by"), options.get("missing") == "raise"
+    options = {**options, "by": key}
+    if isinstance(rows.tables, Memory) or not may_stream:
+        table = rows.tables.whole("this")
+        formula, data = (formula, table) if rows.formula is not None else (table, data)
+        return Layout(formula, data, weights, options, lambda t: Groups.of(t, is_strict), key)
+    if rows.formula is None:
+        raise DataError("(X, y) chunks have no keys; stream frames, with a formula")
+    source = rows.tables.including(labels=key)
+    return Layout(formula, source, weights, options, lambda t: StreamedGroups.of(t, is_strict), key)
+
+
+def _stacks(X: Data, y: Data, weights: PerRow, options: Mapping[str, Any]) -> Layout:
+    X, shape = unstack(X)
+    flat = {
+        name: stacked_values(options[name], shape, name)
+        for name in _PER_ROW_OPTIONS
+        if name in options
+    }
+    y, weights = stacked_values(y, shape, "y"), stacked_values(weights, shape, "weights")
+    return Layout(X, y, weights, {**options, **flat}, lambda task: Stacks.of_shape(task, shape))
+
+
+def stacked_values(values: Any, shape: tuple[int, ...], argument: str) -> Any:
     """Lay out values that are stacked like y, or that all fits share."""
     if values is None:
         return None
-    is_labels = argument in ("cluster", "strata", "absorb")
+    is_labels = argument in (*_LABEL_OPTIONS, "groups")
     array = np.asarray(values) if is_labels else real_array(values, argument)
     if array is None or array.shape not in (shape, shape[1:]):
         kind = "an" if is_labels else "a real"
@@ -69,10 +113,79 @@ def _flat(values: Any, shape: tuple[int, int], argument: str) -> Any:
     return np.broadcast_to(array, shape).reshape(-1)
 
 
-def _response_matrix(data: Data) -> tuple[Floats, Any]:
-    if library_of(data):
-        table = Table(data)
-        return np.array([stored_values(table.numbers(name)) for name in table.names]).T, table.names
-    if (Y := real_array(data, "y")) is None:
-        raise DataError("y must hold real numbers")
-    return Y.astype(np.float64, copy=False), np.arange(Y.shape[1])
+def _responses(
+    formula: Any,
+    data: Data,
+    responses: Any,
+    by: Any,
+    weights: PerRow,
+    options: Mapping[str, Any],
+    as_groups: bool,
+) -> Layout:
+    """Share one design, unless the members differ in more than their responses and weights."""
+    text = formula if isinstance(formula, str) else None
+    table = as_table(formula if text is None else data)
+    Y, labels = _response_matrix(table, data if text is None else responses)
+    hidden = frozenset(labels.tolist() if _are_names(responses) else ())
+    column = "response"
+    while column in table and column not in hidden:
+        column += "_"
+    names, W = ResponseNames(column, labels), None
+    if weights is not None and not isinstance(weights, str) and np.ndim(weights) == 2:
+        weights = W = cell_values(table.aligned(weights, "weights"), Y.shape, "weights")
+    if text is not None:
+        if response_text(text) not in ("", text.strip()):
+            raise DataError("with responses=, the formula has no left side: write '~ x'")
+        text = f"{column} ~ {text.strip().removeprefix('~').strip()}"
+        learns = any(factor.calls for factor in parse(text, table.names).factors)
+        as_groups |= learns and bool(np.isnan(Y).any() or (W is not None and not (W > 0).all()))
+    keys = {name: split_key(options.get(name), table, name) or None for name in _LABEL_OPTIONS}
+
+    if as_groups or by is not None or any(keys.values()):
+        key = (*split_key(by, table, "by"), column)
+        cells, is_strict = ResponseTable(table, names, Y, hidden), options.get("missing") == "raise"
+        options = {**options, **keys, "by": key}
+
+        def groups(task: Task) -> Members:
+            return ResponseGroups.of_responses(task, names, is_strict)
+
+        first, second = (cells, Y) if text is None else (text, cells)
+        return Layout(first, second, weights, options, groups, key)
+
+    def members(task: Task) -> Members:
+        design = task.problem.source.whole("a batch")
+        split = Responses(design, Y) if W is None else WeightedCells(design, Y, W)
+        return ResponseColumns(Keys({column: labels}, named=False), task, split)
+
+    zeros, shared = np.broadcast_to(0.0, (table.n_rows, 1)), weights if W is None else None
+    if text is None:
+        return Layout(table, zeros[:, 0], shared, options, members)
+    one = ResponseTable(table, ResponseNames(column, labels[:1]), zeros, hidden)
+    return Layout(text, one, shared, options, members)
+
+
+def _are_names(responses: Any) -> bool:
+    is_text = hasattr(responses, "__iter__") and len(getattr(responses, "shape", "1")) == 1
+    return (
+        is_text
+        and not isinstance(responses, Mapping)
+        and all(isinstance(name, str) for name in responses)
+    )
+
+
+def _response_matrix(table: Table, given: Any) -> tuple[Floats, Any]:
+    """Read the names of a table's columns, a frame or a matrix."""
+    if _are_names(given):
+        names = [given] if isinstance(given, str) else list(given)
+        Y = frame_matrix(table, names)
+    elif library_of(given) or isinstance(given, Mapping):
+        frame = Table(given if isinstance(given, Mapping) else table.aligned(given, "y"))
+        Y, names = table.aligned(frame_matrix(frame), "y"), list(frame.names)
+    else:
+        matrix = real_array(table.aligned(given, "y"), "y")
+        if matrix is None or matrix.ndim != 2:
+            raise DataError("y must hold real numbers, with a column for each response")
+        return matrix.astype(np.float64, copy=False), np.arange(matrix.shape[1])
+    if len(set(names)) < len(names) or not names:
+        raise DataError("the responses need names that differ, and there must be one at least")
+    return Y, object_array(names)

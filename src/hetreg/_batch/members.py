@@ -1,30 +1,36 @@
-"""The members of a batch: groups of rows, stacked matrices, or responses on one design."""
+"""The members of a batch: what all kinds share, groups of rows, and stacked matrices."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from hetreg._base.errors import DataError, listed
+from hetreg._base.errors import DataError
 from hetreg._base.memory import check_memory
-from hetreg._base.results import Record, lazy
-from hetreg._base.types import Codes, Data, Floats
-from hetreg._batch.lines import all_lines, member_lines
-from hetreg._batch.responses import Responses
+from hetreg._base.results import Record, lazy, pickled
+from hetreg._base.types import Codes, Data, Floats, Positions
+from hetreg._batch.key_types import KeyType, key_types
+from hetreg._batch.lines import member_lines
+from hetreg._batch.passes import MemberRows, Pass, RowsInMemory, factor_pass, some_groups
 from hetreg._batch.routes import Advance, Stack, fit_each_group
+from hetreg._batch.solutions import Sandwiches, Solutions
 from hetreg._data.design import Design
-from hetreg._data.keys import Keys, split_key
-from hetreg._data.numbers import real_array
+from hetreg._data.encoding import recoded
+from hetreg._data.keyed import KeyIndex, picked, row_keys
+from hetreg._data.keys import Key, Keys, split_key
+from hetreg._data.numbers import real_array, stored_values
 from hetreg._data.table import Table, as_table
 from hetreg._engine.grouping import Grouping
 from hetreg._engine.per_row import evaluate
-from hetreg._engine.source import Memory
+from hetreg._engine.problem import read_key
+from hetreg._engine.source import Memory, Source
 from hetreg._engine.states import Factor
 from hetreg._fit.task import Task
+from hetreg._formula.terms import Terms
 
 
 class NewRows(NamedTuple):
@@ -33,6 +39,7 @@ class NewRows(NamedTuple):
     table: Table
     codes: Codes | None  # each row's member, or -1; None if every member predicts every row
     shape: tuple[int, ...]  # of the predictions
+    unseen: Sequence[Any] = ()  # the keys that no member has
 
 
 @dataclass(eq=False)
@@ -50,9 +57,20 @@ class Members(Record, ABC):
         return len(self.keys)
 
     @lazy
+    def index(self) -> KeyIndex:
+        """Finds the members by their keys."""
+        return KeyIndex(self.keys)
+
+    @property
     def positions(self) -> dict[tuple[Any, ...], int]:
         """Each key's position."""
-        return {key: i for i, key in enumerate(self.keys.comparable())}
+        return self.index.positions
+
+    @pickled
+    def key_types(self) -> dict[str, KeyType]:
+        """The types of the keys in the caller's frame."""
+        task = self.whole_task()
+        return key_types(self.keys, task.keys["by"], task.problem.source.sample().table)
 
     def whole_task(self) -> Task:
         """Give the task of all rows, in their input order."""
@@ -64,11 +82,63 @@ class Members(Record, ABC):
         """Give all rows, in their input order."""
         return self.whole_task().problem.source.whole("a batch")
 
+    def count_unkeyed(self) -> int:
+        """Count the rows of the subset that have no key."""
+        return 0
+
+    def source_of(self, index: int, **changes: Any) -> Source[Design]:
+        """Give one member's rows, with any changes to its design."""
+        return Memory(self.split.part(index).changed(**changes))
+
     def task_of(self, index: int, **changes: Any) -> Task:
-        """Give one member's task, with any changes to its design."""
+        """Give one member's task, with its own transforms and the levels of all members."""
         task = self.whole_task()
-        design = self.split.part(index).changed(**changes)
-        return replace(task, problem=replace(task.problem, source=Memory(design)), progress=False)
+        predictors = task.problem.predictors
+        if isinstance(predictors, Terms) and predictors.differs_by_member:
+            predictors = predictors.of_member(picked(self.keys, [index]))
+        source = self.source_of(index, **changes)
+        problem = replace(task.problem, source=source, predictors=predictors)
+        return replace(task, problem=problem, progress=False)
+
+    def task_with_own_levels(self, index: int) -> Task:
+        """Give one member's task, with only the levels that its rows have."""
+        task = self.task_of(index)
+        source, terms = task.problem.source, task.problem.predictors
+        assert isinstance(terms, Terms)
+        own = terms.relearnt(
+            source.sample().table,
+            lambda summarise: source.reduce(lambda rows: summarise(rows.table, rows.kept_counts())),
+        )
+        source = source.map(lambda rows: rows.with_columns(own.columns(rows.table), rows.y))
+        return replace(task, problem=replace(task.problem, source=source, predictors=own))
+
+    def read_key(self, spec: Any, argument: str) -> Key:
+        """Read an argument that gives labels for the rows of all members."""
+        tables = self.whole_task().problem.source.map(lambda design: design.table)
+        return () if spec is None else read_key(tables, spec, argument)
+
+    def groupings(self, some: Positions) -> Iterable[Grouping]:
+        """Give these members' rows, in order, as the groups of one grouping after another."""
+        for design in map(self.split.part, some.tolist()):
+            yield Grouping(design, np.array([0, design.table.n_rows]))
+
+    def rows(self, some: Positions | None = None) -> MemberRows:
+        """Give the rows of some members, or of all."""
+        self.whole_task()
+        return RowsInMemory(lambda: self.groupings(np.arange(len(self)) if some is None else some))
+
+    def solutions(self, some: Positions | None = None) -> Solutions:
+        """Solve least squares for some members, or for all."""
+        design = self.whole_design()
+        (factors,) = self.rows(some).run([factor_pass(len(design.x) + 1)])
+        return Solutions.of(factors, len(design.x) + 1, design.intercept)
+
+    def sandwiches(
+        self, cov: str, passes: Callable[[Solutions], Sequence[Pass]] | None = None
+    ) -> tuple[Sandwiches, list[Floats]]:
+        """Give each member's, and the states of any further passes."""
+        solutions = self.solutions()
+        return Sandwiches.of(self.rows(), solutions, cov, passes(solutions) if passes else ())
 
     @abstractmethod
     def fit_compiled(self, cov: str, advance: Advance, **wanted: bool) -> Stack:
@@ -96,10 +166,9 @@ class Members(Record, ABC):
         if by is None and not self.keys.named:
             raise DataError("pass by=, the key of each new row")
         keys, codes = Keys.of(table, split_key(by, table, "by") or tuple(self.keys.columns))
-        members = np.array([*(self.positions.get(key, -1) for key in keys.comparable()), -1])
-        if (unknown := members[:-1] < 0).any():
-            raise DataError(f"no fit has the key {listed(keys.values()[unknown])}")
-        return NewRows(table, members.astype(np.int32).take(codes), (table.n_rows,))
+        members = self.index.find(keys)
+        unseen = picked(keys, members < 0).values().tolist()
+        return NewRows(table, recoded(codes, members), (table.n_rows,), unseen)
 
 
 class Groups(Members):
@@ -108,15 +177,23 @@ class Groups(Members):
     split: Grouping
 
     @classmethod
-    def of(cls, task: Task) -> Self:
-        """Group the rows by the task's `by`."""
+    def of(cls, task: Task, is_strict: bool = False) -> Self:
+        """Group the rows by the task's `by`. If `is_strict`, a missing key is an error."""
         design = task.problem.source.whole("a batch")
-        keys, codes = Keys.of(design.table, task.keys["by"])
-        if not len(keys):
+        keys, codes, n_unkeyed = keyed_rows(design, task.keys["by"], is_strict)
+        if n_unkeyed and not len(keys):
             raise DataError("no row has a key to group by")
-        if design.refuse_missing and codes.min(initial=0) < 0:
-            raise DataError(f"by is missing in {design.table.locate(int(codes.argmin()))}")
         return cls(keys, task, Grouping.of(design, codes, len(keys)))
+
+    def count_unkeyed(self) -> int:
+        """Count the rows of the subset that have no key."""
+        if self.split.order is None:
+            return 0
+        return keyed_rows(self.whole_design(), self.whole_task().keys["by"], False)[2]
+
+    def groupings(self, some: Positions) -> Iterable[Grouping]:
+        """Give these groups all at once."""
+        return [self.split if len(some) == len(self) else some_groups(self.split, some)]
 
     def input_codes(self) -> Codes:
         """Give each input row's member; -1 if it has no key."""
@@ -182,40 +259,20 @@ class Stacks(Groups):
         return NewRows(Table(rows), np.arange(len(self), dtype=np.int32).repeat(shape[1]), shape)
 
 
-class ResponseColumns(Members):
-    """The columns of a matrix of responses."""
-
-    split: Responses
-
-    def fit_compiled(self, cov: str, advance: Advance, **wanted: bool) -> Stack:
-        """Fit least squares to all members at once."""
-        return self.split.fit(cov, advance, **wanted)
-
-    def refuse_missing(self, stack: Stack) -> None:
-        """Raise the error that names a missing value of the response that has most."""
-        Factor.of(self.split.part(int(stack["n_missing"].argmax())))
-
-    def excluded_counts(self) -> Floats:
-        """Count the observations outside the subset, which all members share."""
-        return np.full(len(self), self.split.design.excluded_counts().sum())
-
-    def fitted_and_resid(self, coef: Floats) -> Floats:
-        """Give both, with a column for each response."""
-        design, Y = self.whole_design().changed(screened=False, refuse_missing=False), self.split.Y
-        fitted = np.where(np.isnan(Y), np.nan, all_lines(design, coef))
-        return np.moveaxis(np.array([fitted, Y - fitted]), 0, -1)
-
-    def in_input_order(self, values: Sequence[Floats | None], extra: tuple[int, ...]) -> Floats:
-        """Give each member's values a column."""
-        missing = np.full((self.whole_design().table.n_rows, *extra), np.nan)
-        return np.stack([missing if own is None else own for own in values], axis=1)
-
-    def new_rows(self, new: Data, by: Any) -> NewRows:
-        """Let every member predict every row, unless there are keys."""
-        if by is not None:
-            return super().new_rows(new, by)
-        table = as_table(new)
-        return NewRows(table, None, (table.n_rows, len(self)))
+def keyed_rows(design: Design, key: Key, is_strict: bool) -> tuple[Keys, Codes, int]:
+    """Give the keys that occur in the subset, each row's code, and its rows that have no key."""
+    keys, codes = row_keys(design.table, key)
+    is_unkeyed = codes < 0
+    if design.subset is not None:
+        is_inside = stored_values(design.subset) != 0
+        is_unkeyed &= is_inside
+        occurs = np.bincount(codes[is_inside] + 1, minlength=len(keys) + 1)[1:] > 0
+        if not occurs.all():
+            codes = recoded(codes, np.where(occurs, occurs.cumsum() - 1, -1))
+            keys = picked(keys, occurs)
+    if is_strict and is_unkeyed.any():
+        raise DataError(f"by is missing in {design.table.locate(int(is_unkeyed.argmax()))}")
+    return keys, codes, int(np.count_nonzero(is_unkeyed))
 
 
 def unstack(X: Data) -> tuple[Any, tuple[int, int]]:

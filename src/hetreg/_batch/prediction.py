@@ -2,86 +2,126 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hetreg._base.errors import quietly
-from hetreg._base.types import Data, Floats, PerRow, Positions
+from hetreg._base.errors import DataError, listed, quietly
+from hetreg._base.options import one_of
+from hetreg._base.types import Data, Floats, PerRow
+from hetreg._batch.collinear import Collinear
 from hetreg._batch.lines import all_lines, member_lines
 from hetreg._batch.members import NewRows
+from hetreg._batch.response_table import ResponseNames, ResponseTable
 from hetreg._data.design import Design
+from hetreg._data.keyed import set_row_keys
+from hetreg._data.keys import split_key
 from hetreg._data.numbers import stored_values
 from hetreg._data.table import TableRows
 from hetreg._engine.per_row import evaluate
-from hetreg._fit.parts import Estimate
 from hetreg._kernels.batch import sort_rows
 from hetreg._kernels.column import constant
 
 if TYPE_CHECKING:
     from hetreg._batch.result import BatchFit
 
-
-def _rows_of_members(rows: NewRows, count: int) -> Iterator[tuple[int, Positions]]:
-    """Give each member that has new rows, with their positions."""
-    everyone = np.arange(rows.table.n_rows)
-    if rows.codes is None:
-        yield from ((i, everyone) for i in range(count))
-        return
-    offsets, order = sort_rows(rows.codes, count)
-    for i in np.flatnonzero(np.diff(offsets)).tolist():
-        yield i, (everyone if order is None else order)[offsets[i] : offsets[i + 1]]
+Predict = Callable[[NewRows, Any, PerRow], Floats]  # of rows, absorbed levels and weights
 
 
-def predict_by_lines(fits: BatchFit, rows: NewRows, collinear: Mapping[int, Estimate]) -> Floats:
-    """Predict from the stacked coefficients. `collinear` members may not know some rows."""
-    predictors, coef = fits.model.predictors, fits.coef
-    x = predictors.columns(rows.table, strict=True)
-    design = Design(
-        rows.table, x, constant(0), intercept=predictors.intercept, threads=fits.threads
+def predicted(
+    fits: BatchFit,
+    new: Data,
+    by: Any,
+    unseen: str,
+    weights: PerRow,
+    predict: Predict,
+    extra: tuple[int, ...],
+) -> Floats:
+    """Find the new rows' members, and predict an `extra` shape for each that has one."""
+    new, levels = (
+        new if isinstance(new, tuple) and "r2_within" in fits.family.shapes else (new, None)
     )
+    rows = fits.members.new_rows(new, by)
+    if one_of("unseen", unseen, ("raise", "nan")) == "raise" and rows.unseen:
+        raise DataError(f"no fit has the key {listed(rows.unseen)}; unseen='nan' gives NaN for it")
+    shape, table = rows.shape, rows.table
     if rows.codes is None:
-        values = all_lines(design, coef)
-    else:
-        by_quantile = coef.reshape(len(coef), -1, coef.shape[-1]).swapaxes(0, 1)
-        values = evaluate(design, [member_lines(design, rows.codes, each) for each in by_quantile])[
-            0
-        ].T
-    for i, own in _rows_of_members(rows, len(coef)) if collinear else ():
-        if i in collinear:
-            unknown = own[collinear[i].not_estimable(design.take(own))]
-            values[(unknown, i) if rows.codes is None else unknown] = np.nan
+        rows = _for_every_member(fits, rows)
+        table = rows.table
+    assert rows.codes is not None
+
+    def flat(values: Any) -> Any:
+        is_stacked = len(shape) == 2 and not isinstance(table, ResponseTable)
+        return np.broadcast_to(values, shape).ravel() if is_stacked else values
+
+    if levels is not None:
+        levels = list(split_key(flat(levels), table, "absorb"))
+        for part in levels:
+            table.labels(part, "absorb")  # so that any of the rows find their own
+    if weights is not None:
+        weights = stored_values(table.numbers(flat(weights), "weights"))
+    if not len(fits):
+        values = np.full((table.n_rows, *extra), np.nan)
+    elif rows.codes.min(initial=0) >= 0:
+        values = predict(NewRows(table, rows.codes, (table.n_rows,)), levels, weights)
+    else:  # the other rows may have levels that no member has seen
+        own = np.flatnonzero(rows.codes >= 0)
+        known = NewRows(TableRows(table, own), rows.codes[own], own.shape)
+        some = predict(known, levels, None if weights is None else weights[own])
+        values = np.full((table.n_rows, *extra), np.nan)
+        values[own] = some
+    return values.reshape(*shape, *extra)
+
+
+def _for_every_member(fits: BatchFit, rows: NewRows) -> NewRows:
+    """Repeat each row for each member."""
+    names = ResponseNames("", np.arange(len(fits)))
+    table = ResponseTable(rows.table, names, None, frozenset())
+    return NewRows(table, table.labels("").codes, rows.shape)
+
+
+def new_design(fits: BatchFit, rows: NewRows) -> Design:
+    """Build X, with the transforms of each row's member."""
+    predictors = fits.model.predictors
+    if rows.codes is not None:
+        set_row_keys(rows.table, fits.members.keys, rows.codes)
+    x = predictors.columns(rows.table, strict=True)
+    return Design(rows.table, x, constant(0), intercept=predictors.intercept, threads=fits.threads)
+
+
+def predict_by_lines(fits: BatchFit, rows: NewRows, collinear: Collinear | None) -> Floats:
+    """Predict from the stacked coefficients. `collinear` members may not know some rows."""
+    design, coef = new_design(fits, rows), fits.lines
+    if rows.codes is None:
+        return all_lines(design, coef)
+    by_quantile = np.moveaxis(coef, 1, 0) if coef.ndim == 3 else [coef]
+    values = evaluate(design, [member_lines(design, rows.codes, each) for each in by_quantile])[0].T
+    if collinear:
+        values[collinear.not_estimable(design, rows.codes)] = np.nan
     return values.reshape(*rows.shape, *coef.shape[1:-1])
 
 
 def predict_by_member(
-    fits: BatchFit,
-    new: Data,
-    by: Any,
-    weights: PerRow,
-    predict: Callable[..., Floats],
-    shape: tuple[int, ...],
-) -> Floats:
+    fits: BatchFit, predict: Callable[[Any, Any, PerRow], Floats], shape: tuple[int, ...]
+) -> Predict:
     """Run predict(fit, rows, weights) on each member's new rows, for a `shape` for each row."""
-    new, levels = new if isinstance(new, tuple) else (new, None)
-    rows = fits.members.new_rows(new, by)
-    table, is_stacked = rows.table, rows.codes is not None and len(rows.shape) == 2
 
-    def flat(values: Any) -> Any:
-        return np.broadcast_to(values, rows.shape).ravel() if is_stacked else values
+    def each(rows: NewRows, levels: Any, weights: PerRow) -> Floats:
+        assert rows.codes is not None
+        values = np.full((rows.table.n_rows, *shape), np.nan)
+        offsets, order = sort_rows(rows.codes, len(fits))
+        order = np.arange(len(values)) if order is None else order
+        for i in np.flatnonzero(np.diff(offsets)).tolist():
+            if np.isnan(fits.lines[i]).all() or (shape and fits.status[i] == "too_few_clusters"):
+                continue
+            own = order[offsets[i] : offsets[i + 1]]
+            part = TableRows(rows.table, own)
+            with quietly():
+                given = part if levels is None else (part, levels)
+                values[own] = predict(
+                    fits.member(i), given, None if weights is None else weights[own]
+                )
+        return values
 
-    if levels is not None:
-        table.labels(levels := flat(levels), "absorb")  # so that each member's rows find their own
-    w = None if weights is None else stored_values(table.numbers(flat(weights), "weights"))
-    values = np.full((*((table.n_rows,) if is_stacked else rows.shape), *shape), np.nan)
-    for i, own in _rows_of_members(rows, len(fits)):
-        if np.isnan(fits.coef[i]).all() or (shape and fits.status[i] == "too_few_clusters"):
-            continue
-        part = TableRows(table, own)
-        with quietly():
-            given = part if levels is None else (part, levels)
-            values[(own, i) if rows.codes is None else own] = predict(
-                fits.member(i), given, None if w is None else w[own]
-            )
-    return values.reshape(*rows.shape, *shape)
+    return each

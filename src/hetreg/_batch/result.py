@@ -1,39 +1,36 @@
-"""The result of a batch, as stacked arrays."""
+"""The result of a batch, and what users do with it."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Unpack, cast
+from functools import partial
+from typing import Any, Unpack
 
 import numpy as np
-from numpy.typing import NDArray
 
-from hetreg._base.errors import DataError, listed, quietly
+from hetreg._base.errors import listed
 from hetreg._base.options import LabelOptions, lists_keywords
 from hetreg._base.report import Report
-from hetreg._base.results import frozen, lazy, pickled
+from hetreg._base.results import TestResult, lazy
 from hetreg._base.types import Data, Floats, PerRow
-from hetreg._batch.members import Members
-from hetreg._batch.outcomes import Family, Outcomes, status_names
-from hetreg._batch.prediction import predict_by_lines, predict_by_member
-from hetreg._batch.routes import Stack
-from hetreg._batch.summary import batch_summary
+from hetreg._batch import joint
+from hetreg._batch.absorbed_prediction import predict_absorbed
+from hetreg._batch.intervals import intervals
+from hetreg._batch.members import Members, NewRows
+from hetreg._batch.outcomes import Family
+from hetreg._batch.prediction import predict_by_lines, predict_by_member, predicted
+from hetreg._batch.response_members import ResponseColumns
+from hetreg._batch.stacked import StackedFits
+from hetreg._batch.summary import members_summary
+from hetreg._batch.table import BatchContrasts
 from hetreg._data.encoding import object_array
-from hetreg._data.keys import split_key
 from hetreg._data.labels import plain
-from hetreg._fit import goodness
-from hetreg._fit.coefficients import TIDY_NUMBERS, CoefficientTable
-from hetreg._fit.parts import Estimate, Model, coefficient_names
 from hetreg._fit.regression import next_request
-
-_SAME_FIT = 1e-7  # how far a second run over the same rows may move a result, relative to its error
-_SAME_RSS = 1e-9
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class BatchFit(CoefficientTable):
+class BatchFit(StackedFits):
     """Many fits. ``fits[key]`` gives one of them as an ordinary fit.
 
     Attributes
@@ -45,7 +42,7 @@ class BatchFit(CoefficientTable):
     fitted, resid : ndarray
         In the shape and order of the response.
     n_unkeyed : int
-        The rows left out because a key is missing.
+        The rows of the subset that are left out because a key is missing.
     sigma, r2, r2_adj : ndarray of shape (fits,)
         For least squares; with `absorb`, also `r2_within`.
     q, loss : ndarray
@@ -54,19 +51,9 @@ class BatchFit(CoefficientTable):
         For location-scale fits.
     """
 
-    members: Members
-    model: Model
-    family: Family
-    stack: Stack  # of least squares; if there are `outcomes`, it has only screened the members
-    outcomes: Outcomes | None
-    cov: str
-    n_dropped: NDArray[np.int64]
     n_unkeyed: int
     refit: Callable[[Members, Family], BatchFit]
     threads: int | None
-
-    def __len__(self) -> int:
-        return len(self.members)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.keys)
@@ -77,195 +64,14 @@ class BatchFit(CoefficientTable):
     def __getitem__(self, key: Any) -> Any:
         if (index := self._position(key)) is None:
             raise KeyError(f"no fit has the key {key!r}; the keys are {listed(self.keys)}")
+        if self.lost is not None and index in self.lost[0]:
+            return self.family.fit(self.members.task_with_own_levels(index))
         return self.member(index)
-
-    def __getattr__(self, name: str) -> Any:
-        """Give what only this family of models has."""
-        if name != "family" and not name.startswith("_"):  # a pickle asks before it sets the fields
-            if name in self.family.constants:
-                return self.family.constants[name]
-            if name in self.family.shapes:
-                return self._stacked(name, self.family.shapes[name])
-        raise AttributeError(f"this batch has no {name!r}")
 
     def _position(self, key: Any) -> int | None:
         parts = key if len(self.members.keys.columns) > 1 and isinstance(key, tuple) else (key,)
         arrays = (np.array([p]) if isinstance(p, np.generic) else object_array([p]) for p in parts)
         return self.members.positions.get(tuple(plain(array)[0] for array in arrays))
-
-    def member(self, index: int) -> Any:
-        """Give the fit at a position."""
-        if self.outcomes and np.isnan(self.coef[index]).all():
-            raise DataError(
-                f"there is no fit for {self.keys[index]!r}: its status is {self.status[index]}"
-            )
-        if self.outcomes and self.outcomes.fits:
-            return self.outcomes.fits[index]
-        fit = self.family.fit(self.members.task_of(index))
-        if not self.outcomes:
-            solution = fit.estimate.solution
-            self._verify(index, solution.n, solution.rss, fit.coef, solution.noise)
-        else:
-            self.run_again()
-        return fit
-
-    def _verify(self, index: Any, n: Any, rss: Any, coef: Floats, noise: float = 0) -> None:
-        """Compare a second run with the first. Rescaled predictors change only the coefficients."""
-        rss_before, coef_before = self.stack["rss"][index], self.stack.coef[index]
-        largest = np.fmax.reduce(np.abs(coef_before), axis=-1) + np.sqrt(rss_before) * _SAME_FIT
-        errors = np.where(np.isnan(self.stack.se[index]), largest[..., None], self.stack.se[index])
-        if (
-            np.any((n != self.stack["n"][index]) & (rss_before >= 0))
-            or np.any(
-                abs(rss - rss_before)
-                > _SAME_RSS * rss_before + 4 * noise * (np.sqrt(rss_before) + noise)
-            )
-            or np.any(abs(coef - coef_before) > _SAME_FIT * (abs(coef_before) + errors))
-        ):
-            raise DataError("the data changed after the batch was fitted")
-
-    def run_again(self, cov: str = "none", with_vcov: bool = False) -> Stack:
-        """Run the compiled routes again, which also shows that the data are unchanged."""
-        self.members.whole_task()
-        stack = self.members.fit_compiled(cov, lambda _: None, with_vcov=with_vcov)
-        self._verify(slice(None), stack["n"], stack["rss"], stack.coef)
-        return stack
-
-    def _stacked(self, name: str, shape: tuple[int, ...]) -> Floats:
-        assert self.outcomes is not None
-        if name in self.outcomes.values:
-            return frozen(self.outcomes.values[name])
-        out = np.full((len(self), *shape), np.nan)
-        for i, fit in enumerate(self._single_fits()):
-            if fit is not None:
-                out[i] = getattr(fit, name)
-        return frozen(out)
-
-    def _single_fits(self) -> Sequence[Any]:
-        if self.outcomes and self.outcomes.fits:
-            return self.outcomes.fits
-        with quietly():
-            return [
-                None if np.isnan(coef).all() else self.member(i) for i, coef in enumerate(self.coef)
-            ]
-
-    @property
-    def _coef_shape(self) -> tuple[int, ...]:
-        return (*np.shape(self.family.constants.get("q", 0)), len(self.names))
-
-    @lazy
-    def names(self) -> tuple[str, ...]:
-        """The coefficients' names."""
-        return coefficient_names(self.model.predictors)
-
-    @property
-    def formula(self) -> str | None:
-        """The formula; None for a fit to arrays."""
-        return self.model.formula
-
-    @property
-    def library(self) -> str | None:
-        """The library of the data's frame."""
-        return self.model.library
-
-    @lazy
-    def keys(self) -> NDArray[Any]:
-        """The sorted keys; tuples if there are several key columns."""
-        return frozen(self.members.keys.values().copy())
-
-    @lazy
-    def status(self) -> NDArray[np.str_]:
-        """Each fit's outcome: "ok", or why some of its results are NaN."""
-        return self.outcomes.status if self.outcomes else frozen(status_names(self.stack))
-
-    @lazy
-    def coef(self) -> Floats:
-        """The coefficients."""
-        return self._stacked("coef", self._coef_shape) if self.outcomes else frozen(self.stack.coef)
-
-    @lazy
-    def se(self) -> Floats:
-        """Standard errors."""
-        return self._stacked("se", self._coef_shape) if self.outcomes else frozen(self.stack.se)
-
-    @lazy
-    def df(self) -> Floats:
-        """Degrees of freedom of the t statistics; one column if a fit's coefficients share them."""
-        if self.outcomes:
-            df = self._stacked("df", self._coef_shape)
-        else:
-            df = self.df_resid[:, None] * 1.0 if self.stack.df is None else self.stack.df
-        return frozen(np.where(df > 0, df, 1.0))  # any will do where the errors are NaN
-
-    @lazy
-    def vcov(self) -> Floats:
-        """Each fit's covariance matrix, which may take a second run over the rows."""
-        if self.outcomes:
-            return self._stacked("vcov", (*self._coef_shape, len(self.names)))
-        return frozen(cast(Floats, self.run_again(self.cov, with_vcov=True).vcov))
-
-    @lazy
-    def nobs(self) -> NDArray[np.int64]:
-        """The observations used by each fit."""
-        return frozen(self.stack["n"].astype(np.int64))
-
-    @lazy
-    def rank(self) -> NDArray[np.int64]:
-        """The coefficients that each fit estimated."""
-        rank = np.nan_to_num(self._stacked("rank", ())) if self.outcomes else self.stack["rank"]
-        return frozen(rank.astype(np.int64))
-
-    @lazy
-    def df_resid(self) -> NDArray[np.int64]:
-        """Observations less coefficients."""
-        return frozen(self.nobs - self.rank)
-
-    @lazy
-    def sigma(self) -> Floats:
-        """Each fit's error standard deviation for a row of weight 1."""
-        if self.outcomes:
-            return cast(Floats, self.__getattr__("sigma"))
-        rss, sum_weights, kind = (
-            self.stack["rss"],
-            self.stack["sum_weights"],
-            self.model.weighting.kind,
-        )
-        return cast(Floats, frozen(goodness.sigma(rss, self.nobs, self.rank, sum_weights, kind)))
-
-    @lazy
-    def r2(self) -> Floats:
-        """Each fit's share of variation explained."""
-        if self.outcomes:
-            return cast(Floats, self.__getattr__("r2"))
-        return cast(Floats, frozen(goodness.r2(self.stack["rss"], self.stack["tss"])))
-
-    @lazy
-    def r2_adj(self) -> Floats:
-        """R², adjusted for degrees of freedom."""
-        if self.outcomes:
-            return cast(Floats, self.__getattr__("r2_adj"))
-        return cast(
-            Floats,
-            frozen(goodness.adjusted_r2(self.r2, self.nobs, self.rank, self.stack["has_constant"])),
-        )
-
-    @lazy
-    def _fitted_and_resid(self) -> Floats:
-        self.run_again()
-        if not self.outcomes:
-            return frozen(self.members.fitted_and_resid(self.coef))
-        pairs = [fit and np.stack([fit.fitted, fit.resid], axis=-1) for fit in self._single_fits()]
-        return frozen(self.members.in_input_order(pairs, (*self._coef_shape[:-1], 2)))
-
-    @property
-    def fitted(self) -> Floats:
-        """Fitted values; NaN in dropped rows and failed fits."""
-        return self._fitted_and_resid[..., 0]
-
-    @property
-    def resid(self) -> Floats:
-        """Unweighted residuals; NaN in dropped rows and failed fits."""
-        return self._fitted_and_resid[..., 1]
 
     @lists_keywords
     def with_cov(self, cov: Any = "auto", **options: Unpack[LabelOptions]) -> BatchFit:
@@ -280,31 +86,59 @@ class BatchFit(CoefficientTable):
         -------
         BatchFit
         """
-        task, table = self.members.whole_task(), self.members.whole_design().table
-        request = next_request(
-            task.request, lambda spec, name: split_key(spec, table, name), cov, options
-        )
-        task = replace(task, request=request, covariance=task.choose(request))
-        for argument, spec in task.covariance.inputs().labels:
-            table.labels(spec, argument)  # so that each member's rows find their own
-        self.run_again()
-        return self.refit(replace(self.members, task=task), self.family)
-
-    @pickled
-    def _collinear(self) -> dict[int, Estimate]:
-        """The estimates of members that lack a coefficient, which know what they can predict."""
-        unknown = np.isnan(self.coef).reshape(len(self), -1)
-        with quietly():
-            fits = {
-                i: self.member(i)
-                for i in np.flatnonzero(unknown.any(axis=1) & ~unknown.all(axis=1)).tolist()
-            }
-        return {
-            i: (fit.fits[0] if self.coef.ndim == 3 else fit).estimate for i, fit in fits.items()
-        }
+        task = self.members.whole_task()
+        request = next_request(task.request, self.members.read_key, cov, options)
+        covariance = task.choose(request)
+        inputs = covariance.inputs()
+        numbers, labels = ([spec for _, spec in each] for each in (inputs.numbers, inputs.labels))
+        members = self.including(*numbers, labels=labels).members
+        if not self.is_streamed:
+            for argument, spec in inputs.labels:
+                members.whole_design().table.labels(spec, argument)  # for each member's rows
+            self.run_again()
+        task = replace(members.whole_task(), request=request, covariance=covariance)
+        return self.refit(replace(members, task=task), self.family)
 
     @lists_keywords
-    def predict(self, new: Data, *, by: Any = None) -> Floats:
+    def wald(self, hypothesis: Any, value: Any = 0.0) -> TestResult:
+        """Test the same linear restrictions in every fit.
+
+        Parameters
+        ----------
+        hypothesis, value
+            As for `LinearFit.wald`.
+
+        Returns
+        -------
+        TestResult
+            With arrays, which are NaN where a fit cannot test the hypothesis.
+        """
+        return joint.wald(self, hypothesis, value)
+
+    @lazy
+    def f_test(self) -> TestResult:
+        """Each least-squares fit's Wald test that nothing but a constant matters."""
+        if "r2" not in self.family.shapes:
+            raise AttributeError
+        return joint.f_test(self)
+
+    @lists_keywords
+    def contrast(self, functions: Any) -> BatchContrasts:
+        """Estimate the same functions of the coefficients in every fit.
+
+        Parameters
+        ----------
+        functions
+            As for `LinearFit.contrast`.
+
+        Returns
+        -------
+        BatchContrasts
+        """
+        return joint.contrasts(self, functions)
+
+    @lists_keywords
+    def predict(self, new: Data, *, by: Any = None, unseen: str = "raise") -> Floats:
         """Predict each row by its own group's fit.
 
         Parameters
@@ -313,6 +147,8 @@ class BatchFit(CoefficientTable):
             Rows in the form that the batch was given; ``(X, levels)`` if it absorbed an array.
         by : str, array_like or list of them, optional
             The new rows' keys. By default, the columns that the batch was grouped by.
+        unseen : {"raise", "nan"}
+            What to do with a key that no fit has.
 
         Returns
         -------
@@ -321,11 +157,19 @@ class BatchFit(CoefficientTable):
             NaN where a predictor or key is missing, or the fit failed. Several quantiles add
             a last axis, along which they are sorted where their lines cross.
         """
-        if "r2_within" in self.family.shapes:  # each member has its own absorbed effects
-            return predict_by_member(
-                self, new, by, None, lambda fit, rows, _: fit.predict(rows), ()
-            )
-        values = predict_by_lines(self, self.members.new_rows(new, by), self._collinear)
+
+        def by_lines(rows: NewRows, levels: Any, weights: PerRow) -> Floats:
+            return predict_by_lines(self, rows, self.collinear)
+
+        if self.outcomes and self.outcomes.effects:
+            values = predicted(self, new, by, unseen, None, partial(predict_absorbed, self), ())
+        elif "r2_within" in self.family.shapes:  # each member has its own absorbed effects
+            by_member = predict_by_member(self, lambda fit, rows, _: fit.predict(rows), ())
+            values = predicted(self, new, by, unseen, None, by_member, ())
+        elif isinstance(self.members, ResponseColumns) and by is None and not self.collinear:
+            values = predict_by_lines(self, self.members.new_rows(new, by), None)
+        else:
+            values = predicted(self, new, by, unseen, None, by_lines, self.coef.shape[1:-1])
         if self.coef.ndim == 2:
             return values
         return np.sort(values, axis=-1)[..., np.argsort(np.argsort(self.q))]
@@ -339,12 +183,13 @@ class BatchFit(CoefficientTable):
         *,
         weights: PerRow = None,
         by: Any = None,
+        unseen: str = "raise",
     ) -> Floats:
         """Give each row an interval from its own group's fit.
 
         Parameters
         ----------
-        new, by
+        new, by, unseen
             As for `predict`.
         kind, level, weights
             As for `LinearFit.predict_interval`.
@@ -355,21 +200,20 @@ class BatchFit(CoefficientTable):
             The shape of `predict`, with a last axis for the lower and upper end.
         """
 
-        def interval(fit: Any, rows: Any, own_weights: PerRow) -> Any:
+        def stacked(rows: NewRows, levels: Any, own_weights: PerRow) -> Floats:
+            return intervals(self, rows, kind, level, own_weights)
+
+        def single(fit: Any, rows: Any, own_weights: PerRow) -> Any:
             return fit.predict_interval(rows, kind, level, weights=own_weights)
 
-        return predict_by_member(self, new, by, weights, interval, (2,))
+        is_stacked = not self.outcomes and joint.is_stacked(self)
+        predict = stacked if is_stacked else predict_by_member(self, single, (2,))
+        return predicted(self, new, by, unseen, weights, predict, (2,))
 
-    def _tidy_keys(self) -> dict[str, Any]:
-        each, taken = math.prod(self._coef_shape), ("q", "term", "status", *TIDY_NUMBERS)
-        keys = self.members.keys.columns.items()
-        columns = {f"{name}_key" if name in taken else name: v.repeat(each) for name, v in keys}
-        columns["term"] = object_array(self.names * (self.coef.size // len(self.names)))
-        columns["status"] = self.status.astype(object).repeat(each)
-        if self.coef.ndim == 3:
-            columns["q"] = np.tile(self.q.repeat(len(self.names)), len(self))
-        return columns
+    def _member_columns(self) -> dict[str, Any]:
+        return super()._member_columns() | {"nobs": self.nobs.copy()}
 
     def summary(self) -> Report:
         """Count the statuses, and show the first fits."""
-        return batch_summary(self)
+        title = f"{len(self):,} fits: {self.formula}" if self.formula else f"{len(self):,} fits"
+        return members_summary(self, title, self.n_unkeyed)

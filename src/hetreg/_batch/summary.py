@@ -10,18 +10,17 @@ import numpy as np
 from hetreg._base.report import Grid, Report, with_error
 
 if TYPE_CHECKING:
-    from hetreg._batch.result import BatchFit
+    from hetreg._batch.table import MemberTable
 
 _SHOWN_FITS, _SHOWN_TERMS = 10, 6
 
 
-def batch_summary(fits: BatchFit) -> Report:
+def members_summary(fits: MemberTable, title: str, n_unkeyed: int = 0) -> Report:
     """Count the statuses, and show the first fits."""
     outcomes = ", ".join(f"{n:,} {status}" for status, n in Counter(fits.status.tolist()).items())
-    title = f"{len(fits):,} fits: {fits.formula}" if fits.formula else f"{len(fits):,} fits"
-    top = [title, f"Status: {outcomes}", f"Covariance: {fits.cov}"]
-    if fits.n_unkeyed:
-        top.append(f"Rows without a key: {fits.n_unkeyed:,}")
+    top = [title, f"Status: {outcomes or 'no fits'}", f"Covariance: {fits.cov}"]
+    if n_unkeyed:
+        top.append(f"Rows without a key: {n_unkeyed:,}")
     rows = []
     for i, key in enumerate(fits.keys[:_SHOWN_FITS]):
         for coef, se in zip(np.atleast_2d(fits.coef[i]), np.atleast_2d(fits.se[i]), strict=True):

@@ -74,7 +74,7 @@ class BatchAuxiliary:
         usable = np.isfinite(scale)
         group = from_codes(np.where(np.append(usable, False)[codes], codes, -1))
         unit = group.lookup(np.where(usable, scale, 0))
-        fitted = member_lines(design, codes, fits.coef)
+        fitted = member_lines(design, codes, fits.lines)
         weights = design.weights and requiring(design.weights, [group])
         own = replace(design, y=(design.y - fitted) * unit, weights=weights, refuse_missing=False)
         residual = whitened(own, own.y)

@@ -92,7 +92,7 @@ def _run(
             raise DataError(f"the {name} test needs least-squares fits")
         if fit.model.weighting.kind == "probability":
             raise DataError(f"the {name} test does not apply to probability weights")
-        explained, robust = _regress_batch(fit, regressors)
+        explained, robust = _regress_batch(fit if z is None else fit.including(z), regressors)
     else:
         checked_fit(fit, f"the {name} test")
         explained, robust = _regress_fit(Auxiliary(fit, regressors, z))
@@ -106,7 +106,7 @@ def _run(
 def _given(fit: Any, z: Any) -> tuple[Regressors, str]:
     source: Source[Design]
     if isinstance(fit, BatchFit):
-        source = fit.members.whole_task().problem.source
+        source = fit.including(z).members.whole_task().problem.source
     else:
         source = checked_fit(fit, "this test").rows.open(z)
     predictors = learn_auxiliary(source, z, "z")

@@ -14,12 +14,14 @@ from hetreg._base.options import lists_keywords, one_of
 from hetreg._base.report import Report, number
 from hetreg._base.results import TestResult
 from hetreg._base.types import Codes, Floats, PerRow
+from hetreg._batch.result import BatchFit
 from hetreg._data.design import Design
 from hetreg._data.keys import key_labels
 from hetreg._data.labels import Labels
 from hetreg._data.numbers import numeric_column, stored_values
 from hetreg._data.table import Table, describe
 from hetreg._diagnostics.auxiliary import Auxiliary, relative_variance
+from hetreg._diagnostics.each_member import in_each_member
 from hetreg._diagnostics.residuals import (
     checked_fit,
     leverage_gaps,
@@ -93,13 +95,13 @@ def _variance_of_end(fit: LinearFit, design: Design, counts: Floats, end: str) -
 
 @lists_keywords
 def goldfeld_quandt(
-    fit: LinearFit, order_by: PerRow, drop: float = 0.2, alternative: str = "greater"
+    fit: LinearFit | BatchFit, order_by: PerRow, drop: float = 0.2, alternative: str = "greater"
 ) -> VarianceTest:
     """Compare the error variances of separate fits to the low and the high end of an ordering.
 
     Parameters
     ----------
-    fit : LinearFit
+    fit : LinearFit or BatchFit
     order_by : str or array_like
         What to sort by. Ties keep their order.
     drop : float or int
@@ -114,6 +116,9 @@ def goldfeld_quandt(
         errors; `robust_pvalue` scales both df to the residuals' kurtosis.
     """
     one_of("alternative", alternative, ("greater", "less", "two-sided"))
+    if isinstance(fit, BatchFit):
+        test = functools.partial(goldfeld_quandt, drop=drop, alternative=alternative)
+        return in_each_member(fit, test, order_by, "order_by")
     design = checked_fit(fit, "the Goldfeld-Quandt test").rows.open().whole("sorting for this test")
     _, counts, tally = residuals_and_counts(fit.estimate.solution, design)
     fit.rows.verify(tally)
@@ -180,12 +185,12 @@ def _robust_by_group(fit: LinearFit, residuals: Floats, counts: Floats, codes: C
 
 
 @lists_keywords
-def equal_variances(fit: LinearFit, groups: PerRow) -> VarianceTest:
+def equal_variances(fit: LinearFit | BatchFit, groups: PerRow) -> VarianceTest:
     """Test whether groups have the same error variance, by Brown and Forsythe's method.
 
     Parameters
     ----------
-    fit : LinearFit
+    fit : LinearFit or BatchFit
     groups : str or array_like
 
     Returns
@@ -194,6 +199,8 @@ def equal_variances(fit: LinearFit, groups: PerRow) -> VarianceTest:
         The one-way F of the residuals' distances from their group's median. Its `pvalue` needs
         groups that are not tiny; `robust_pvalue` is Breusch-Pagan's, on the groups' dummies.
     """
+    if isinstance(fit, BatchFit):
+        return in_each_member(fit, equal_variances, groups, "groups")
     residuals, counts, labels = residuals_by_group(checked_fit(fit, "this test"), groups)
     codes, sizes, g = labels.codes, labels.counts(counts), len(labels.levels)
     if g < 2 or sizes.max() < 3:

@@ -122,13 +122,9 @@ def _is_in_memory(data: Any) -> bool:
 
 def _stream(data: Any, threads: int | None, progress: bool) -> Source[Table]:
     """Open a source. Its modules are imported late, since a fit in memory needs none of them."""
-    from hetreg._engine.chunks import Chunks
-    from hetreg._engine.partitions import Partitions
-    from hetreg._io.dask import DaskReader
-    from hetreg._io.sources import open_reader
+    from hetreg._engine.opening import open_source
 
-    reader = open_reader(data)
-    return (Partitions if isinstance(reader, DaskReader) else Chunks)(reader, (), progress, threads)
+    return data if isinstance(data, Source) else open_source(data, threads, progress)
 
 
 def _formula_problem(text: str, tables: Source[Table], reading: Reading) -> Problem:

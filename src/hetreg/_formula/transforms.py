@@ -29,7 +29,7 @@ _SPLINE_WORKSPACE = 4  # copies of a basis that formulaic holds while it builds 
 
 @dataclass(frozen=True)
 class Moments:
-    """A function of a variable and its distribution."""
+    """A function of a variable and its distribution; in a batch, of each row's own."""
 
     function: Callable[..., Any] = field(repr=False)
     options: tuple[Any, ...] = field(default=(), repr=False)
@@ -113,7 +113,7 @@ def _scaled(
         return (x - origin) / (float(scale) or 1)
     learnt.require(1)
     spread = np.hypot(learnt.scales[0], learnt.centres[0] - origin)
-    return (x - origin) / float(spread * np.sqrt(learnt.n / (learnt.n - ddof)))
+    return (x - origin) / np.asarray(spread * np.sqrt(learnt.n / (learnt.n - ddof)), np.float64)
 
 
 def _rescaled(learnt: Distribution, x: Floats) -> Floats:
@@ -126,7 +126,7 @@ def _polynomials(learnt: Distribution, x: Floats, raw: bool) -> dict[int, Floats
     if raw:
         return {power: x**power for power in powers}
     learnt.require(learnt.degree)
-    columns = {-1: np.zeros(1), 0: np.full(1, learnt.n**-0.5)}
+    columns = {-1: np.zeros(1), 0: np.atleast_1d(learnt.n**-0.5)}
     for j, back in zip(range(learnt.degree), [0.0, *learnt.scales], strict=False):
         unscaled = (x - learnt.centres[j]) * columns[j] - back * columns[j - 1]
         columns[j + 1] = unscaled / learnt.scales[j]

@@ -14,6 +14,7 @@ from hetreg._io.files import open_files
 from hetreg._io.frames import CallableReader, PolarsReader, RelationReader
 from hetreg._io.paths import expand
 from hetreg._io.reader import Reader
+from hetreg._io.spark import SparkReader
 
 
 def open_reader(source: Any) -> Reader:
@@ -41,10 +42,12 @@ def open_reader(source: Any) -> Reader:
         "polars": PolarsReader,
         "duckdb": RelationReader,
         "pyarrow": DatasetReader,
+        "pyspark": SparkReader,
     }
     if home_of(source) not in readers:
         raise DataError(
             f"cannot stream a {type(source).__name__}: pass a path, an Arrow dataset, a LazyFrame, "
-            "a DuckDB relation, a Dask collection or a function that returns chunks"
+            "a DuckDB relation, a Dask collection, a Spark DataFrame or a function that returns "
+            "chunks"
         )
     return readers[home_of(source)](source)

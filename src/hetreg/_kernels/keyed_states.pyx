@@ -1,0 +1,284 @@
+"""The passes and the algebra of a single fit, for many members, with a row of state for each.
+
+Group g is rows offsets[g] to offsets[g + 1]. A pass fills row g of `out`, for first <= g < last,
+and `members[g]` is that group's position among the solutions.
+"""
+import numpy as np
+
+cimport numpy as cnp
+from libc.math cimport INFINITY, NAN, isnan, sqrt
+from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.string cimport memset
+
+from hetreg._kernels cimport c
+from hetreg._kernels.buffers cimport new_aligned_doubles, new_doubles
+from hetreg._kernels.rows cimport Rows
+from hetreg._kernels.target cimport kernels
+
+cnp.import_array()
+
+
+cdef extern from "jobs/keyed_states.h" nogil:
+    enum:
+        HR_BLOCK_ROWS, HR_BLOCK_STRIDE
+
+    ctypedef struct hr_quartic:
+        int k, q, n_terms, is_full
+        const int32_t *left
+        const int32_t *right
+
+    ctypedef struct hr_keyed_states:
+        size_t (*work_size)(size_t, size_t, size_t) noexcept nogil
+        void (*add_quartic)(const hr_quartic *, const double *, double *, int, double *,
+                            double *) noexcept nogil
+        void (*prediction_errors)(int, const double *, const double *, const double *, double *,
+                                  int, double *, double *, double *) noexcept nogil
+
+    const hr_keyed_states *hr_find_keyed_states(const c.hr_kernels *)
+
+
+def state_sizes(size_t k):
+    """The doubles in each state, for k coefficients. A factor's k is the columns of [X, y]."""
+    return {
+        "factor": c.hr_factor_size(k), "solution": c.hr_solution_size(k),
+        "gradient": c.hr_gradient_size(k), "meat": c.hr_meat_size(k),
+    }
+
+
+def solution_layout(size_t k):
+    """Where each field of a solution starts."""
+    cdef double[::1] buffer = np.empty(c.hr_solution_size(k))
+    cdef double *start = &buffer[0]
+    cdef c.hr_solution s = c.hr_solution_at(start, k)
+    return {
+        "n": &s.summary.n - start, "rank": &s.summary.rank - start,
+        "rss": &s.summary.rss - start, "tss": &s.summary.tss - start,
+        "has_constant": &s.summary.has_constant - start, "level": &s.summary.level - start,
+        "noise": &s.summary.noise - start, "inexact": &s.summary.inexact - start,
+        "coef": s.coef - start, "shift": s.shift - start, "effects": s.effects - start,
+        "constant": s.constant - start, "basis": s.basis - start, "bread": s.bread - start,
+    }
+
+
+cdef inline const c.hr_summary *summary_of(const double *solution) noexcept nogil:
+    return <const c.hr_summary *>solution
+
+
+cdef cnp.ndarray workspace(Rows rows, const int64_t[::1] offsets, Py_ssize_t first,
+                           Py_ssize_t last):
+    if not (0 <= first <= last < len(offsets) and offsets[last] <= rows.n_rows):
+        raise IndexError(f"groups {first} to {last}")
+    return new_doubles(kernels().work_size(&rows.c))
+
+
+def factor_groups(Rows rows not None, const int64_t[::1] offsets, Py_ssize_t first,
+                  Py_ssize_t last, double[:, ::1] out):
+    cdef double[::1] work = workspace(rows, offsets, first, last)
+    cdef Py_ssize_t g
+    with nogil:
+        for g in range(first, last):
+            kernels().factor(&rows.c, offsets[g], offsets[g + 1], &out[g, 0], &work[0])
+
+
+def gradient_groups(Rows rows not None, const int64_t[::1] offsets, const int64_t[::1] members,
+                    const double[:, ::1] solutions, Py_ssize_t first, Py_ssize_t last,
+                    double[:, ::1] out):
+    """Reads the rows of the members that need refinement, and no others."""
+    cdef double[::1] work = workspace(rows, offsets, first, last)
+    cdef const double *solution
+    cdef Py_ssize_t g
+    with nogil:
+        for g in range(first, last):
+            solution = &solutions[members[g], 0]
+            if summary_of(solution).inexact:
+                kernels().gradient(&rows.c, offsets[g], offsets[g + 1], solution, &out[g, 0],
+                                   &work[0])
+
+
+def meat_groups(Rows rows not None, const int64_t[::1] offsets, const int64_t[::1] members,
+                const double[:, ::1] solutions, int cov, const double[::1] top_leverages,
+                Py_ssize_t first, Py_ssize_t last, double[:, ::1] out):
+    """Skips the members that have no residuals."""
+    cdef double[::1] work = workspace(rows, offsets, first, last)
+    cdef const double *solution
+    cdef c.hr_extras extras
+    cdef Py_ssize_t g
+    memset(&extras, 0, sizeof(extras))
+    with nogil:
+        for g in range(first, last):
+            solution = &solutions[members[g], 0]
+            if summary_of(solution).rss > 0:
+                kernels().meat(&rows.c, offsets[g], offsets[g + 1], solution, <c.hr_cov>cov,
+                               top_leverages[members[g]], extras, &out[g, 0], &work[0])
+
+
+cdef void set_whitening(const double *solution, Py_ssize_t k, bint any_row, double *shift,
+                        double *upper) noexcept nogil:
+    """What takes a row to its z. Without an intercept, the shift holds for fitted rows alone."""
+    cdef c.hr_solution s = c.hr_solution_at(<double *>solution, k)
+    cdef bint shifted = s.summary.intercept or not any_row
+    cdef Py_ssize_t i, j
+    for j in range(k):
+        shift[j] = s.shift[j] if shifted else 0
+        for i in range(k):
+            upper[j * k + i] = s.basis[j * (k + 1) + i] if shifted else s.bread[i * k + j]
+
+
+def quartic_groups(Rows x not None, const int64_t[::1] offsets, const int64_t[::1] members,
+                   const double[:, ::1] solutions, Rows counts, const double[:, :, ::1] loadings,
+                   const int32_t[:, ::1] terms, bint is_full, Py_ssize_t first, Py_ssize_t last,
+                   double[:, ::1] out):
+    """Adds the sums of csrc/jobs/keyed_states.h. `counts` and `loadings` may be None."""
+    cdef const hr_keyed_states *job = hr_find_keyed_states(kernels())
+    cdef bint has_counts = counts is not None, has_loadings = loadings is not None
+    cdef int k = <int>summary_of(&solutions[0, 0]).k, q = loadings.shape[1] if has_loadings else k
+    cdef hr_quartic plan = hr_quartic(k, q, terms.shape[1], is_full, &terms[0, 0], &terms[1, 0])
+    cdef double[::1] work = workspace(x, offsets, first, last)
+    cdef double[::1] counting = workspace(counts, offsets, first, last) if has_counts else work
+    cdef double[::1] block = new_aligned_doubles((k + 2) * HR_BLOCK_STRIDE, 0)
+    cdef double[::1] own_work = new_doubles(job.work_size(k, q, plan.n_terms))
+    cdef double[::1] whitening = new_doubles(k + k * k)
+    cdef const double *solution
+    cdef c.hr_tally tally
+    cdef Py_ssize_t g, start, stop
+    block[:HR_BLOCK_STRIDE] = 0
+    with nogil:
+        for g in range(first, last):
+            solution, start = &solutions[members[g], 0], offsets[g]
+            set_whitening(solution, k, False, &whitening[0], &whitening[k])
+            while start < offsets[g + 1] and summary_of(solution).rss > 0:
+                stop = min(start + HR_BLOCK_ROWS, offsets[g + 1])
+                if has_counts:
+                    kernels().evaluate(&counts.c, start, stop, &block[0], 0, &tally, &counting[0])
+                kernels().squared_norms(&x.c, start, stop, <int>summary_of(solution).intercept,
+                                        &whitening[0], &whitening[k], &block[HR_BLOCK_STRIDE],
+                                        HR_BLOCK_STRIDE, &tally, &work[0])
+                job.add_quartic(&plan, &loadings[members[g], 0, 0] if has_loadings else NULL,
+                                &block[0], stop - start, &out[g, 0], &own_work[0])
+                start = stop
+
+
+def prediction_errors(Rows x not None, const int64_t[::1] offsets, Py_ssize_t first,
+                      Py_ssize_t last, double[:, ::1] out, const double[:, ::1] solutions,
+                      const double[:, ::1] meats, const double[:, :, ::1] forms):
+    """Fills the two rows of `out` with the variance and 1 / df of each of these groups' rows.
+
+    The rows must not be bad. `forms`, which may be None, and `out` start with the first group.
+    """
+    cdef const hr_keyed_states *job = hr_find_keyed_states(kernels())
+    cdef bint has_forms = forms is not None
+    cdef int k = <int>summary_of(&solutions[0, 0]).k
+    cdef double[::1] work = workspace(x, offsets, first, last)
+    cdef double[::1] block = new_aligned_doubles((k + 2) * HR_BLOCK_STRIDE, 0)
+    cdef double[::1] own_work = new_doubles(job.work_size(k, k, k * (k + 1) // 2))
+    cdef double[::1] whitening = new_doubles(k + k * k)
+    cdef const double *meat
+    cdef c.hr_tally tally
+    cdef Py_ssize_t g, start, stop
+    with nogil:
+        for g in range(first, last):
+            meat, start = &meats[g, c.HR_TALLY_SIZE + 1], offsets[g]
+            set_whitening(&solutions[g, 0], k, True, &whitening[0], &whitening[k])
+            while start < offsets[g + 1]:
+                stop = min(start + HR_BLOCK_ROWS, offsets[g + 1])
+                kernels().squared_norms(&x.c, start, stop, k - x.c.n_columns, &whitening[0],
+                                        &whitening[k], &block[HR_BLOCK_STRIDE], HR_BLOCK_STRIDE,
+                                        &tally, &work[0])
+                job.prediction_errors(k, meat, blind_of(&meats[g, 0], k),
+                                      &forms[g - first, 0, 0] if has_forms else NULL, &block[0],
+                                      stop - start, &out[0, start - offsets[first]],
+                                      &out[1, start - offsets[first]], &own_work[0])
+                start = stop
+
+
+cdef inline const double *blind_of(const double *state, Py_ssize_t k) noexcept nogil:
+    """Only a member with a row of high leverage can have directions that it knows nothing of."""
+    return state + c.HR_TALLY_SIZE + 1 + k * k if state[c.HR_TALLY_SIZE] > 0.5 else NULL
+
+
+def solve_each(const double[:, ::1] factors, int n_columns, bint intercept, double[:, ::1] out,
+               uint8_t[::1] status):
+    """A member that has no solution is left with no residuals, and needs no refinement."""
+    cdef double[::1] work = new_doubles(kernels().small_work_size(n_columns))
+    cdef c.hr_summary *summary
+    cdef Py_ssize_t g
+    with nogil:
+        for g in range(factors.shape[0]):
+            status[g] = kernels().solve(n_columns, intercept, &factors[g, 0], NULL, &out[g, 0],
+                                        &work[0])
+            if status[g] >= c.HR_TOO_FEW_ROWS:
+                summary = <c.hr_summary *>&out[g, 0]
+                summary.rss = summary.tss = NAN
+                summary.inexact = 0
+
+
+def refine_each(double[:, ::1] solutions, const double[:, ::1] gradients):
+    cdef double[::1] work = new_doubles(solutions.shape[1])
+    cdef Py_ssize_t g
+    with nogil:
+        for g in range(solutions.shape[0]):
+            if summary_of(&solutions[g, 0]).inexact:
+                kernels().refine(&solutions[g, 0], &gradients[g, 0], &work[0])
+
+
+def sandwich_each(const double[:, ::1] solutions, const double[:, ::1] meats,
+                  const double[:, :, ::1] loadings, double[:, ::1] se, double[:, :, ::1] vcov):
+    """The errors of each member's functions, and their covariance unless `vcov` is None."""
+    cdef int q = loadings.shape[1], k = loadings.shape[2]
+    cdef bint is_full = vcov is not None
+    cdef double[::1] work = new_doubles(c.hr_sandwich_work_size(q, k))
+    cdef const c.hr_summary *summary
+    cdef Py_ssize_t g
+    with nogil:
+        for g in range(loadings.shape[0]):
+            summary = summary_of(&solutions[g, 0])
+            kernels().sandwich(q, k, &loadings[g, 0, 0], &meats[g, c.HR_TALLY_SIZE + 1],
+                               blind_of(&meats[g, 0], k), summary.noise / sqrt(summary.n),
+                               &se[g, 0], &vcov[g, 0, 0] if is_full else NULL, &work[0])
+
+
+def merge_factors(int n_columns, double[:, ::1] into, const int64_t[::1] members,
+                  const double[:, ::1] parts):
+    cdef double[::1] work = new_doubles(kernels().small_work_size(n_columns))
+    cdef Py_ssize_t g
+    with nogil:
+        for g in range(parts.shape[0]):
+            kernels().merge_factors(n_columns, &into[members[g], 0], &parts[g, 0], &work[0])
+
+
+def merge_gradients(int k, double[:, ::1] into, const int64_t[::1] members,
+                    const double[:, ::1] parts):
+    cdef Py_ssize_t g
+    with nogil:
+        for g in range(parts.shape[0]):
+            kernels().merge_gradients(k, &into[members[g], 0], &parts[g, 0])
+
+
+def add_sums(double[:, ::1] into, const int64_t[::1] members, const double[:, ::1] parts):
+    cdef Py_ssize_t g, j
+    with nogil:
+        for g in range(parts.shape[0]):
+            for j in range(parts.shape[1]):
+                into[members[g], j] += parts[g, j]
+
+
+def scatter_rows(const double[:, ::1] columns, const int32_t[::1] codes, int64_t[::1] cursors,
+                 double[:, ::1] out):
+    """Copies each row to its group's cursor, unless its code is negative.
+
+    The last column, which is not copied, is NaN in the missing rows. In any other row a NaN was
+    computed, and becomes infinite so that the row is still bad.
+    """
+    cdef Py_ssize_t row, j, width = columns.shape[0] - 1
+    cdef double *target
+    cdef double value
+    cdef bint is_missing
+    with nogil:
+        for row in range(codes.shape[0]):
+            if codes[row] < 0:
+                continue
+            target, is_missing = &out[cursors[codes[row]], 0], isnan(columns[width, row])
+            cursors[codes[row]] += 1
+            for j in range(width):
+                value = columns[j, row]
+                target[j] = INFINITY if isnan(value) and not is_missing else value
