@@ -1,8 +1,7 @@
-#include "members/clusters.h"
-#include "members/within.h"
+#include "batch_clusters.h"
 
-/* Vectors that the cells, or the clusters' matrices, may take. */
-#define MOST_CLUSTER_VECTORS 1048576.0
+#include "members/clusters.h"
+#include "members/independent.h"
 
 /* What a covariance leaves in each lane. */
 typedef struct {
@@ -45,14 +44,6 @@ static vec *sum_cells(const block *b, const regression *r, const absorption *a,
     return cells;
 }
 
-static int fits_in_memory(const clustering *c, int k) {
-    return (double)c->clusters->n_slots * (k + c->n_levels) * k <= MOST_CLUSTER_VECTORS;
-}
-
-static void scale_meat(vec *meat, int k, vec factor) {
-    for (int i = 0; i < k * k; i++) meat[i] *= factor;
-}
-
 /* `l` is the layout of the regression, which is by level if there is an absorption. */
 static void by_cluster(const hr_labelled *job, const block *b, const regression *r, const layout *l,
                        const absorption *a, lane_errors *errors, scratch *s) {
@@ -74,22 +65,21 @@ static void by_cluster(const hr_labelled *job, const block *b, const regression 
         if (c.n_levels && fits_in_memory(&c, k))
             c.cells = sum_cells(b, r, a, &clusters, crosses, s);
     }
-    if ((c.n_levels || job->satterthwaite) && !fits_in_memory(&c, k)) {
+    if (c.n_levels && !c.cells) {
         errors->fine = (mask){0};
         return;
     }
-    vec count = c.clusters->slots_used, n_informative;
+    vec count = c.clusters->slots_used, n_informative = {0};
     const vec singletons = a ? a->n_singletons : splat(0);
     errors->fine = cluster_meat(r, &c, job->kind, errors->fine & (mask)(count >= 3), errors->meat,
                                 job->satterthwaite ? errors->df : NULL, &n_informative, s);
     if (is_plain) count = choose((mask)(singletons > 0), n_informative, count);
     errors->few_clusters = (mask)(count < 3);
     if (!job->satterthwaite) set_all(errors->df, k, count - 1);
-    if (job->kind == HR_JACKKNIFE) scale_meat(errors->meat, k, 1 - 1 / count);
     if (job->kind == HR_CR1) { /* levels that are nested in the clusters count as one */
         const vec effects = a ? choose(crossing, l->slots_used - singletons, splat(1)) : splat(0);
         const vec n = r->n - singletons;
-        scale_meat(errors->meat, k, count / (count - 1) * (n - 1) / (n - r->rank - effects));
+        scale_all(errors->meat, k * k, count / (count - 1) * (n - 1) / (n - r->rank - effects));
     }
 }
 
@@ -103,16 +93,18 @@ static void by_row(const hr_labelled *job, const regression *r, const absorption
     const mask on_levels = errors->on_levels =
         (mask)(mean_size <= job->short_level) & (mask)(n_long >= job->levels_per_row * mean_size);
     errors->fine &= ~on_levels;
-    if (any(errors->fine))
-        errors->fine &= row_meat(r, a, job->cov, frequency, errors->meat,
-                                 job->satterthwaite ? errors->df : NULL, s);
+    if (any(errors->fine)) {
+        const leverages l = find_leverages(r, a, frequency, splat(k), s);
+        errors->fine &= has_no_lone_row(&l);
+        row_meat(r, a, &l, job->cov, errors->meat, s);
+        if (job->satterthwaite) row_degrees(r, a, &l, errors->df, NULL, s);
+    }
     const clustering c = {.clusters = a->levels, .z = r->z};
-    if (!any(wanted & on_levels) || !fits_in_memory(&c, k)) return;
-    vec *meat = TAKE(s, vec, k * k), *df = TAKE(s, vec, k), unused;
+    if (!any(wanted & on_levels)) return;
+    vec *meat = TAKE(s, vec, k * k), *df = TAKE(s, vec, k);
     set_all(df, k, count - 1);
     errors->fine |= cluster_meat(r, &c, HR_JACKKNIFE, wanted & on_levels, meat,
-                                 job->satterthwaite ? df : NULL, &unused, s);
-    scale_meat(meat, k, 1 - 1 / count);
+                                 job->satterthwaite ? df : NULL, NULL, s);
     for (int i = 0; i < k * k; i++) errors->meat[i] = choose(on_levels, meat[i], errors->meat[i]);
     for (int j = 0; j < k; j++) errors->df[j] = choose(on_levels, df[j], errors->df[j]);
 }
@@ -156,26 +148,22 @@ static void fit_lanes(const hr_members *members, ptrdiff_t first, void *context,
     const mask has_errors = wants_errors ? ~is_saturated & ~errors.few_clusters : (mask){0};
     const vec noise = SURELY_SIGNAL * r.noise;
     const vec least = vmax(LEAST_VARIANCE_SHARE * r.rss, noise * noise) / r.n;
-    scale_meat(errors.meat, k, nan_unless(has_errors, splat(1)));
+    scale_all(errors.meat, k * k, nan_unless(has_errors, splat(1)));
     errors.fine &= join_lanes(&r, errors.meat, least, se, vcov, s);
     for (int j = 0; j < k; j++) {
-        r.coef[j] = nan_unless(is_estimated(&r, j), r.coef[j]);
         if (job->satterthwaite) errors.df[j] = nan_unless(is_estimated(&r, j), errors.df[j]);
         errors.df[j] = choose(has_errors, errors.df[j], spare);
     }
-    const vec statistics[HR_LABELLED_STATISTICS] = {r.rank + n_levels, keep(~is_saturated, r.rss),
-                                                    r.tss, a.explained, n_levels};
-    write_members(&b, r.coef, k, job->out.coef);
+    const vec statistics[HR_LABELLED_STATISTICS] = {
+        r.rank + n_levels, keep(~is_saturated, r.rss), r.tss, a.explained,
+        n_levels,          one_where(errors.on_levels)};
+    write_coefficients(&b, &r, job->out.coef);
     write_members(&b, se, k, job->out.se);
     write_members(&b, errors.df, k, job->out.df);
     write_members(&b, vcov, k * k, job->out.vcov);
     write_members(&b, statistics, HR_LABELLED_STATISTICS, job->out.statistics);
-    for (int lane = 0; lane < b.count; lane++) {
-        hr_verdict verdict = errors.on_levels[lane] ? HR_FITTED_ON_LEVELS : HR_FITTED;
-        if (errors.few_clusters[lane] && !is_saturated[lane]) verdict = HR_FEW_CLUSTERS;
-        if (!is_clear[lane] || (has_errors[lane] && !errors.fine[lane])) verdict = HR_DECLINED;
-        job->out.verdict[b.member[lane]] = (uint8_t)verdict;
-    }
+    write_verdicts(&b, is_clear & (errors.fine | ~has_errors),
+                   is_clear & errors.few_clusters & ~is_saturated, job->out.verdict);
 }
 
 static int fit(const hr_members *members, hr_labelled *job) {

@@ -4,14 +4,13 @@
 
 #include "members/members.h"
 
-typedef enum { HR_CR0, HR_CR1, HR_CR2, HR_CR3, HR_JACKKNIFE } hr_cluster_kind;
-
 enum {
     HR_LABELLED_RANK,
     HR_LABELLED_RSS,
     HR_LABELLED_TSS,       /* within levels */
     HR_LABELLED_EXPLAINED, /* by the levels */
     HR_LABELLED_LEVELS,
+    HR_LABELLED_ON_LEVELS, /* 1 if the jackknife left out whole levels */
     HR_LABELLED_STATISTICS
 };
 

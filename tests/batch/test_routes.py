@@ -68,6 +68,8 @@ def spoiled(rows, flaws, weight_kind, width=2):
 def same(actual, expected, name, tolerance):
     expected = np.asarray(expected, dtype=float)
     scale = 1.0 if name in ("r2", "r2_adj", "r2_within", "pvalue") else 0.0
+    if name == "coef":
+        scale = 1e-6 * np.nan_to_num(abs(expected)).max()
     if name == "vcov":
         errors = np.sqrt(np.einsum("...ii->...i", expected))
         scale = errors[..., None] * errors[..., None, :]
@@ -238,3 +240,89 @@ def test_a_member_notices_changed_data():
     y[1, 0] += 1
     with pytest.raises(hr.DataError, match="changed"):
         fits[1]
+
+
+QUANTILE_ERRORS = st.sampled_from(
+    [{}, {}, {"df": "residual"}, {"cluster": "site"}, {"cluster": "block", "df": "residual"}]
+    + [{"cov": name} for name in ("none", "nid", "HC0", "HC1")]
+    + [{"cov": name, "cluster": "site"} for name in ("nid", "CR0")]
+)
+SCALE_ERRORS = st.sampled_from(
+    [{}, {}, {"cluster": "site"}, {"cluster": "block"}, {"cluster": "site", "cov": "CR0"}]
+    + [{"cov": name} for name in ("none", "classical", "sandwich", "jackknife", "HC0")]
+    + [{"cluster": "site", "cov": "sandwich"}]
+)
+
+
+def check_quantiles(batch, **keywords):
+    rows, formula, options = batch
+    return check_members("quantile", formula, rows, options | keywords, (*SHARED, "loss"), 1e-7)
+
+
+def check_scales(batch, **keywords):
+    """The likelihood's own stopping rule leaves about 1e-7 of a standard error."""
+    rows, formula, options = batch
+    names = (*SHARED, "scale_coef", "scale_se", "loglik")
+    return check_members("location_scale", formula, rows, options | keywords, names, 1e-6)
+
+
+@QUICK
+@given(batches(), QUANTILE_ERRORS, st.sampled_from([0.5, 0.1, 0.98, [0.75, 0.25]]), st.booleans())
+def test_quantiles(batch, covariance, q, intercept):
+    check_quantiles(batch, q=q, intercept=intercept, **covariance)
+
+
+@pytest.mark.parametrize("step", [0.5, 4])
+def test_quantiles_with_ties_choose_the_same_optimum(instruction_set, step):
+    rows = simulated(9, [40, 64, 100, 31] * 3)
+    rows = rows.assign(y=(rows.y / step).round(), a=rows.z > 0, b=rows.site % 3000 / 1000)
+    check_quantiles((rows, "y ~ a + b", {}), q=[0.5, 0.25])
+
+
+@QUICK
+@given(
+    batches(widths=(1, 2, 4)),
+    SCALE_ERRORS,
+    st.sampled_from([None, "~ z", "~ z + I(2 * z) + kept", "~ 1"]),
+    st.sampled_from(["log", "log", "identity"]),
+    st.sampled_from(["ml", "reml"]),
+)
+def test_location_and_scale(batch, covariance, scale, link, method):
+    method = "ml" if batch[2].get("weight_kind") == "probability" else method
+    check_scales(batch, scale=scale, link=link, method=method, **covariance)
+
+
+@pytest.mark.parametrize(("length", "width"), [(4000, 2), (600, 9)])
+def test_long_members_of_other_models(instruction_set, length, width):
+    batch = spoiled(simulated(10, [length, 200], width), {"gaps"}, "precision", width)
+    for fits in (check_quantiles(batch), check_scales(batch, scale="~ z")):
+        same(fits.df[0], fits[0].df, "df", 1e-7)
+
+
+@pytest.mark.parametrize("weight_kind", WEIGHT_KINDS)
+@pytest.mark.parametrize("cluster", [None, "block"])
+def test_ordinary_members_of_other_models_stay_compiled(no_single_fits, weight_kind, cluster):
+    flaws = {"gaps", "zero weights", "subset", "collinear", "offset"}
+    rows, formula, options = spoiled(simulated(11, [150] * 30), flaws, weight_kind)
+    for fit in (hr.batch.quantile, hr.batch.location_scale):
+        fits = fit(formula, rows, by="key", cluster=cluster, **options)
+        assert set(fits.status) == {"ok", "collinear"}
+
+
+def test_a_stacked_scale_follows_its_rows():
+    rows = simulated(12, [180])
+    X, y, z = (rows[names].to_numpy().reshape(3, 60, -1) for names in (["x0", "x1"], "y", "z"))
+    fits = hr.batch.location_scale(X, y[..., 0], scale=z)
+    single = hr.location_scale(X[2], y[2, :, 0], scale=z[2])
+    same(fits.scale_se[2], single.scale_se, "scale_se", 1e-6)
+    shuffled = hr.batch.location_scale(rows[["x0", "x1"]], rows.y, by=rows.kept, scale=rows[["z"]])
+    own = rows[rows.kept]
+    single = hr.location_scale(own[["x0", "x1"]], own.y, scale=own[["z"]])
+    same(shuffled.scale_coef[1], single.scale_coef, "scale_coef", 1e-6)
+
+
+def test_rows_of_very_small_sigma():
+    rows = simulated(13, [200] * 40)
+    rows["w"] = np.random.default_rng(0).lognormal(size=len(rows))
+    rows["y"] /= np.sqrt(rows.w)
+    check_members("location_scale", "y ~ x0 + x1", rows, {"scale": "~ w"}, SHARED, 1e-5)

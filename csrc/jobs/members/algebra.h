@@ -29,6 +29,10 @@ INLINE void set_all(vec *out, ptrdiff_t n, vec value) {
     for (ptrdiff_t i = 0; i < n; i++) out[i] = value;
 }
 
+INLINE void scale_all(vec *values, ptrdiff_t n, vec factor) {
+    for (ptrdiff_t i = 0; i < n; i++) values[i] *= factor;
+}
+
 INLINE vec inner(const vec *a, const vec *b, ptrdiff_t n) {
     vec sum = {0};
     for (ptrdiff_t i = 0; i < n; i++) sum = vfma(a[i], b[i], sum);
@@ -145,6 +149,42 @@ static void times_transpose(const vec *a, int rows, const vec *b, int k, vec *ou
     for (int r = 0; r < rows; r++) add_products(a + r * k, b, k, k, k, out + r * k);
 }
 
+/* out = A M A', for a symmetric M. `out` may be M, and `work` holds k * k. */
+static void congruence(const vec *a, const vec *m, int k, vec *out, vec *work) {
+    times_transpose(a, k, m, k, work);
+    times_transpose(work, k, a, k, out);
+}
+
+INLINE vec trace(const vec *matrix, int k) {
+    vec sum = {0};
+    for (int i = 0; i < k; i++) sum += matrix[i * k + i];
+    return sum;
+}
+
+INLINE void normalise(vec *v, int n) { scale_all(v, n, inverse_or_zero(vsqrt(inner(v, v, n)))); }
+
+INLINE void add_square_of(int k, const vec *u, vec *restrict sums, vec *form) {
+    vec sum = {0};
+    FOR_UNROLLED (int i = 0; i < k; i++) {
+        vec *row = sums + i * k, product = 0.5 * row[i] * u[i];
+        row[i] = vfma(u[i], u[i], row[i]);
+        for (int j = 0; j < i; j++) {
+            product = vfma(row[j], u[j], product);
+            row[j] = vfma(u[i], u[j], row[j]);
+        }
+        sum = vfma(u[i], product, sum);
+    }
+    *form = 2 * sum;
+}
+
+/* Adds u u' to the lower triangle of `sums`. Returns u' sums u, from before that. */
+static vec add_square(const vec *u, int k, vec *sums) {
+    vec form;
+    if (k > UNROLLED) add_square_of(k, u, sums, &form);
+    else WITH_SIZE(k, add_square_of, u, sums, &form)
+    return form;
+}
+
 /* Gauss-Jordan sweeps on the upper triangle, which leave minus the inverse there. */
 #define SWEEP(loop, k, a, column, positive)                                                        \
     loop(int p = 0; p < k; p++) {                                                                  \
@@ -178,7 +218,7 @@ static mask invert(vec *matrix, int k) {
         WITH_SIZE(k, narrow_invert, matrix, &positive)
         return positive;
     }
-    vec column[HR_MOST_LANE_COLUMNS];
+    vec column[2 * HR_MOST_LANE_COLUMNS]; /* a mean's and a scale's */
     SWEEP(for, k, matrix, column, positive)
     for (int i = 0; i < k; i++)
         for (int j = i; j < k; j++) matrix[i * k + j] = matrix[j * k + i] = -matrix[i * k + j];

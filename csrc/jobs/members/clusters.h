@@ -7,7 +7,6 @@
 #ifndef HR_LANE_CLUSTERS_H
 #define HR_LANE_CLUSTERS_H
 
-#include "../batch_clusters.h"
 #include "regression.h"
 
 /* The midpoint rule's relative errors: for CR2 itself, and for degrees of freedom alone. */
@@ -19,12 +18,19 @@
  * z, and then these: */
 enum { CELL_RESIDUAL, CELL_DIAGONAL, CELL_EXTRAS };
 
+/* Vectors that the cells, or the clusters' matrices, may take. */
+#define MOST_CLUSTER_VECTORS 1048576.0
+
 typedef struct {
     const layout *clusters;
     const vec *z;     /* [z, e] in that layout */
     int n_levels;     /* 0 unless levels cross clusters */
     const vec *cells; /* by cluster, then by level */
 } clustering;
+
+static int fits_in_memory(const clustering *c, int k) {
+    return (double)c->clusters->n_slots * (k + c->n_levels) * k <= MOST_CLUSTER_VECTORS;
+}
 
 typedef struct {
     int k, n_levels;
@@ -101,7 +107,7 @@ static void pull(const cluster *g, const vec *root, const vec *units, vec *pulle
     vec *product = g->inverse;
     times_transpose(units, k, g->gram, k, product);
     for (int j = 0; j < k; j++) {
-        const vec seen = inner(product + j * k + j, units + j * k + j, k - j);
+        const vec seen = inner(product + j * k, units + j * k, k);
         own[j] = vfma(seen, seen, own[j]);
     }
     times_transpose(g->gram, k, root, k, product);
@@ -132,26 +138,19 @@ static vec sum_over_pairs(const vec *pulled, int k, int side, int count, vec *wo
         return pairs;
     }
     set_all(sums, side * side, splat(0));
-    for (int g = 0; g < count; g++, u += side)
-        for (int i = 0; i < side; i++) {
-            vec *restrict row = sums + i * side, product = 0.5 * row[i] * u[i];
-            row[i] = vfma(u[i], u[i], row[i]);
-            for (int j = 0; j < i; j++) {
-                product = vfma(row[j], u[j], product);
-                row[j] = vfma(u[i], u[j], row[j]);
-            }
-            pairs = vfma(2 * u[i], product, pairs);
-        }
+    for (int g = 0; g < count; g++) pairs += add_square(u + g * side, side, sums);
     return pairs;
 }
 
 /* Sets the sum of the squared scores, adjusted as `kind` asks, and `df` unless it is NULL. Counts
- * the clusters whose residuals are more than noise. Returns where none is near fitting itself. */
+ * the clusters whose residuals are more than noise, if asked. Returns where none is near fitting
+ * itself. */
 static mask cluster_meat(const regression *r, const clustering *c, hr_cluster_kind kind,
                          mask wanted, vec *meat, vec *df, vec *n_informative, scratch *s) {
     const int k = r->k, count = c->clusters->n_slots, side = k + c->n_levels;
     const ptrdiff_t stride = c->clusters->stride, size = (ptrdiff_t)side * k;
     const int is_adjusted = kind >= HR_CR2;
+    if (df && !fits_in_memory(c, k)) return (mask){0};
     cluster g = {.k = k, .n_levels = c->n_levels, .gram = TAKE(s, vec, k * k + k + 1 + 3 * size)};
     g.score = g.gram + k * k;
     g.inverse = g.score + k + 1;
@@ -161,16 +160,16 @@ static mask cluster_meat(const regression *r, const clustering *c, hr_cluster_ki
     vec *leverage = TAKE(s, vec, stride);
     if (!is_adjusted) squared_row_norms(c->z, stride, k, c->clusters->rows, leverage);
     if (df) set_all(df, k, splat(0));
-    *n_informative = splat(0);
     for (int slot = 0; slot < count; slot++) {
         const ptrdiff_t first = c->clusters->slot_start[slot];
-        const ptrdiff_t n = c->clusters->slot_start[slot + 1] - first;
+        const ptrdiff_t n = slot_rows(c->clusters, slot);
         const vec *z = c->z + first;
         vec gap = splat(1);
         g.cells = c->cells + (ptrdiff_t)slot * c->n_levels * (k + CELL_EXTRAS);
         set_all(g.score, k + 1, splat(0));
         add_products(z + k * stride, z, stride, k + 1, n, g.score);
-        *n_informative += one_where((mask)(g.score[k] > r->noise * r->noise / r->n));
+        if (n_informative)
+            *n_informative += one_where((mask)(g.score[k] > r->noise * r->noise / r->n));
         if (is_adjusted || c->n_levels || /* the trace of P bounds its eigenvalues */
             any(wanted & (mask)(total(leverage + first, n) > 1 - HR_SMALL_LEVERAGE_GAP))) {
             gram(z, stride, k, NULL, n, g.gram);
@@ -186,6 +185,7 @@ static mask cluster_meat(const regression *r, const clustering *c, hr_cluster_ki
         for (int j = 0; j < k; j++) scores[j * count + slot] = is_adjusted ? move[j] : g.score[j];
     }
     gram(scores, count, k, NULL, count, meat);
+    if (kind == HR_JACKKNIFE) scale_all(meat, k * k, 1 - 1 / c->clusters->slots_used);
     vec *work = TAKE(s, vec, df ? (ptrdiff_t)count * side + MIN(count, side) * (side + 1) : 0);
     for (int j = 0; df && j < k; j++)
         df[j] = 1 / (df[j] + 2 * sum_over_pairs(pulled + j, k, side, count, work));

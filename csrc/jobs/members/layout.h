@@ -52,6 +52,10 @@ typedef struct {
     vec slots_used;
 } layout;
 
+INLINE ptrdiff_t slot_rows(const layout *l, int slot) {
+    return l->slot_start[slot + 1] - l->slot_start[slot];
+}
+
 INLINE void set_rows(layout *l, ptrdiff_t rows) {
     l->rows = rows;
     l->stride = (rows + 1) | 1; /* odd, so that columns do not share cache sets */
@@ -153,11 +157,12 @@ static layout by_label(const block *b, const int32_t *codes, scratch *s) {
     return l;
 }
 
-/* Lays out `count` columns of the block, from column `first`. */
-static void lay_out(const block *b, const layout *l, int first, int count, vec *columns) {
+/* Lays out `count` columns that are shaped like the block's own. */
+static void lay_out(const block *b, const layout *l, const double *values, int count,
+                    vec *columns) {
     const int32_t *place = l->place;
     for (ptrdiff_t j = 0; j < count; j++) {
-        const double *from = b->values + (first + j) * b->stride;
+        const double *from = values + j * b->stride;
         double *restrict to = memset(columns + j * l->stride, 0, sizeof(vec) * l->rows);
         FOR_UNROLLED (ptrdiff_t i = 0, n = b->stride; i < n; i++) to[place[i]] = from[i];
     }
@@ -182,6 +187,13 @@ static void write_members(const block *b, const vec *values, ptrdiff_t width, do
         double *restrict row = out + b->member[lane] * width;
         for (ptrdiff_t j = 0; j < width; j++) row[j] = values[j][lane];
     }
+}
+
+static void write_verdicts(const block *b, mask fitted, mask few_clusters, uint8_t *out) {
+    for (int lane = 0; lane < b->count; lane++)
+        out[b->member[lane]] = few_clusters[lane] ? HR_FEW_CLUSTERS
+                               : fitted[lane]     ? HR_FITTED
+                                                  : HR_DECLINED;
 }
 
 #endif

@@ -8,7 +8,7 @@ enum { HR_MOST_LANE_COLUMNS = 48 };
 
 typedef struct {
     const hr_kernels *kernels;
-    const hr_rows *rows;    /* unscreened, with the weights as the last column */
+    const hr_rows *rows;    /* the last two columns are y and the weights; no row is bad */
     const int64_t *offsets; /* member g has rows [offsets[g], offsets[g + 1]) */
     const int64_t *chosen;  /* the members to fit; neighbours should be of similar length */
     ptrdiff_t count;
@@ -16,12 +16,13 @@ typedef struct {
     int intercept, frequency;
 } hr_members;
 
+typedef enum { HR_CR0, HR_CR1, HR_CR2, HR_CR3, HR_JACKKNIFE } hr_cluster_kind;
+
 /* A job declines any member that is near one of the decisions of the single fit. */
 typedef enum {
     HR_DECLINED,
     HR_FITTED,
-    HR_FITTED_ON_LEVELS, /* the jackknife left out whole absorbed levels */
-    HR_FEW_CLUSTERS      /* coefficients only */
+    HR_FEW_CLUSTERS /* coefficients only */
 } hr_verdict;
 
 /* A row for each member of the whole batch. Those of declined members hold anything. */

@@ -22,6 +22,7 @@ typedef struct {
     vec *shift, *removed; /* by column: what was subtracted, and the squared norm of that */
     vec *coef, *bread;    /* zeros for a collinear column */
     vec *length, *units;  /* of the bread's rows, and those rows at unit length */
+    vec *triangle;        /* k + 1 square and upper: the weighed [X, y] in the basis */
     vec level;            /* as in hr_summary */
     vec n, sum_weights, rank, rss, tss, noise;
     mask clear;     /* of every decision on the rank */
@@ -30,21 +31,28 @@ typedef struct {
 
 INLINE vec *column_of(const regression *r, int j) { return r->z + j * r->stride; }
 
-/* Takes k columns and then y from the block, from column `first`, after any intercept. */
-static regression open_regression(const hr_members *members, const block *b, const layout *l,
-                                  int first, int k, int intercept, scratch *s) {
-    regression r = {.k = k, .rows = l->rows, .stride = l->stride};
+/* Makes room for k columns and y, on rows of this shape. */
+static regression new_regression(int k, ptrdiff_t rows, ptrdiff_t stride, scratch *s) {
+    regression r = {.k = k, .rows = rows, .stride = stride};
     r.z = TAKE(s, vec, (k + 3) * r.stride);
     r.weights = column_of(&r, k + 1);
     r.root = column_of(&r, k + 2);
-    r.shift = TAKE_ZEROS(s, vec, 4 * (k + 1) + 2 * k * k);
+    r.shift = TAKE_ZEROS(s, vec, 4 * (k + 1) + 2 * k * k + (k + 1) * (k + 1));
     r.removed = r.shift + k + 1;
     r.coef = r.removed + k + 1;
     r.length = r.coef + k + 1;
     r.bread = r.length + k + 1;
     r.units = r.bread + k * k;
-    lay_out(b, l, first, k - intercept, column_of(&r, intercept));
-    lay_out(b, l, members->rows->n_columns - 2, 2, column_of(&r, k));
+    r.triangle = r.units + k * k;
+    return r;
+}
+
+/* Takes any intercept, the block's columns from `first` until there are k, and then y. */
+static regression open_regression(const hr_members *members, const block *b, const layout *l,
+                                  int first, int k, int intercept, scratch *s) {
+    regression r = new_regression(k, l->rows, l->stride, s);
+    lay_out(b, l, b->values + first * b->stride, k - intercept, column_of(&r, intercept));
+    lay_out(b, l, b->weights - b->stride, 2, column_of(&r, k));
     for (ptrdiff_t i = 0; i < r.rows; i++) {
         const vec w = r.weights[i], kept = one_where((mask)(w > 0));
         if (intercept) r.z[i] = kept;
@@ -74,13 +82,16 @@ static void centre_and_weigh(regression *r) {
     }
 }
 
-/* Undoes the shift, and scales the loadings. */
-static void finish_bread(regression *r) {
+static void undo_shift(regression *r) {
     const int k = r->k;
     const vec per_level = keep((mask)(r->level != 0), 1 / r->level);
     r->coef[0] += (r->shift[k] - inner(r->shift, r->coef, k)) * per_level;
     for (int i = 1; i < k; i++)
         for (int j = i; j < k; j++) r->bread[j] -= r->shift[i] * per_level * r->bread[i * k + j];
+}
+
+static void set_units(regression *r) {
+    const int k = r->k;
     for (int i = 0; i < k; i++) {
         const vec *row = r->bread + i * k;
         const vec scale = inverse_or_zero(r->length[i] = vsqrt(inner(row, row, k)));
@@ -91,7 +102,7 @@ static void finish_bread(regression *r) {
 /* Orthogonalises weighed columns. The rule for collinearity is that of solve.h. */
 static void solve_lanes(regression *r, scratch *s) {
     const int k = r->k, m = k + 1;
-    vec *triangle = TAKE_ZEROS(s, vec, m * m + 3 * m), *norm = triangle + m * m;
+    vec *triangle = r->triangle, *norm = TAKE(s, vec, 3 * m);
     vec *noise = norm + m, *combination = noise + m;
     r->clear = ALL_LANES;
     for (int j = 0; j <= k; j++) {
@@ -121,6 +132,7 @@ static void solve_lanes(regression *r, scratch *s) {
                     (mask)(left <= SURELY_NOISE * own_noise);
         r->rank += one_where(signal);
         const vec scale = keep(signal, 1 / left);
+        row[j] *= scale;
         for (int i = 0; i <= j; i++) r->bread[i * k + j] = combination[i] * scale;
         for (ptrdiff_t i = 0; i < r->rows; i++) x[i] *= scale;
         for (int c = j + 1; c <= k; c++) {
@@ -129,22 +141,26 @@ static void solve_lanes(regression *r, scratch *s) {
             for (ptrdiff_t i = 0; i < r->rows; i++) later[i] = vfma(x[i], gain, later[i]);
         }
     }
-    finish_bread(r);
+    undo_shift(r);
+    set_units(r);
 }
 
 INLINE mask is_estimated(const regression *r, int j) { return (mask)(r->length[j] > 0); }
 
+static void write_coefficients(const block *b, const regression *r, double *out) {
+    vec coef[HR_MOST_LANE_COLUMNS];
+    for (int j = 0; j < r->k; j++) coef[j] = nan_unless(is_estimated(r, j), r->coef[j]);
+    write_members(b, coef, r->k, out);
+}
+
 /* Joins the bread with a meat, for `se` and `vcov`; NaN for collinear columns. Returns where
- * every unit loading has more than the `least` variance, or the meat is NaN. */
+ * every unit loading has more than the `least` variance. */
 static mask join_lanes(const regression *r, const vec *meat, vec least, vec *se, vec *vcov,
                        scratch *s) {
     const int k = r->k;
-    vec *product = TAKE(s, vec, k * k), trace = {0};
     mask fine = ALL_LANES;
-    times_transpose(r->units, k, meat, k, product);
-    times_transpose(product, k, r->units, k, vcov);
-    for (int i = 0; i < k; i++) trace += meat[i * k + i];
-    least = vmax(least, LEAST_VARIANCE_SHARE * trace);
+    congruence(r->units, meat, k, vcov, TAKE(s, vec, k * k));
+    least = vmax(least, LEAST_VARIANCE_SHARE * trace(meat, k));
     for (int i = 0; i < k; i++) {
         const vec length = nan_unless(is_estimated(r, i), r->length[i]);
         fine &= ~is_estimated(r, i) | (mask)(vcov[i * k + i] > least);

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +15,10 @@ from hetreg._base.extras import progress_bar
 from hetreg._base.results import frozen
 from hetreg._batch.labelled import fit_with_labels
 from hetreg._batch.layouts import Layout
+from hetreg._batch.location_scale import fit_scale_members
 from hetreg._batch.members import Groups, Members
 from hetreg._batch.outcomes import Compiled, Family, Outcomes
+from hetreg._batch.quantile import fit_quantile_members
 from hetreg._batch.result import BatchFit
 from hetreg._batch.routes import STATUS_CODES, Advance, Stack
 from hetreg._batch.single_fits import OWN_STATUSES, MemberFits, fit_one_by_one
@@ -24,8 +28,14 @@ from hetreg._fit.weighting import Weighting
 from hetreg._inference.classical import Classical, NoCovariance
 from hetreg._inference.robust import Robust
 from hetreg._models.linear.estimate import fit_least_squares
+from hetreg._models.location_scale.estimate import fit_location_scale
+from hetreg._models.quantile.estimate import fit_quantiles
 
 Route = Callable[[Task, Grouping, Stack, Advance], Compiled | None]
+_ROUTES: dict[Any, Callable[..., Compiled | None]] = {
+    fit_quantiles: fit_quantile_members,
+    fit_location_scale: fit_scale_members,
+}
 _COMPILED = (NoCovariance, Classical, Robust)
 
 
@@ -83,6 +93,8 @@ def _route(family: Family) -> Route | None:
     """Find a family's compiled route, from its estimator."""
     if family.is_least_squares:
         return fit_with_labels
+    if isinstance(family.fit, partial) and family.fit.func in _ROUTES:
+        return partial(_ROUTES[family.fit.func], **family.fit.keywords)
     return None
 
 
@@ -105,7 +117,8 @@ def _fit_beyond_screen(members: Members, family: Family, screen: Stack) -> tuple
             stacked[index] = getattr(fit, name) if fit else np.nan
     status = _statuses(compiled, screen)
     status[rest] = own_status
-    fits = MemberFits(members, family, screen, values, singles)
+    predicting = np.flatnonzero(compiled.effects.is_single if compiled.effects else [])
+    fits = MemberFits(members, family, screen, values, singles, predicting)
     return Outcomes(frozen(status), values, fits, compiled.effects), compiled.cov
 
 

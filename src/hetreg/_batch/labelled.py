@@ -21,7 +21,6 @@ from hetreg._inference.clustered import Clustered
 from hetreg._kernels.batch_clusters import (
     CLUSTER_KINDS,
     DECLINED,
-    FITTED_ON_LEVELS,
     STATISTICS,
     fit_labelled,
 )
@@ -82,8 +81,8 @@ def fit_with_labels(
         return out.compiled(task.covariance.name, **fit)
 
     fit = _goodness(task, screen, sums["rank"], sums["rss"], sums["tss"] + sums["explained"], 1)
-    first = out.verdict[np.argmax(out.verdict != DECLINED)]
-    name = "jackknife" if first == FITTED_ON_LEVELS else task.covariance.name
+    first = np.argmax(out.verdict != DECLINED)
+    name = "jackknife" if sums["on_levels"][first] else task.covariance.name
     codes, effects = map(np.concatenate, zip(*parts, strict=True))
     n_levels = sums["n_levels"][lanes.chosen].astype(np.intp)
     labels = grouping.design.table.labels(task.absorb[0], "absorb")

@@ -17,6 +17,9 @@ from hetreg._batch.routes import Advance, Stack
 from hetreg._data.keys import Key, combine
 from hetreg._engine.grouping import Grouping
 from hetreg._engine.threads import run_in_order
+from hetreg._inference.clustered import Clustered
+from hetreg._inference.covariance import Covariance
+from hetreg._inference.robust import Robust
 from hetreg._kernels.batch_clusters import DECLINED, FEW_CLUSTERS, MOST_COLUMNS
 from hetreg._kernels.column import Column, constant
 from hetreg._kernels.rows import Rows
@@ -26,6 +29,7 @@ Part = TypeVar("Part")
 _MOST_VALUES = 2**19  # in one member; a larger one repays a single fit's calls from Python
 _WIDEST_VECTOR = 8  # members
 _SHARES = 16
+_PLAIN_SANDWICHES = {"HC0": "plain", "CR0": "plain", "HC1": "inflated", "CR1": "inflated"}
 # In multiplications for one member: what repays a thread, and what keeps Ctrl-C prompt.
 _LEAST_WORK, _MOST_WORK = 2**21, 2**28
 
@@ -44,15 +48,24 @@ class Lanes:
 
     @classmethod
     def of(
-        cls, grouping: Grouping, screen: Stack, intercept: bool, extra: Sequence[Column] = ()
+        cls,
+        grouping: Grouping,
+        screen: Stack,
+        intercept: bool,
+        extra: Sequence[Column] = (),
+        passes: int = 1,
     ) -> Self | None:
-        """Compile [X, extra, y, weights]; None if that is too wide, or no member suits."""
+        """Compile [X, extra, y, weights]; None if that is too wide, or no member suits.
+
+        A job that takes many `passes` over a member leaves smaller ones to single fits.
+        """
         design, lengths = grouping.design, np.diff(grouping.offsets)
         k, columns = len(design.x) + intercept, [*design.x, *extra, design.y]
-        suits = ~has_status(screen, *FAILURES) & (lengths * len(columns) <= _MOST_VALUES)
-        if not k or max(k, len(extra) + 1) > MOST_COLUMNS or not suits.any():
+        suits = ~has_status(screen, *FAILURES) & (lengths * len(columns) * passes <= _MOST_VALUES)
+        if not k or max(len(design.x), len(extra)) >= MOST_COLUMNS or not suits.any():
             return None
-        rows = design.changed(screened=False).rows_of([*columns, design.weights or constant(1)])
+        # The screen has not seen the extra columns, whose bad values must not stop the reading.
+        rows = design.changed(screened=not extra).rows_of([*columns, design.weights or constant(1)])
         chosen = np.flatnonzero(suits)
         chosen = chosen[lengths[chosen].argsort(kind="stable")]
         return cls(rows, grouping.offsets, k, intercept, design.frequency, design.threads, chosen)
@@ -90,12 +103,14 @@ class Estimates(NamedTuple):
         """Make room for coefficients of this shape. Every member starts as declined."""
         size = int(np.prod(shape)) * (3 + shape[-1]) + n_statistics
         check_memory(count * size, f"the results of {count:,} fits")
-        coef, se, df = (np.empty((count, *shape)) for _ in range(3))
+        coef, se, df = (np.zeros((count, *shape)) for _ in range(3))
         vcov, statistics = np.empty((count, *shape, shape[-1])), np.zeros((count, n_statistics))
         return cls(np.full(count, DECLINED, dtype=np.uint8), coef, se, df, vcov, statistics)
 
     def compiled(self, cov: str, **values: Floats) -> Compiled:
         """Put these results with a route's own."""
+        unknown = slice(None) if cov == "none" else self.verdict == FEW_CLUSTERS
+        self.se[unknown] = self.vcov[unknown] = np.nan
         shared = {"coef": self.coef, "se": self.se, "df": self.df, "vcov": self.vcov}
         verdict = self.verdict
         return Compiled(verdict != DECLINED, verdict == FEW_CLUSTERS, cov, shared | values)
@@ -105,3 +120,12 @@ def label_codes(grouping: Grouping, key: Key, argument: str) -> Codes:
     """Code the labels of the design's rows."""
     columns = [grouping.design.table.labels(part, argument) for part in key]
     return np.ascontiguousarray(combine(columns, argument)[0], dtype=np.int32)
+
+
+def plain_sandwich_kind(covariance: Covariance) -> str | None:
+    """Name HC0 and CR0 "plain", and HC1 and CR1 "inflated"; None for any other, or several ways."""
+    if isinstance(covariance, Robust) or (
+        isinstance(covariance, Clustered) and len(covariance.ways) == 1
+    ):
+        return _PLAIN_SANDWICHES.get(covariance.name)
+    return None

@@ -78,14 +78,14 @@ class MemberFits(Sequence[Any]):
     screen: Stack
     values: Mapping[str, Floats]
     known: dict[int, Any]
+    predicting: Positions  # the members whose own fits predict, and which a pickle so keeps
 
     def __len__(self) -> int:
         return len(self.members)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Keep only the fits that predictions need: those with absorbed effects."""
-        needed = range(len(self)) if "r2_within" in self.values else ()
-        return vars(self) | {"known": {index: self[index] for index in needed}}
+        kept = {index: self[index] for index in self.predicting.tolist()}
+        return vars(self) | {"known": kept}
 
     def __getitem__(self, index: Any) -> Any:
         index = range(len(self))[index]

@@ -2,7 +2,6 @@ from hetreg._base.types import Codes, Floats, Positions
 
 MOST_COLUMNS: int
 DECLINED: int
-FITTED_ON_LEVELS: int
 FEW_CLUSTERS: int
 CLUSTER_KINDS: dict[str, int]
 STATISTICS: tuple[str, ...]

@@ -6,8 +6,8 @@ from libc.stdint cimport int32_t, int64_t
 
 from hetreg._kernels.c cimport hr_cov, hr_kernels
 from hetreg._kernels.members cimport (
-    HR_DECLINED, HR_FEW_CLUSTERS, HR_FITTED_ON_LEVELS, HR_MOST_LANE_COLUMNS, hr_estimates,
-    hr_members, open_estimates, open_members,
+    HR_DECLINED, HR_FEW_CLUSTERS, HR_MOST_LANE_COLUMNS, hr_estimates,
+    hr_members, open_codes, open_estimates, open_members,
 )
 
 cnp.import_array()
@@ -38,19 +38,11 @@ cdef extern from "jobs/batch_clusters.h" nogil:
 
 
 MOST_COLUMNS = HR_MOST_LANE_COLUMNS
-DECLINED, FITTED_ON_LEVELS, FEW_CLUSTERS = HR_DECLINED, HR_FITTED_ON_LEVELS, HR_FEW_CLUSTERS
+DECLINED, FEW_CLUSTERS = HR_DECLINED, HR_FEW_CLUSTERS
 CLUSTER_KINDS = {
     "CR0": HR_CR0, "CR1": HR_CR1, "CR2": HR_CR2, "CR3": HR_CR3, "jackknife": HR_JACKKNIFE,
 }
-STATISTICS = ("rank", "rss", "tss", "explained", "n_levels")
-
-
-cdef const int32_t *codes_of(const int32_t[::1] codes, Py_ssize_t n_rows) except? NULL:
-    if codes is None:
-        return NULL
-    if codes.shape[0] != n_rows:
-        raise ValueError("the labels do not fit the rows")
-    return &codes[0]
+STATISTICS = ("rank", "rss", "tss", "explained", "n_levels", "on_levels")
 
 
 def fit_labelled(lanes, const int64_t[::1] chosen, plan, out):
@@ -58,8 +50,8 @@ def fit_labelled(lanes, const int64_t[::1] chosen, plan, out):
     cdef hr_members members = open_members(lanes, chosen)
     cdef hr_labelled job
     cdef Py_ssize_t i, most_levels = 1
-    job.clusters = codes_of(plan.clusters, lanes.rows.n_rows)
-    job.levels = codes_of(plan.levels, lanes.rows.n_rows)
+    job.clusters = open_codes(lanes, plan.clusters)
+    job.levels = open_codes(lanes, plan.levels)
     if job.clusters == NULL and job.levels == NULL:
         raise ValueError("there are no labels")
     job.kind, job.cov, job.satterthwaite = plan.cluster_kind, plan.row_code, plan.satterthwaite

@@ -1,6 +1,6 @@
 # What the jobs that fit a member to a vector lane share; see csrc/jobs/members/members.h.
 from libc.stddef cimport ptrdiff_t
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from hetreg._kernels.buffers cimport doubles
 from hetreg._kernels.c cimport hr_kernels, hr_rows
@@ -10,7 +10,7 @@ from hetreg._kernels.target cimport kernels
 
 cdef extern from "jobs/members/members.h" nogil:
     enum:
-        HR_MOST_LANE_COLUMNS, HR_DECLINED, HR_FITTED_ON_LEVELS, HR_FEW_CLUSTERS
+        HR_MOST_LANE_COLUMNS, HR_DECLINED, HR_FEW_CLUSTERS
 
     ctypedef struct hr_members:
         const hr_kernels *kernels
@@ -52,3 +52,12 @@ cdef inline hr_estimates open_estimates(lanes, out, size_t repeats, size_t n_sta
     return hr_estimates(&verdict[0], doubles(out.coef, size), doubles(out.se, size),
                         doubles(out.df, size), doubles(out.vcov, size * k),
                         doubles(out.statistics, count * n_statistics))
+
+
+cdef inline const int32_t *open_codes(lanes, const int32_t[::1] codes) except? NULL:
+    """Point at a label code for each row; NULL for None."""
+    if codes is None:
+        return NULL
+    if codes.shape[0] != lanes.rows.n_rows:
+        raise ValueError("the labels do not fit the rows")
+    return &codes[0]

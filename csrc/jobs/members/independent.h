@@ -1,0 +1,124 @@
+/* HC0 to HC5 with a member in each lane, and the degrees of freedom of independent rows. */
+#ifndef HR_LANE_INDEPENDENT_H
+#define HR_LANE_INDEPENDENT_H
+
+#include "../../kernels/degrees.h"
+#include "../../kernels/meat.h"
+#include "within.h"
+
+/* For each row: the leverage h of one observation, 1 / (1 - h), and 1 / its observations. */
+typedef struct {
+    vec *h, *per_gap, *per_count;
+    vec top, threshold; /* the largest leverage, and that above which a row is heavy */
+} leverages;
+
+/* `width` is the number of columns that the single fit gives hr_heavy_threshold. */
+static leverages find_leverages(const regression *r, const absorption *a, int frequency, vec width,
+                                scratch *s) {
+    leverages l = {.h = TAKE(s, vec, 3 * r->stride)};
+    l.per_gap = l.h + r->stride;
+    l.per_count = l.per_gap + r->stride;
+    squared_row_norms(r->z, r->stride, r->k, r->rows, l.h);
+    for (ptrdiff_t i = 0; i < r->rows; i++) {
+        l.per_count[i] = frequency ? 1 / vmax(r->weights[i], splat(1)) : splat(1);
+        l.h[i] = vfma(a->share[i], a->share[i], l.h[i]) * l.per_count[i];
+        l.per_gap[i] = 1 / (1 - l.h[i]);
+        l.top = vmax(l.top, l.h[i]);
+    }
+    for (int lane = 0; lane < LANES; lane++)
+        l.threshold[lane] = hr_heavy_threshold(r->n[lane], width[lane]);
+    return l;
+}
+
+INLINE mask has_no_lone_row(const leverages *l) {
+    return (mask)(l->top < 1 - HR_SMALL_LEVERAGE_GAP);
+}
+
+/* The light rows' part of 1 / df, for a function with this influence on each row. */
+static vec light_part(const leverages *l, const vec *influence, ptrdiff_t n) {
+    vec sum = {0};
+    for (ptrdiff_t i = 0; any((mask)(l->threshold > 0)) && i < n; i++) {
+        const vec square = influence[i] * influence[i];
+        sum += keep((mask)(l->h[i] <= l->threshold),
+                    square * square * l->per_gap[i] * l->per_count[i]);
+    }
+    return sum;
+}
+
+/* The sum of t_i t_j (z_i . z_j)^2 over i != j, against the earlier rows' sum of t z z'. */
+static vec pairs_in_turn(const regression *r, const vec *t, vec *sums) {
+    vec pairs = {0}, row[HR_MOST_LANE_COLUMNS];
+    set_all(sums, r->k * r->k, splat(0));
+    for (ptrdiff_t i = 0; i < r->rows; i++) {
+        const vec root = vsqrt(t[i]);
+        for (int j = 0; j < r->k; j++) row[j] = root * column_of(r, j)[i];
+        pairs += add_square(row, r->k, sums);
+    }
+    return 2 * pairs;
+}
+
+/* Bell and McCaffrey's degrees of freedom by the rule of degrees.h, with the levels' sums of
+ * row_degrees.py. Also sets each coefficient's `light` part, unless that is NULL. */
+static void row_degrees(const regression *r, const absorption *a, const leverages *l, vec *df,
+                        vec *light, scratch *s) {
+    const int k = r->k;
+    const ptrdiff_t n = r->rows;
+    vec *influence = TAKE(s, vec, 3 * r->stride), *paired = influence + r->stride;
+    vec *by_level = paired + r->stride, *matrix = TAKE(s, vec, k * k);
+    const vec threshold = l->threshold, tolerance = bound_tolerance(threshold);
+    const vec least = k > MOST_COLUMNS_FULLY_PAIRED ? tolerance / 2 : splat(0);
+    const int is_steep = any((mask)(l->top > STEEP_LEVERAGE));
+    for (int j = 0; j < k; j++) {
+        vec lower = {0}, upper = {0}, exact = {0}, levels = {0};
+        combine(column_of(r, j), r->stride, k - j, r->units + j * k + j, n, influence);
+        for (ptrdiff_t i = 0; i < n; i++) { /* `all` sums over a row's observations */
+            const vec square = influence[i] * influence[i], all = square * l->per_gap[i];
+            const vec h = l->h[i], heavy = keep((mask)(h > threshold), square * l->per_count[i]);
+            const vec t = heavy * l->per_gap[i], share = a->share[i];
+            const vec p = share * share * l->per_count[i], own = h - p;
+            const mask has_pairs = (mask)(all > least);
+            lower = vfma(heavy, square, lower);
+            upper = vfma(heavy, all, upper);
+            const vec copies = is_steep ? keep((mask)(t > 0), all) - t : -t; /* less the gram's */
+            exact += choose(has_pairs, heavy * square + copies * all * own * own, heavy * all);
+            levels -= t * all * p * (h + own);
+            paired[i] = keep(has_pairs, t);
+            by_level[i] = t * share;
+        }
+        const mask settled = (mask)(upper - lower <= tolerance);
+        if (is_steep) exact += pairs_in_turn(r, paired, matrix);
+        else if (any(~settled)) {
+            gram(r->z, r->stride, k, paired, n, matrix);
+            exact += inner(matrix, matrix, k * k);
+        }
+        for (int level = 0; a->levels && level < a->levels->n_slots; level++) {
+            const ptrdiff_t first = a->levels->slot_start[level],
+                            rows = slot_rows(a->levels, level);
+            const vec constant = inner(by_level + first, a->share + first, rows);
+            set_all(matrix, k, splat(0));
+            add_products(by_level + first, r->z + first, r->stride, k, rows, matrix);
+            levels += 2 * inner(matrix, matrix, k) + constant * constant;
+        }
+        const vec of_light = light_part(l, influence, n);
+        if (light) light[j] = of_light;
+        df[j] = 1 / (of_light + levels + choose(settled, upper, exact));
+    }
+}
+
+static void row_meat(const regression *r, const absorption *a, const leverages *l, hr_cov cov,
+                     vec *meat, scratch *s) {
+    vec *squares = TAKE(s, vec, r->stride);
+    const vec *e = column_of(r, r->k);
+    const vec rank = a->levels ? r->rank + a->levels->slots_used : r->rank, per_mean = r->n / rank;
+    const vec cap = hc5_cap(vmax(l->top, one_where((mask)(a->n_singletons > 0))) * per_mean);
+    const vec inflation = cov == HR_HC1 ? (r->n - a->n_singletons) / (r->n - rank) : splat(1);
+    for (ptrdiff_t i = 0; i < r->rows; i++) {
+        const vec h = l->h[i];
+        const vec adjusted =
+            e[i] * (cov == HR_HC3 ? l->per_gap[i] : row_multiplier(cov, 1 - h, h * per_mean, cap));
+        squares[i] = adjusted * adjusted * inflation * l->per_count[i];
+    }
+    gram(r->z, r->stride, r->k, squares, r->rows, meat);
+}
+
+#endif

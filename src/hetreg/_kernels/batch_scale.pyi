@@ -1,0 +1,3 @@
+from hetreg._base.types import Positions
+
+def fit_scale_lanes(lanes: object, chosen: Positions, plan: object, out: object) -> None: ...
