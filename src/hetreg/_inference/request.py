@@ -57,8 +57,9 @@ class CovarianceRequest:
         if isinstance(self.cov, Covariance):
             return None
         choices = (*_NAMES, *own_names)
-        spelling = {name.lower(): name for name in choices}.get(str(self.cov).lower(), self.cov)
-        return one_of("cov", spelling, choices)
+        by_lower_case = {name.lower(): name for name in choices}
+        spelling = by_lower_case.get(self.cov.lower()) if isinstance(self.cov, str) else None
+        return one_of("cov", spelling or self.cov, choices)
 
     def after(self, earlier: CovarianceRequest) -> CovarianceRequest:
         """Keep a fit's own labels, if there are no new ones and this covariance uses them."""
@@ -135,6 +136,10 @@ def _refuse_conflicts(name: str, request: CovarianceRequest) -> None:
         raise DataError(f"cov={name!r} needs cluster=")
     if request.cluster and name not in (*CLUSTERED, "none"):
         raise DataError(f"cov={name!r} ignores clusters; use jackknife, CR0 to CR3, or design")
+    if name == "design" and len(request.cluster) > 1:
+        raise DataError(
+            "a survey takes one cluster=, its first-stage units; write 'a:b' for combinations"
+        )
     if request.strata and name not in ("design", "none"):
         raise DataError("strata= needs cov='design'")
     if request.lonely != "raise" and name != "design":

@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+from twins import close
+
+import hetreg as hr
+
+
+def test_none_is_not_the_name_of_a_covariance(data):
+    for estimator in (hr.ols, hr.quantile, hr.location_scale):
+        with pytest.raises(hr.DataError, match="cov=None is not one of"):
+            estimator("y ~ a", data, cov=None)
+
+
+@pytest.mark.parametrize("estimator", [hr.ols, hr.quantile, hr.location_scale])
+def test_a_survey_does_not_cross_two_ways_into_tiny_units(data, estimator):
+    rows = np.arange(len(data))
+    for design in ({"cov": "design"}, {"strata": rows % 2}):
+        with pytest.raises(hr.DataError, match="first-stage units"):
+            estimator("y ~ a", data, cluster=[rows % 7, rows % 5], **design)
+
+
+def test_rows_with_missing_values_stay_in_a_design_without_labels(data):
+    rows = np.arange(len(data))
+    gappy = data.assign(y=data.y.where(rows % 3 > 0))
+    plain = hr.ols("y ~ a", gappy, cov="design")
+    close(plain.se, hr.ols("y ~ a", data, subset=rows % 3 > 0, cov="design").se)
+    close(plain.se, hr.ols("y ~ a", gappy, strata=rows * 0).se)
+    close(plain.se, hr.ols("y ~ a", gappy, cluster=rows, cov="design").se)
