@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hetreg._base.results import lazy
 from hetreg._base.types import Floats
@@ -30,6 +31,7 @@ from hetreg._inference.degrees import (
 _MAX_SIDE = 5000  # of the sum of vec(U) vec(U)'
 _LARGE_U = 10  # its squared norm, for each function
 _PICKLED_VALUES = 2**14
+_VALUES_AT_ONCE, _FEWEST_AT_ONCE = 2**22, 8  # entries of u, and functions
 FULL_LEVERAGE = 1 - 1e-10  # from here on, a row or a cluster fits itself
 _SHORT_SERIES = 0.02  # below this trace, a short binomial series is exact
 _ROUNDING = 1e-16
@@ -59,6 +61,11 @@ def full_directions(values: Floats, vectors: Floats) -> Floats:
 
 def _both_traces(b: Floats) -> float:
     return float(np.einsum("gst,gts", b, b) + (np.einsum("gss->g", b) ** 2).sum())
+
+
+def _sums_of_squares(matrices: Floats) -> Floats:
+    sums: Floats = np.einsum("mij,mij->m", matrices, matrices)
+    return sums
 
 
 @dataclass(eq=False)
@@ -116,14 +123,38 @@ class ClusterDegrees(Degrees):
             + _both_traces(among[~np.eye(len(large), dtype=bool)])
         )
 
+    @lazy
+    def _is_apart(self) -> NDArray[np.bool_]:
+        """The clusters whose pairs are listed: those whose U can be large, or all if few."""
+        g, k, _ = self.pulled.shape
+        return np.asarray((np.einsum("gab,gab->g", self.pulled, self.pulled) > _LARGE_U) | (g <= k))
+
+    def _half_variances(self, c: Floats) -> Floats:
+        """Give half of each single function's: the sum of (c'P_g c)², and of (u_g'u_h)²."""
+        (g, k, _), is_apart = self.pulled.shape, self._is_apart
+        u, own = (
+            (c @ matrices.reshape(-1, k).T).reshape(len(c), g, k)
+            for matrices in (self.pulled, self.seen)
+        )
+        total: Floats = _sums_of_squares(own @ c[:, :, None])
+        if len(apart := np.flatnonzero(is_apart)):
+            pairs = u[:, apart] @ u.mT
+            pairs[:, np.arange(len(apart)), apart] = 0
+            total += (pairs**2).sum(axis=1) @ np.where(is_apart, 1.0, 2.0)
+            u[:, apart] = 0
+        if not is_apart.all():
+            total += _sums_of_squares(u.mT @ u) - (np.einsum("mga,mga->mg", u, u) ** 2).sum(axis=1)
+        return total
+
     def inverse(self, units: Floats) -> Floats:
-        """Take each function in turn."""
+        """Take the functions in blocks, so that each reading of the matrices serves many."""
         functions = units @ self.embed
         means = np.einsum("ij,ij->i", functions @ self._expected, functions)
-        variances = np.array([self._total_variance(c[None]) for c in functions])
+        at_once = max(_VALUES_AT_ONCE // max(self.pulled[:, 0].size, 1), _FEWEST_AT_ONCE)
+        blocks = np.split(functions, range(at_once, len(functions), at_once))
+        halves = np.concatenate([self._half_variances(block) for block in blocks])
         return np.asarray(
-            variances / 2 / np.where(means > UNSEEN, means, np.nan) ** 2 + self.light,
-            dtype=np.float64,
+            halves / np.where(means > UNSEEN, means, np.nan) ** 2 + self.light, dtype=np.float64
         )
 
     def hotelling(self, loadings: Floats) -> float:
