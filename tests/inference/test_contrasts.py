@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from twins import close
 
@@ -95,3 +96,43 @@ def test_margins_have_their_own_degrees_of_freedom(data):
     margins, table = hr.margins(fit, "a", at=at), fit.contrast([f"Intercept + {a} * a" for a in at])
     close(np.column_stack([margins.conf_low, margins.conf_high]), table.conf_int())
     assert table.df.max() > 5 * table.df.min()
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("1", "a = 1"), ("2016", "2016 - a"), ("a-b", "a-b = 0")]
+)
+def test_a_name_that_is_also_arithmetic_needs_backticks(data, name, text):
+    fit = hr.ols(f"y ~ a + b + `{name}`", data.assign(**{name: data.a * data.b}))
+    for read in (fit.wald, fit.contrast):
+        with pytest.raises(hr.DataError, match="a name or arithmetic"):
+            read(text)
+    _, a, b, own = fit.coef
+    table = fit.contrast([name, f"`{name}` - a", "a - b - 1.0", "1e-1 * a"])
+    close(table.coef, [own, own - a, a - b - 1, a / 10])
+
+
+def test_labelled_weights_are_matched_by_name(data):
+    fit, weights = hr.ols("y ~ a + b", data), pd.Series({"b": 1, "a": 2, "Intercept": 0})
+    for given in (weights, weights.to_frame().T):
+        close(fit.contrast(given).coef, fit.contrast("2 * a + b").coef)
+        close(fit.wald(given).pvalue, fit.wald("2 * a + b").pvalue)
+    close(fit.contrast(pd.Series([0, 1, 0])).coef, fit.coef[1])
+    with pytest.raises(hr.DataError, match="but not 'Intercept'"):
+        fit.contrast(weights.rename({"Intercept": "const"}))
+
+
+def test_a_ragged_right_side_is_refused(fit):
+    with pytest.raises(hr.DataError, match="value must be"):
+        fit.wald("a", [[1], [1, 2]])
+
+
+def test_an_untestable_hypothesis_names_its_cause():
+    rng = np.random.default_rng(0)
+    X, y, slopes = rng.normal(size=(400, 80)), rng.normal(size=400), np.eye(81)[1:]
+    for options, cause in (
+        ({"cluster": np.arange(400) // 2}, "too many for Hotelling"),
+        ({"cluster": np.arange(400) // 40}, "singular"),
+        ({"cov": "none"}, "cov='none'"),
+    ):
+        with pytest.warns(hr.HetregWarning, match=cause):
+            assert np.isnan(hr.ols(X, y, **options).wald(slopes).pvalue)

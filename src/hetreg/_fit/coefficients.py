@@ -20,7 +20,7 @@ from hetreg._fit.selection import positions_of
 from hetreg._inference.distributions import critical_value, two_sided_pvalue
 from hetreg._inference.hypothesis import Coefficients, read_functions, read_hypothesis
 from hetreg._inference.sandwich import Sandwich
-from hetreg._inference.wald import independent_restrictions, wald_test
+from hetreg._inference.wald import independent_restrictions, wald_test, why_untestable
 
 TIDY_NUMBERS = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
 _A_HANDFUL = 5  # degrees of freedom
@@ -226,7 +226,7 @@ class Estimates(CoefficientTable):
         loadings, distance, _ = self.restrictions(hypothesis, value)
         result = wald_test(loadings, distance, self.sandwich)
         if math.isnan(result.statistic):
-            warn(f"the {self.cov} covariance of these restrictions is singular, so the test is NaN")
+            warn(f"the test is NaN: {why_untestable(loadings, self.sandwich)}")
         return result
 
     @lists_keywords
@@ -238,7 +238,7 @@ class Estimates(CoefficientTable):
         functions : str, list or dict of str, or array_like
             Text such as ``"a - b"`` or ``"-x / (2 * I(x^2))"``, with terms named as in the formula;
             ``"a = 1"`` stands for ``a - 1``. A dict gives labels. A matrix has a column for each
-            coefficient. Errors of nonlinear functions come from the delta method.
+            coefficient, which a frame may name. Nonlinear functions use the delta method.
 
         Returns
         -------

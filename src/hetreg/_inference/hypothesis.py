@@ -6,8 +6,9 @@ import ast
 import contextlib
 import itertools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from hetreg._base.types import Floats
 from hetreg._formula.spelling import canonical
 
 _CALL = re.compile(r"(?<![\w.])[A-Za-z_][\w.]*\s*\(")
+_UNREADABLE = (SyntaxError, ValueError, KeyError, RecursionError, MemoryError, OverflowError)
 _FUNCTIONS: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {  # and derivatives
     "exp": (np.exp, np.exp),
     "log": (np.log, lambda v: 1 / v),
@@ -62,6 +64,13 @@ def _combine(operator: ast.operator, a: Functions, b: Functions) -> Functions:
     raise ValueError
 
 
+def _name_pattern(text: str, names: Iterable[str]) -> re.Pattern[str]:
+    """Match whole names, longest first, with any backticks, but not the exponent of 1e-3."""
+    present = sorted((name for name in names if name in text), key=len, reverse=True)
+    choices = "|".join(map(re.escape, present)) or "(?!)"
+    return re.compile(rf"(?<![\w.])(?<!\b\d[eE][-+])`?({choices})`?(?![\w.\[(])")
+
+
 @dataclass
 class Coefficients:
     """What text may refer to: each coefficient's name, and each term's for all of its own."""
@@ -78,16 +87,31 @@ class Coefficients:
 
     def read(self, text: str) -> list[tuple[str, Functions]]:
         """Read expressions, each with its text. `a = b` is a - b, and a term gives several."""
+        self._refuse_ambiguity(text)
         for spelling in (text, self._respelt(text)):
-            with contextlib.suppress(
-                SyntaxError, ValueError, KeyError, RecursionError, MemoryError, OverflowError
-            ):
-                if functions := self._read(spelling):
+            with contextlib.suppress(*_UNREADABLE):
+                if functions := self._read(spelling, self._symbols):
                     return functions
         raise DataError(
             f"cannot read {text!r}: it may have numbers, + - * / ^, exp, log, sqrt and the names "
             f"{listed(self.names, 20)}"
         )
+
+    def _refuse_ambiguity(self, text: str) -> None:
+        """Refuse a name such as 2016 or a-b within a longer text, if it is arithmetic as well."""
+        if text.strip() in self._symbols:
+            return
+        for match in _name_pattern(text, self._symbols).finditer(text):
+            name, is_arithmetic = match[1], False
+            if match[0] != name or name.isidentifier() or "(" in name:
+                continue
+            with contextlib.suppress(*_UNREADABLE):
+                is_arithmetic = bool(self._read(name, self._symbols.keys() - {name}))
+            if is_arithmetic:
+                raise DataError(
+                    f"in {text!r}, {name} could be a name or arithmetic: write `{name}` for the "
+                    "name, or else respell it, as in 1.0 or a - b"
+                )
 
     def _respelt(self, text: str) -> str:
         """Spell the calls of a formula, such as I(x^2), as the fit's names do."""
@@ -104,17 +128,15 @@ class Coefficients:
             start = call.start() + len(spelt) if spelt in known else call.end()
         return text
 
-    def _read(self, text: str) -> list[tuple[str, Functions]]:
+    def _read(self, text: str, symbols: Iterable[str]) -> list[tuple[str, Functions]]:
+        """Put placeholders for the names, and let Python parse the rest."""
         used: list[str] = []
 
         def placeholder(match: re.Match[str]) -> str:
             used.append(match[1])
             return f" _{len(used) - 1} "
 
-        choices = "|".join(
-            map(re.escape, sorted((s for s in self._symbols if s in text), key=len, reverse=True))
-        )
-        code = re.sub(rf"(?<![\w.])`?({choices or '(?!)'})`?(?![\w.\[(])", placeholder, text)
+        code = _name_pattern(text, symbols).sub(placeholder, text)
         functions = []
         for equation in filter(str.strip, re.split("[,;\n]", code)):
             sides = re.split("==?", equation.replace("^", "**"))
@@ -153,26 +175,31 @@ class Coefficients:
         raise ValueError
 
 
+def _matrix(given: Any, names: Sequence[str]) -> Floats:
+    """Read a column for each coefficient: by name from a series or frame that has its names."""
+    try:
+        matrix = np.atleast_2d(np.asarray(given, dtype=float))
+    except (TypeError, ValueError):
+        raise DataError("expected text such as 'a = b' or 'a / b', or a matrix") from None
+    if matrix.ndim != 2 or matrix.shape[1] != len(names):
+        raise DataError(f"the matrix has shape {matrix.shape}; it needs {len(names)} columns")
+    labels = list(getattr(given, "columns", given.keys() if hasattr(given, "keys") else ()))
+    if not any(label in names for label in labels if isinstance(label, str)):
+        return matrix
+    if absent := [name for name in names if name not in labels]:
+        raise DataError(f"the matrix names some coefficients, but not {listed(absent)}")
+    return matrix[:, [labels.index(name) for name in names]]
+
+
 def read_functions(given: Any, coefficients: Coefficients) -> tuple[list[str], Functions]:
     """Read text, a list of texts, a mapping from labels to them, or a matrix. Also gives labels."""
-    k = len(coefficients.at)
-    texts = (
-        [given]
-        if isinstance(given, str)
-        else list(given.values())
-        if isinstance(given, Mapping)
-        else given
-    )
+    texts = [given] if isinstance(given, str) else given
+    if isinstance(given, Mapping):
+        texts = list(given.values())
     if not (isinstance(texts, list | tuple) and texts and all(isinstance(t, str) for t in texts)):
-        try:
-            matrix = np.atleast_2d(np.asarray(given, dtype=float))
-        except (TypeError, ValueError):
-            raise DataError("expected text such as 'a = b' or 'a / b', or a matrix") from None
-        if matrix.ndim != 2 or matrix.shape[1] != k:
-            raise DataError(f"the matrix has shape {matrix.shape}; it needs {k} columns")
-        return [f"({i + 1})" for i in range(len(matrix))], Functions(
-            matrix @ coefficients.at[:, None], matrix
-        )
+        matrix = _matrix(given, coefficients.names)
+        numbers = [f"({i + 1})" for i in range(len(matrix))]
+        return numbers, Functions(matrix @ coefficients.at[:, None], matrix)
     labels, parts = [], []
     for title, text in zip(
         given if isinstance(given, Mapping) else itertools.repeat(None), texts, strict=False
@@ -203,7 +230,10 @@ def read_hypothesis(
         raise DataError(
             f"the hypothesis must be linear in {listed(names, 20)}; contrast() takes others"
         )
-    if np.shape(value) not in ((), (len(matrix),)) or np.asarray(value).dtype.kind not in "fiub":
+    cells = np.asarray(value, dtype=object)
+    if cells.shape not in ((), (len(matrix),)) or not all(
+        isinstance(cell, Real | np.bool_) for cell in cells.flat
+    ):
         raise DataError(f"value must be one number, or one for each of {len(matrix)} restrictions")
     if np.isfinite(matrix).all() and constants.any() and np.any(value):
         raise DataError("the hypothesis already has a right side; leave out value")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -39,6 +40,19 @@ def wald_test(loadings: Floats, distance: Floats, sandwich: Sandwich) -> TestRes
     size = np.abs(loadings).max(axis=1, keepdims=True)
     basis, triangle = np.linalg.qr((loadings / size).T)
     return orthonormal_test(basis.T, np.linalg.solve(triangle.T, distance / size[:, 0]), sandwich)
+
+
+def why_untestable(loadings: Floats, sandwich: Sandwich) -> str:
+    """Give the cause of a NaN from `wald_test`."""
+    if sandwich.name == "none":
+        return "this fit has cov='none'"
+    textbook = wald_test(loadings, np.ones(len(loadings)), replace(sandwich, correction=None))
+    if math.isnan(textbook.statistic):
+        return f"the {sandwich.name} covariance of these restrictions is singular"
+    return (
+        f"{len(loadings)} restrictions are too many for Hotelling's reference here; "
+        "test fewer, or pass df='residual' for the textbook test, which rejects too often"
+    )
 
 
 def orthonormal_test(loadings: Floats, distance: Floats, sandwich: Sandwich) -> TestResult:
