@@ -25,6 +25,7 @@ nav:
   - spread.md
   - clusters.md
   - instruments.md
+  - paper.md
   - groups.md
   - batches.md
   - windows.md

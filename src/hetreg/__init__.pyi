@@ -12,6 +12,7 @@ from hetreg._base.results import TestResult as TestResult
 from hetreg._batch.result import BatchFit as BatchFit
 from hetreg._diagnostics.calibration import Calibration as Calibration
 from hetreg._diagnostics.calibration import calibration as calibration
+from hetreg._diagnostics.inverse_prediction import inverse_predict as inverse_predict
 from hetreg._diagnostics.margins import Margins as Margins
 from hetreg._diagnostics.margins import margins as margins
 from hetreg._diagnostics.mean import NamedTests as NamedTests
@@ -19,9 +20,12 @@ from hetreg._diagnostics.mean import curvature as curvature
 from hetreg._diagnostics.mean import vif as vif
 from hetreg._diagnostics.overview import Diagnosis as Diagnosis
 from hetreg._diagnostics.overview import diagnose as diagnose
+from hetreg._diagnostics.reset import reset as reset
 from hetreg._diagnostics.score_tests import breusch_pagan as breusch_pagan
 from hetreg._diagnostics.score_tests import cook_weisberg as cook_weisberg
 from hetreg._diagnostics.score_tests import white as white
+from hetreg._diagnostics.slopes import Slopes as Slopes
+from hetreg._diagnostics.slopes import slopes as slopes
 from hetreg._diagnostics.spread import SpreadLevel as SpreadLevel
 from hetreg._diagnostics.spread import equal_variances as equal_variances
 from hetreg._diagnostics.spread import goldfeld_quandt as goldfeld_quandt

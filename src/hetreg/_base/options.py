@@ -98,6 +98,8 @@ def lists_keywords(function: Callable[P, R]) -> Callable[P, R]:
                 name for name in signature.parameters if name not in ("self", "cls")
             )
             unknown = listed(sorted(kwargs.keys() - known))
+            if function.__name__ == "ols" and "weights" in kwargs:
+                raise TypeError("ols() has no keyword 'weights'; wls() takes them")
             raise TypeError(f"{function.__name__}() has no keyword {unknown}; it takes {choices}")
         return function(*args, **kwargs)
 

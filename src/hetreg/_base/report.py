@@ -173,6 +173,11 @@ def number(value: float, digits: int = 5) -> str:
     return "NaN" if math.isnan(value) else f"{value + 0.0:.{digits}g}"
 
 
+def value_text(value: object) -> str:
+    """Format a variable's value, which may be a number or a label."""
+    return number(value, 7) if isinstance(value, float) else str(value)
+
+
 def pvalue(value: float) -> str:
     """Format a p-value, which is never shown as zero."""
     return "<1e-300" if value < 1e-300 else number(value, 3)

@@ -108,8 +108,8 @@ def _cells(values: Any) -> list[Any]:
     return [v if isinstance(v, str | Number | date | bytes) else str(v) for v in values.tolist()]
 
 
-def make_frame(columns: Mapping[str, Any], library: str | None) -> Any:
-    """Build a frame of the given library; pandas if there is none."""
+def make_frame(columns: Mapping[str, Any], library: str | None, index: Any = None) -> Any:
+    """Build a frame of the given library; pandas if there is none. Only pandas has an index."""
     import narwhals
 
     backend: Any = one_of("library", library or "pandas", _CLASSES)
@@ -117,4 +117,12 @@ def make_frame(columns: Mapping[str, Any], library: str | None) -> Any:
         name: _cells(values) if getattr(values, "dtype", None) == "O" else values
         for name, values in columns.items()
     }
-    return narwhals.from_dict(plain, backend=backend).to_native()
+    frame = narwhals.from_dict(plain, backend=backend).to_native()
+    if backend == "pandas" and index is not None:
+        frame.index = index
+    return frame
+
+
+def with_keys(keys: Mapping[str, Any], columns: Mapping[str, Any]) -> dict[str, Any]:
+    """Put a user's columns before ours. One whose name is taken gets an underscore."""
+    return {f"{name}_" if name in columns else name: v for name, v in keys.items()} | dict(columns)

@@ -45,6 +45,7 @@ class Table:
     data: Any = None  # a frame, a dict or a matrix
     first_row = 0  # for messages about a chunk of a stream
     place = ""
+    is_held_by_fit = False
     library: str | None = None
     matrix: tuple[Column, ...] | None = None  # set if the data were one array
     unread_names: tuple[str, ...] = ()
@@ -171,6 +172,8 @@ class Table:
             hint = f"did you mean {folded[close[0]]!r}?"
         else:
             hint = f"they have {listed(self.names if name in names else names)}"
+        if self.is_held_by_fit:
+            hint += " (a fit does not see a column that was added later: pass its values)"
         return f"the data have no column {name!r}; {hint}"
 
     def _stored_numbers(self, name: str) -> Any:

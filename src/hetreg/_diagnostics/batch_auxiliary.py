@@ -14,13 +14,14 @@ from hetreg._batch.result import BatchFit
 from hetreg._batch.routes import fit_each_group
 from hetreg._data.design import Design, requiring
 from hetreg._diagnostics.auxiliary import Regressors
-from hetreg._diagnostics.residuals import ResidualView, over_leverage_gaps, whitened
+from hetreg._diagnostics.residuals import ResidualView, over_leverage_gaps
 from hetreg._diagnostics.variance_test import LIKE_ROWS, Explained
 from hetreg._engine.group_sums import code_sums
 from hetreg._engine.grouping import Grouping
 from hetreg._engine.per_row import evaluate
 from hetreg._engine.states import Factor
 from hetreg._kernels.column import Column, constant, from_array, from_codes
+from hetreg._models.linear.residuals import whitened
 
 _VALUES_PER_BLOCK = 2**20
 

@@ -22,6 +22,7 @@ from hetreg._diagnostics.smoothing import equal_count_edges
 from hetreg._engine.per_row import evaluate
 from hetreg._engine.reading import WEIGHT_KINDS
 from hetreg._fit.coefficients import named_fits
+from hetreg._formula.arguments import read_numbers
 from hetreg._formula.mentions import response_text
 from hetreg._kernels.column import constant
 
@@ -134,7 +135,7 @@ def _row_weights(models: Mapping[str, Any], table: Table, weights: PerRow) -> tu
         weights = next((origin for origin in counting if origin in table.names), None)
     if weights is None:
         return np.ones(table.n_rows), False
-    values = stored_values(table.numbers(weights, "weights"))
+    values = stored_values(read_numbers(table, weights, "weights"))
     if (values < 0).any():
         raise DataError(f"weights is negative in {table.locate(int(np.argmax(values < 0)))}")
     return values, bool(counting)
@@ -178,7 +179,7 @@ def calibration(
         weighting = fit.model.weighting
         if weights is None and weighting.origin in table.names and not weighting.model:
             kept &= stored_values(table.numbers(weighting.origin)) != 0
-    x = np.zeros(len(y)) if by is None else stored_values(table.numbers(by, "by"))
+    x = np.zeros(len(y)) if by is None else stored_values(read_numbers(table, by, "by"))
     if not len(rows := np.flatnonzero(kept & np.isfinite(x))):
         raise DataError("no held-out row is complete")
     own = weights if weights is None or isinstance(weights, str) else w[rows]

@@ -10,10 +10,14 @@ from numpy.typing import NDArray
 
 from hetreg._base.types import Floats
 from hetreg._data.design import Design
-from hetreg._diagnostics.residuals import leverage_gaps, residuals_and_counts, studentized
-from hetreg._engine.per_row import leverages
 from hetreg._engine.states import Tally
 from hetreg._kernels.solution import Solution
+from hetreg._models.linear.residuals import (
+    cooks_distances,
+    residuals_and_counts,
+    row_leverages,
+    studentized,
+)
 
 _ROW = np.dtype(
     [("row", "i8"), ("leverage", "f8"), ("studentized", "f8"), ("cooks_distance", "f8")]
@@ -41,10 +45,8 @@ class Extremes:
     def of(cls, solution: Solution, design: Design, count: int) -> Self:
         """Pick one part's candidates."""
         residuals, counts, tally = residuals_and_counts(solution, design)
-        h = leverages(design.also_requiring(design.y), solution)[0]
-        h[counts == 0] = np.nan
-        sigma = np.sqrt(solution.rss / (solution.n - solution.rank))
-        cooks = (residuals / sigma / leverage_gaps(h)) ** 2 * h / solution.rank
+        h = row_leverages(solution, design, counts)
+        cooks = cooks_distances(solution, residuals, h)
         rows = np.union1d(_largest(h, count), _largest(cooks, count))
         fields = (rows, h[rows], studentized(solution, residuals[rows], h[rows]), cooks[rows])
         return cls(np.array(list(zip(*fields, strict=True)), dtype=_ROW), count, len(h), tally)

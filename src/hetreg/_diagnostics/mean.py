@@ -40,7 +40,7 @@ class NamedTests(TestResult):
         return Report([self.method], Grid(["", "Statistic", "p"], cells))
 
 
-def _covariance_for_squares(fit: LinearFit) -> Covariance:
+def covariance_for_larger_model(fit: LinearFit) -> Covariance:
     """Give the fit's own; or the default, if it has none that carries over to a larger model."""
     if fit.cov in ("none", "corrected"):
         return choose_covariance(replace(fit.request, cov="auto"))
@@ -84,7 +84,7 @@ def curvature(fit: LinearFit) -> NamedTests:
     estimate = checked_fit(fit, "the curvature test", about_variance=False).estimate
     positions, p = predictor_positions(fit), len(fit.model.predictors.names)
     check_width(2 * p + 1)
-    covariance, absorption = _covariance_for_squares(fit), estimate.absorption
+    covariance, absorption = covariance_for_larger_model(fit), estimate.absorption
     labels = [spec for _, spec in covariance.inputs().labels]
     source, removed, levels = _with_squares(fit, fit.rows.open(labels=labels)), None, 0
     if absorption:

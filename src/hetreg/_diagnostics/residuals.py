@@ -11,12 +11,10 @@ import numpy as np
 from hetreg._base.errors import DataError
 from hetreg._base.types import Floats
 from hetreg._data.design import Design
-from hetreg._engine.per_row import evaluate
-from hetreg._engine.states import Factor, Tally
+from hetreg._engine.states import Factor
 from hetreg._fit.parts import Estimate
-from hetreg._inference.cluster_degrees import FULL_LEVERAGE
-from hetreg._kernels.column import Column, constant, from_array, linear
-from hetreg._kernels.solution import Solution
+from hetreg._kernels.column import Column, from_array, linear
+from hetreg._models.linear.residuals import leverage_gaps
 from hetreg._models.linear.result import LinearFit
 from hetreg._solve.checksum import checksummed
 
@@ -47,11 +45,6 @@ def used_columns(estimate: Estimate) -> list[int]:
     """List the columns of X that vary and have a coefficient."""
     estimated = ~np.isnan(estimate.coef[int(estimate.solution.intercept) :])
     return np.flatnonzero((estimate.factor.deviations[:-1] > 0) & estimated).tolist()
-
-
-def whitened(design: Design, residual: Column) -> Column:
-    """Scale a residual by the root of its precision weight."""
-    return residual * design.weights.sqrt() if design.weights and not design.frequency else residual
 
 
 def scaled_fit(estimate: Estimate, design: Design, centres: Floats, unit: float) -> Column:
@@ -91,29 +84,6 @@ class ResidualView:
         return cls(auxiliary, standardised, fitted, None if design.frequency else design.weights)
 
 
-def residuals_and_counts(solution: Solution, design: Design) -> tuple[Floats, Floats, Tally]:
-    """Give each row's whitened residual, and its count, which is zero if it is left out."""
-    design, residual = checksummed(design, solution)
-    (values, counts), tally = evaluate(
-        design, [whitened(design, residual), design.counts() or constant(1)]
-    )
-    return values, np.fmax(counts, 0, out=counts), tally
-
-
-def leverage_gaps(leverages: Floats) -> Floats:
-    """Give 1 - h; NaN for a row that fits itself, whose residual says nothing."""
-    return np.where(leverages < FULL_LEVERAGE, 1 - leverages, np.nan)
-
-
 def over_leverage_gaps(squares: Column, leverages: Floats) -> Column:
     """Build u = e² / (1 - h)."""
     return squares / from_array(leverage_gaps(leverages))
-
-
-def studentized(solution: Solution, residuals: Floats, leverage: Floats) -> Floats:
-    """Divide whitened residuals by their standard errors, estimated without their own rows."""
-    with np.errstate(all="ignore"):
-        gap = leverage_gaps(leverage)
-        others = (solution.rss - residuals**2 / gap) / (solution.n - solution.rank - 1)
-        values: Floats = residuals / np.sqrt(others) / np.sqrt(gap)
-    return values

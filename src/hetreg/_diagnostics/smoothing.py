@@ -9,9 +9,10 @@ import numpy as np
 
 from hetreg._base.errors import DataError
 from hetreg._base.types import Floats
-from hetreg._diagnostics.residuals import checked_fit, residuals_and_counts
+from hetreg._diagnostics.residuals import checked_fit
 from hetreg._engine.per_row import values_of
 from hetreg._kernels.column import Column, constant
+from hetreg._models.linear.residuals import residuals_and_counts
 from hetreg._models.linear.result import LinearFit
 
 _BINS, _FEWEST_BINS_TO_SMOOTH = 200, 8

@@ -22,12 +22,7 @@ from hetreg._data.numbers import numeric_column, stored_values
 from hetreg._data.table import Table, describe
 from hetreg._diagnostics.auxiliary import Auxiliary, relative_variance
 from hetreg._diagnostics.each_member import in_each_member
-from hetreg._diagnostics.residuals import (
-    checked_fit,
-    leverage_gaps,
-    residuals_and_counts,
-    studentized,
-)
+from hetreg._diagnostics.residuals import checked_fit
 from hetreg._diagnostics.variance_test import (
     Explained,
     VarianceTest,
@@ -45,6 +40,7 @@ from hetreg._inference.distributions import f_pvalue, two_sided_pvalue
 from hetreg._inference.least_squares_scores import LeastSquaresScores
 from hetreg._inference.robust import Robust
 from hetreg._kernels.column import from_array, from_codes
+from hetreg._models.linear.residuals import leverage_gaps, residuals_and_counts, studentized
 from hetreg._models.linear.result import LinearFit
 from hetreg._solve.absorption import solve_within
 from hetreg._solve.checksum import FitRows

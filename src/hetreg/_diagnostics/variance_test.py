@@ -15,7 +15,7 @@ import numpy as np
 from hetreg._base.errors import DataError
 from hetreg._base.report import Report, pvalue_relation
 from hetreg._base.results import TestResult, frozen, pickled
-from hetreg._inference.distributions import chi2_pvalue, special
+from hetreg._inference.distributions import chi2_pvalue, f_pvalue, special
 
 # A row's correlations of u with the other rows add up to about its leverage in the fit. This share
 # of them counts as being with rows of a like z; simulation chose it.
@@ -28,6 +28,19 @@ class VarianceTest(TestResult):
     """A `TestResult` with the textbook statistic and p-value, and a `robust_pvalue`."""
 
     _find_robust: Callable[[], Any] | None
+    _explained: Explained | None = None
+
+    @property
+    def f_test(self) -> TestResult:
+        """The F form: the test that the regression of the squared residuals has no slopes."""
+        if self._explained is None:
+            raise AttributeError("only a test that regresses the squared residuals has an F form")
+        r2, n, p = self._explained.r2, self._explained.n, self._explained.df
+        df = tuple(map(number_or_array, (p, n - 1 - p)))
+        with np.errstate(all="ignore"):
+            statistic = r2 / (1 - r2) * df[1] / df[0]
+        statistic, pvalue = map(number_or_array, (statistic, f_pvalue(statistic, *df)))
+        return TestResult(statistic, pvalue, df, f"{self.method}, F form")
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_find_robust": None}
@@ -85,7 +98,7 @@ class Explained(NamedTuple):
         statistic, pvalue, df = map(
             number_or_array, (statistic, chi2_pvalue(statistic, self.df), self.df)
         )
-        return VarianceTest(statistic, pvalue, df, method, _find_robust=robust)
+        return VarianceTest(statistic, pvalue, df, method, _find_robust=robust, _explained=self)
 
     def verify(self, again: Explained) -> None:
         """Raise unless a second reading gave the same regression. A fit cannot vouch for z."""

@@ -17,11 +17,11 @@ import numpy as np
 from hetreg._base.memory import check_memory
 from hetreg._base.types import Floats
 from hetreg._data.keys import Key
-from hetreg._diagnostics.residuals import residuals_and_counts
 from hetreg._engine.per_row import projected
 from hetreg._inference.cluster_degrees import FULL_LEVERAGE, inverse_powers
 from hetreg._inference.least_squares_scores import LeastSquaresScores
 from hetreg._inference.leave_out import cluster_grams
+from hetreg._models.linear.residuals import residuals_and_counts
 from hetreg._models.linear.result import LinearFit
 
 

@@ -15,6 +15,7 @@ from hetreg._data.design import Design
 from hetreg._data.numbers import stored_values
 from hetreg._data.table import Table, describe
 from hetreg._engine.states import Factor
+from hetreg._formula.arguments import read_numbers
 from hetreg._formula.auxiliary import auxiliary_inputs
 from hetreg._formula.condition import condition
 from hetreg._kernels.column import Column, from_array, from_codes, linear
@@ -74,12 +75,11 @@ class Reading:
 
     def _weights(self, table: Any) -> Column | None:
         if self.variances is not None:
-            return precisions(table.numbers(self.variances, "variances"))
+            return precisions(read_numbers(table, self.variances, "variances"))
         if self.weights is None:
             return None
         spec = table.parts[1] if self.weights is IN_CHUNKS else self.weights
-        weights: Column = table.numbers(spec, "weights")
-        return weights
+        return read_numbers(table, spec, "weights")
 
     def _required(self, table: Table) -> list[Column]:
         required = []
@@ -88,7 +88,7 @@ class Reading:
             if codes.min(initial=0) < 0:
                 required.append(from_codes(codes, describe(spec, argument)))
         for argument, spec in self.numbers:
-            required.append(table.numbers(spec, argument))
+            required.append(read_numbers(table, spec, argument))
         for argument, spec in self.auxiliary:
             required += auxiliary_inputs(table, spec, argument)
         return required

@@ -111,7 +111,7 @@ def _facts(fit: Estimates, labels: Mapping[str, str]) -> Iterator[tuple[str, str
     if isinstance(fit, Regression):
         yield "Response", shown(fit.response)
         if absorption := fit.estimate.absorption:
-            for name in (factor.name or "a factor" for factor in absorption.factors):
+            for name in (factor.name or "a factor" for factor in absorption.as_given):
                 yield f"Absorbed: {shown(name)}", "yes"
         if kind := fit.weight_kind:
             origin = fit.model.weighting.origin

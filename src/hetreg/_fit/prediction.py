@@ -85,17 +85,17 @@ class Predictor:
         """Whether absorbed levels are averaged over the sampled population, or the rows."""
         return self.model.weighting.kind == "probability"
 
-    def at_average(self, design: Design, variable: str) -> Design:
-        """Complete new rows, in which one variable moves, with any absorbed factor."""
+    def at_average(self, design: Design, *variables: str) -> Design:
+        """Complete new rows, in which some variables are set, with any absorbed factors."""
         absorption = self.estimate.absorption
         if not absorption:
             return design
         for name in filter(None, (factor.name for factor in absorption.factors)):
-            if variable == name and not absorption.crossing:
+            if name in variables and not absorption.crossing:
                 return self.new_rows(design.table)
-            if variable in label_columns(name, design.table.names):
+            if parts := sorted(set(variables) & set(label_columns(name, design.table.names))):
                 raise DataError(
-                    f"{variable!r} cannot move alone: it is part of the absorbed {name!r}"
+                    f"{parts[0]!r} cannot move alone: it is part of the absorbed {name!r}"
                 )
         return absorption.average_rows(design, self.mixes_by_weight)
 

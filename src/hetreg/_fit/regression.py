@@ -10,10 +10,12 @@ from typing import Any, NamedTuple, Self, TypeVar, Unpack
 import numpy as np
 
 from hetreg._base.errors import listed, warn
-from hetreg._base.options import LabelOptions, lists_keywords
+from hetreg._base.options import LabelOptions, lists_keywords, one_of
 from hetreg._base.results import lazy, pickled
 from hetreg._base.types import Data, Floats
+from hetreg._data.design import Design
 from hetreg._data.keys import Key
+from hetreg._data.libraries import make_frame
 from hetreg._fit.coefficients import CoefficientTable, Estimates
 from hetreg._fit.parts import Estimate, Model, coefficient_names
 from hetreg._fit.prediction import Predictor
@@ -171,20 +173,62 @@ class Regression(Estimates):
         design = self.rows.whole("resid")
         return np.ravel(self.rows.evaluate(design, self.estimate.residual(design)))
 
-    def predict(self, new: Data) -> Floats:
+    def predict(self, new: Data = None) -> Floats:
         """Predict the response.
 
         Parameters
         ----------
-        new : frame, dict or array
-            Rows in the form that the fit was given.
+        new : frame, dict or array, optional
+            Rows in the form that the fit was given; by default, its own.
 
         Returns
         -------
         ndarray of shape (n,)
             NaN where a predictor is missing.
         """
+        if new is None:
+            return self.fitted.copy()
         return self.predictor.means(self.predictor.new_rows(new))
+
+    def predict_frame(
+        self, new: Data, kind: str = "confidence", level: float = 0.95, **variances: Any
+    ) -> Any:
+        """Give predictions, their standard errors and their intervals, in a frame.
+
+        Parameters
+        ----------
+        new : frame, dict or array
+            The result is of the same library, and keeps a pandas index.
+        kind : {"confidence", "prediction"}
+            The interval: for the mean, or for a new response.
+        level : float
+            The coverage.
+        **variances
+            What `predict_interval` needs of the new rows, such as ``weights``.
+
+        Returns
+        -------
+        frame
+            Columns prediction, std_error (of the mean), lower and upper.
+        """
+        design = self.predictor.new_rows(new)
+        prediction, error = self._predictions_and_errors(design, **variances)
+        if hasattr(self, "predict_interval"):
+            ends = self.predict_interval(new, kind, level, **variances)
+        else:
+            one_of("kind", kind, ("confidence",))
+            ends = self.predictor.confidence_interval(design, level)
+        columns = {
+            "prediction": prediction,
+            "std_error": error,
+            "lower": ends[:, 0],
+            "upper": ends[:, 1],
+        }
+        return make_frame(columns, design.table.library or self.library, design.table.index)
+
+    def _predictions_and_errors(self, new: Design, **variances: Any) -> tuple[Floats, Floats]:
+        means = self.predictor.means(new)
+        return means, np.where(np.isnan(means), np.nan, np.sqrt(self.predictor.variances(new)))
 
     @lists_keywords
     def with_cov(self, cov: Any = "auto", **options: Unpack[LabelOptions]) -> Self:

@@ -17,6 +17,7 @@ from hetreg._data.table import Table
 from hetreg._engine.per_row import projection, squared_norms, values_of
 from hetreg._engine.problem import Problem
 from hetreg._engine.reading import WEIGHT_KINDS, precisions
+from hetreg._formula.arguments import read_numbers
 from hetreg._formula.auxiliary import auxiliary_columns
 from hetreg._kernels.column import Column, constant
 from hetreg._kernels.solution import Solution
@@ -118,9 +119,9 @@ class Weighting:
         if given and self.kind in ("frequency", "probability"):
             raise DataError(f"{self.kind} weights say nothing of a new row's variance; omit them")
         if weights is not None:
-            return table.numbers(weights, "weights")
+            return read_numbers(table, weights, "weights")
         if variances is not None:
-            return precisions(table.numbers(variances, "variances"))
+            return precisions(read_numbers(table, variances, "variances"))
         if self.model is not None:
             return self.model.weights(table, by_model, strict=True)
         if given:

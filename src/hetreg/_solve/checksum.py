@@ -66,6 +66,7 @@ class FitRows:
             return self.source
         if isinstance(self.source, Memory):
             self._check_order(self.source.sample())
+            self.source.sample().table.whole().is_held_by_fit = True
         return self.source.including(*specs, labels=labels)
 
     def key(self, spec: Any, argument: str) -> Key:

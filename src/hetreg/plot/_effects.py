@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from hetreg._base.errors import DataError, listed
 from hetreg._base.options import lists_keywords
 from hetreg._diagnostics import margins as predicted
+from hetreg._diagnostics.typical import Typical
 from hetreg._engine.per_row import evaluate
 from hetreg._fit.comparison import columns_of
 from hetreg._fit.regression import Regression
@@ -37,7 +38,7 @@ def margins(fit: Regression, variable: str, *, level: float = 0.95, ax: Axes | N
     -------
     Axes
     """
-    marks, typical = predicted.margins(fit, variable, level=level), predicted.Typical(fit, variable)
+    marks, typical = predicted.margins(fit, variable, level=level), Typical(fit, variable)
     design, kept, ax = fit.rows.open().whole("a plot"), typical.counts > 0, one_panel(ax)
     y, at = evaluate(design, [design.given().y])[0][0][kept], marks.values
     if marks.percentiles:

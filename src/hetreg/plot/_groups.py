@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from hetreg._base.errors import DataError, quietly
 from hetreg._base.options import lists_keywords, probability
-from hetreg._diagnostics.margins import Typical
+from hetreg._diagnostics.typical import Typical
 from hetreg._engine.per_row import evaluate
 from hetreg._groups.result import GroupComparison
 from hetreg._inference.distributions import critical_value
@@ -64,7 +64,7 @@ def group_lines(
         typical = Typical(fit, name)
         across = typical.observed()
         grid = np.linspace(across.min(), across.max(), 50)
-        design = typical.design(grid)
+        design = typical.design({name: grid})
         if i >= len(COLOURS):
             ax.plot(grid, fit.predictor.means(design), color="0.45", lw=0.6, zorder=1.5)
             continue

@@ -13,6 +13,7 @@ from hetreg._base.errors import DataError
 from hetreg._base.options import lists_keywords
 from hetreg._base.types import PerRow
 from hetreg._diagnostics.smoothing import KeptRows, grid_sums
+from hetreg._formula.arguments import read_numbers
 from hetreg._models.linear.result import LinearFit
 from hetreg.plot._canvas import MAX_POINTS, label, one_panel
 from hetreg.plot._residual import residual_name
@@ -53,7 +54,10 @@ def residual_map(
     ):
         raise DataError("a map needs the coordinates x and y, or a GeoDataFrame's shapes")
     if shapes is None:
-        across, up = rows.values(table.numbers(x, "x")), rows.values(table.numbers(y, "y"))
+        across, up = (
+            rows.values(read_numbers(table, x, "x")),
+            rows.values(read_numbers(table, y, "y")),
+        )
     else:
         shapes = table.aligned(shapes, "shapes").geometry
         west, south, east, north = shapes.bounds.to_numpy()[rows.kept].T

@@ -13,7 +13,7 @@ from hetreg._base.options import lists_keywords
 from hetreg._base.types import Data
 from hetreg._data.numbers import stored_values
 from hetreg._diagnostics.calibration import Calibration, held_out, interval_models, intervals
-from hetreg._diagnostics.margins import typical_rows
+from hetreg._diagnostics.typical import typical_rows
 from hetreg._models.quantile.result import QuantileFits
 from hetreg._models.transformed.result import BoxCoxFit
 from hetreg.plot._canvas import COLOURS, cloud, colour, label, legend, one_panel, panels

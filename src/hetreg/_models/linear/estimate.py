@@ -126,7 +126,8 @@ def wls(
     formula, data, **options
         As for `ols`.
     weights : str or array_like
-        A column name, or a weight for each row. A row of weight zero is as if deleted.
+        A column name, an expression such as ``"1 / income"``, or a weight for each row.
+        A row of weight zero is as if deleted.
     weight_kind : {"precision", "frequency", "probability"}
         Inverse variances up to scale, counts of repeated rows, or inverse sampling probabilities.
 

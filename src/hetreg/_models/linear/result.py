@@ -14,12 +14,14 @@ from hetreg._base.options import lists_keywords, one_of
 from hetreg._base.report import Report
 from hetreg._base.results import TestResult, frozen, lazy, pickled
 from hetreg._base.types import Data, Floats, PerRow
+from hetreg._data.libraries import make_frame
 from hetreg._engine.order_statistics import quantiles
 from hetreg._engine.per_row import leverages
 from hetreg._engine.states import Factor
 from hetreg._fit import goodness
 from hetreg._fit.regression import Regression
 from hetreg._inference.wald import orthonormal_test, slope_loadings
+from hetreg._models.linear.residuals import influence_columns
 from hetreg._models.linear.summary import linear_summary
 from hetreg._solve.absorption import Absorption
 
@@ -44,7 +46,7 @@ class LinearFit(Regression):
     cov : str
         The covariance used.
     nobs, n_dropped, rank, df_resid : int
-    sigma, r2, r2_adj, loglik : float
+    sigma, r2, r2_adj, loglik, aic, bic : float
     f_test : TestResult
     fitted, resid, leverage : ndarray
         One entry for each input row, computed on first use.
@@ -128,6 +130,44 @@ class LinearFit(Regression):
             else self.estimate.factor.sum_log_weight
         )
         return (log_precision - n * math.log(2 * math.pi) - misfit) / 2
+
+    def _criterion(self, penalty: float) -> float:
+        if self.weight_kind == "estimated":  # the likelihood takes the weights as given
+            return math.nan
+        return penalty * (self.rank + (self.weight_kind != "known")) - 2 * self.loglik
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion. As in R, σ counts as a parameter."""
+        return self._criterion(2)
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion. As in R, σ counts as a parameter."""
+        return self._criterion(math.log(self.nobs))
+
+    @lists_keywords
+    def influence(self, *, library: str | None = None) -> Any:
+        """Give each row's residuals, leverage and influence, as R's ``influence.measures`` does.
+
+        Parameters
+        ----------
+        library : {"pandas", "polars", "pyarrow"}, optional
+            By default the library of the data. A pandas frame has the data's index.
+
+        Returns
+        -------
+        frame
+            Columns weighted_resid, standardised, studentized, leverage, cooks_distance, and
+            dfbetas_ with each coefficient's name. They are NaN in dropped rows. Under frequency
+            weights, they are for one of a row's copies.
+        """
+        if self.weight_kind == "omega" or self.scores.is_perfect:
+            raise DataError("influence needs independent rows, and residuals that are not all zero")
+        if self.estimate.absorption:
+            self.estimate.absorption.require_leverage("influence")
+        columns, table = influence_columns(self.rows, self.names), self.rows.open().sample().table
+        return make_frame(columns, library or self.library, table.index)
 
     @pickled
     def f_test(self) -> TestResult:

@@ -220,17 +220,20 @@ class QuantileFits(CoefficientTable):
     def _tidy_keys(self) -> dict[str, Any]:
         return {"q": self.q.repeat(len(self.names)), "term": list(self.names) * len(self.q)}
 
-    def predict(self, new: Data) -> Floats:
+    def predict(self, new: Data = None) -> Floats:
         """Predict every quantile. Where lines cross, a row's values are sorted.
 
         Parameters
         ----------
-        new : frame, dict or array
+        new : frame, dict or array, optional
+            By default the fit's own rows.
 
         Returns
         -------
         ndarray of shape (n, m)
         """
+        if new is None:
+            return np.sort(self.fitted, axis=1)[:, self.q.argsort().argsort()]
         predictor, lines = self.fits[0].predictor, {fit.q: fit.estimate.line for fit in self.fits}
         values = sorted_predictions(predictor, predictor.new_rows(new), lines)
         return np.column_stack([values[q] for q in self.q])

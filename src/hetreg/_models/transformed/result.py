@@ -22,6 +22,7 @@ from hetreg._models.transformed.power import Power
 from hetreg._models.transformed.profile import Profile
 
 _SMEARING_NODES = 24
+_DELTA_STEP = 1e-3  # of a standard error
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -102,12 +103,13 @@ class TransformedFit(LinearFit):
         return values
 
     @lists_keywords
-    def predict(self, new: Data, kind: str = "mean", *, weights: PerRow = None) -> Floats:
+    def predict(self, new: Data = None, kind: str = "mean", *, weights: PerRow = None) -> Floats:
         """Predict the response on its original scale.
 
         Parameters
         ----------
-        new : frame, dict or array
+        new : frame, dict or array, optional
+            By default the fit's own rows.
         kind : {"mean", "median", "transformed"}
             The mean is by Duan's smearing, which assumes that the transformation has evened out
             the spread. The median is the fitted value transformed back.
@@ -118,11 +120,28 @@ class TransformedFit(LinearFit):
         -------
         ndarray of shape (n,)
         """
-        design = self.predictor.new_rows(new)
-        centre = self.predictor.means(design)
+        if new is None:
+            own, centre = self.rows.whole("predict"), super().predict()
+            design = Design(own.table, [], constant(0))
+            if weights is None and own.weights and self.weight_kind == "precision":
+                (weights,) = self.rows.evaluate(own, own.weights)
+        else:
+            design = self.predictor.new_rows(new)
+            centre = self.predictor.means(design)
         if one_of("kind", kind, ("mean", "median", "transformed")) == "transformed":
             return centre
         return self._original(centre, design, kind == "mean", weights)
+
+    def _predictions_and_errors(self, new: Design, **variances: Any) -> tuple[Floats, Floats]:
+        """Take both to the original scale, by the delta method."""
+        centre, error = super()._predictions_and_errors(new)
+        low, mean, high = (
+            self._original(
+                centre + step * error if step else centre, new, True, variances.get("weights")
+            )
+            for step in (-_DELTA_STEP, 0, _DELTA_STEP)
+        )
+        return mean, np.abs(high - low) / (2 * _DELTA_STEP)
 
     @lists_keywords
     def predict_interval(  # type: ignore[override]

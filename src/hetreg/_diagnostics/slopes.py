@@ -1,0 +1,218 @@
+"""Average slopes and differences: the mean change in X, times the coefficients."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hetreg._base.errors import DataError
+from hetreg._base.options import lists_keywords
+from hetreg._base.report import Report, value_text
+from hetreg._base.types import Floats, PerRow
+from hetreg._data.design import Design
+from hetreg._data.keys import Keys
+from hetreg._data.libraries import with_keys
+from hetreg._data.predictors import Predictors
+from hetreg._data.table import Table
+from hetreg._diagnostics.typical import Typical, combinations
+from hetreg._engine.per_row import evaluate
+from hetreg._fit.coefficients import TIDY_NUMBERS, Contrasts
+from hetreg._fit.regression import Regression
+from hetreg._formula.mentions import names_in
+from hetreg._kernels.column import constant
+
+_CELLS_AT_ONCE = 2**17
+_FIRST_STEP, _SHRINK = 2**-13, 2**-7  # the first is a share of the variable's deviation
+_STRAIGHT = 1e-3  # the most that a slope may change over a step; its error is about the square
+_MOST_SHRINKS = 40
+
+Columns = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Slopes(Contrasts):
+    """`Contrasts` that are average slopes or differences. `keys` holds what tells them apart."""
+
+    title: str
+    keys: Columns
+
+    def summary(self) -> Report:
+        """Give the table."""
+        return Report([self.title], *super().summary().blocks)
+
+    def _tidy_keys(self) -> dict[str, Any]:
+        return dict(self.keys)
+
+
+@dataclass(frozen=True)
+class _Moving:
+    """The columns of X that depend on a variable."""
+
+    predictors: Predictors
+    variable: str
+    positions: Sequence[int]
+
+    def at(self, rows: Columns, values: NDArray[Any]) -> Floats:
+        """Compute them, a row of the result for each, with the variable at these values."""
+        table = Table(rows | {self.variable: values})
+        x = self.predictors.columns(table, True)
+        return evaluate(Design(table, [], constant(0)), [x[j] for j in self.positions])[0]
+
+    def differences(self, rows: Columns, level: NDArray[Any], base: NDArray[Any]) -> Floats:
+        """Give their change from one level to another."""
+        n = len(rows[self.variable])
+        return self.at(rows, level.repeat(n)) - self.at(rows, base.repeat(n))
+
+    def slopes(self, rows: Columns, middle: float, step: float) -> Floats:
+        """Differentiate by a parabola through three points, with shorter steps where it bends.
+
+        The steps go towards the middle of the data, since a log or a spline may end where they do.
+        """
+        slopes = np.empty((len(self.positions), len(rows[self.variable])))
+        pending, typical = np.arange(slopes.shape[1]), None
+        for _ in range(_MOST_SHRINKS):
+            x = rows[self.variable].astype(float)
+            near, far = (x + np.where(x < middle, step, -step) * i for i in (1, 2))
+            if ((near == x) | (far == near)).any():
+                break
+            here, at_near, at_far = (self.at(rows, values) for values in (x, near, far))
+            first, second = (at_near - here) / (near - x), (at_far - at_near) / (far - near)
+            slopes[:, pending] = first - (second - first) * ((near - x) / (far - x))
+            if typical is None:
+                typical = np.minimum(np.abs(first), np.abs(second)).mean(axis=1, keepdims=True)
+            bends = (np.abs(second - first) > _STRAIGHT * (np.abs(first) + typical)).any(axis=0)
+            if not bends.any():
+                return slopes
+            rows, pending = {name: v[bends] for name, v in rows.items()}, pending[bends]
+            step *= _SHRINK
+        raise DataError(
+            f"the model has a jump or an infinite slope at {self.variable} = "
+            f"{rows[self.variable][0]:g}; margins compares its predictions at chosen values"
+        )
+
+
+def _changes(
+    typical: Typical, moving: _Moving
+) -> Iterator[tuple[str, Callable[[Columns], Floats]]]:
+    """Give the name of each slope or difference, and how X changes in some rows."""
+    name = moving.variable
+    if typical.is_categorical(name):
+        levels = typical.levels(name)[0]
+    else:
+        values = typical.observed()
+        if not ((values == 0) | (values == 1)).all():
+            middle = float(values.min() + values.max()) / 2
+            step = _FIRST_STEP * float(values.std() or abs(middle))
+            yield name, lambda rows: moving.slopes(rows, middle, step)
+            return
+        levels = np.array([0.0, 1.0])
+    if len(levels) < 2:
+        raise DataError(f"{name!r} has one level, and so no differences")
+    for level in levels[1:, None]:
+        label = f"{name}: {value_text(level[0])} - {value_text(levels[0])}"
+        yield label, functools.partial(moving.differences, level=level, base=levels[:1])
+
+
+def _group_means(
+    change: Callable[[Columns], Floats], rows: Columns, shares: Floats, codes: Any, width: int
+) -> Floats:
+    """Average a change within each group, a few rows at a time."""
+    totals = np.bincount(codes, shares)
+    sums, size = np.zeros((len(totals), width)), max(_CELLS_AT_ONCE // width, len(totals))
+    for start in range(0, len(codes), size):
+        some = slice(start, start + size)
+        for j, values in enumerate(change({name: v[some] for name, v in rows.items()})):
+            sums[:, j] += np.bincount(codes[some], values * shares[some], len(totals))
+    return sums / totals[:, None]
+
+
+def _groups(fit: Regression, typical: Typical, by: PerRow) -> tuple[Columns, Any]:
+    """Give the keys of the groups that have rows, and the kept rows' codes."""
+    kept = typical.counts > 0
+    if by is None:
+        return {}, np.zeros(np.count_nonzero(kept), np.intp)
+    key = fit.rows.key(by, "by")
+    keys, codes = Keys.of(fit.rows.open(labels=key).sample().table, key)
+    if missing := np.count_nonzero(codes[kept] < 0):
+        raise DataError(f"by is missing in {missing:,} of the rows that the fit uses")
+    used = np.bincount(codes[kept], minlength=len(keys)) > 0
+    return {name: v[used] for name, v in keys.columns.items()}, (np.cumsum(used) - 1)[codes[kept]]
+
+
+@lists_keywords
+def slopes(
+    fit: Regression, variable: str, *, by: PerRow = None, at: Mapping[str, Any] | None = None
+) -> Slopes:
+    """Average a variable's effect on the prediction, through its transforms and interactions.
+
+    The average is over the fit's rows, which count as observations do: precision weights do not
+    enter. Errors take those rows as given.
+
+    Parameters
+    ----------
+    fit : a single fit
+    variable : str
+        A variable of the formula, or a column's name such as "x1". A number gives its slope,
+        without any jumps. A factor or a 0/1 variable gives differences from its first level.
+    by : str, array_like, or a list of them, optional
+        Labels of groups of rows, to average apart.
+    at : dict, optional
+        A value, or several, to give some variables in every row.
+
+    Returns
+    -------
+    Slopes
+
+    Examples
+    --------
+    >>> import hetreg as hr
+    >>> fit = hr.ols("y ~ x + I(x^2)", {"x": [0, 1, 2, 3, 4], "y": [0, 2, 3, 10, 16]})
+    >>> hr.slopes(fit, "x").coef.round(6)
+    array([4.])
+    """
+    typical, predictors = Typical(fit, variable), fit.model.predictors
+    if not isinstance(at, Mapping | None):
+        raise DataError("at must be a dict, from variables to their values")
+    typical.check(*(at or ()))
+    terms = (
+        js
+        for term, js in predictors.groups.items()
+        if variable in (term, *names_in(term), *term.split(":"))
+    )
+    moving = _Moving(predictors, variable, [j for js in terms for j in js])
+    kept = slice(None) if typical.counts.all() else typical.counts > 0
+    rows = {name: values[kept] for name, values in typical.columns().items()}
+    shares, (groups, codes), scenarios = (
+        typical.shares()[kept],
+        _groups(fit, typical, by),
+        combinations(at or {}),
+    )
+    means, labels = [], []
+    for label, change in _changes(typical, moving):
+        for i in range(len(next(iter(scenarios.values()), [None]))):
+            held = {name: np.broadcast_to(v[i], len(codes)) for name, v in scenarios.items()}
+            means.append(_group_means(change, rows | held, shares, codes, len(moving.positions)))
+            labels.append(label)
+    gradient = np.zeros((len(labels) * len(means[0]), len(fit.coef)))
+    gradient[:, np.add(moving.positions, predictors.intercept)] = np.vstack(means)
+    keys = {
+        name: np.resize(v.repeat(len(means[0])), len(gradient)) for name, v in scenarios.items()
+    }
+    keys |= {name: np.resize(values, len(gradient)) for name, values in groups.items()}
+    return _labelled(fit, gradient, np.repeat(labels, len(means[0])).tolist(), keys)
+
+
+def _labelled(fit: Regression, gradient: Floats, terms: list[str], keys: Columns) -> Slopes:
+    names = tuple(
+        ", ".join([term, *(f"{name} = {value_text(values[i])}" for name, values in keys.items())])
+        for i, term in enumerate(terms)
+    )
+    columns = with_keys(keys, dict.fromkeys(("term", *TIDY_NUMBERS)))
+    tidy_keys = {"term": np.array(terms)} | {n: v for n, v in columns.items() if v is not None}
+    table, title = fit.contrast(gradient), f"Average effects on {fit.response}"
+    return Slopes(names, table.coef, table.bread, table.sandwich, fit.library, title, tidy_keys)
