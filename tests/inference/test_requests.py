@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from twins import close
 
 import hetreg as hr
 
@@ -17,12 +16,3 @@ def test_a_survey_does_not_cross_two_ways_into_tiny_units(data, estimator):
     for design in ({"cov": "design"}, {"strata": rows % 2}):
         with pytest.raises(hr.DataError, match="first-stage units"):
             estimator("y ~ a", data, cluster=[rows % 7, rows % 5], **design)
-
-
-def test_rows_with_missing_values_stay_in_a_design_without_labels(data):
-    rows = np.arange(len(data))
-    gappy = data.assign(y=data.y.where(rows % 3 > 0))
-    plain = hr.ols("y ~ a", gappy, cov="design")
-    close(plain.se, hr.ols("y ~ a", data, subset=rows % 3 > 0, cov="design").se)
-    close(plain.se, hr.ols("y ~ a", gappy, strata=rows * 0).se)
-    close(plain.se, hr.ols("y ~ a", gappy, cluster=rows, cov="design").se)

@@ -19,6 +19,7 @@ from hetreg._data.design import Design
 from hetreg._data.keys import Key
 from hetreg._data.labels import Labels, as_tuples
 from hetreg._engine.group_sums import GroupSums, totals_by
+from hetreg._engine.reading import counted_factor
 from hetreg._inference.clustered import cluster_names
 from hetreg._inference.covariance import Covariance, Inputs, key_inputs
 from hetreg._inference.sandwich import Sandwich
@@ -124,13 +125,15 @@ def _stratum_labels(units: GroupSums, strata: Labels, split: int) -> list[Any]:
 
 @dataclass
 class _RowCount:
-    """The rows of a design without strata or clusters, whether or not the fit keeps them."""
+    """The rows of a design without strata or clusters: all but those with a missing value."""
 
     count: int
 
     @classmethod
     def of(cls, design: Design) -> Self:
-        return cls(design.table.n_rows)
+        return cls(
+            design.table.n_rows - counted_factor(design.with_columns([], design.y)).n_missing
+        )
 
     def merge(self, other: Self) -> Self:
         return replace(self, count=self.count + other.count)
