@@ -223,6 +223,29 @@ def test_what_follows_a_fit(panel):
     assert len(fits.tidy()) == 480
 
 
+@pytest.mark.parametrize("halflife", [None, 9])
+def test_tests_and_intervals_of_every_window(panel, as_frame, halflife):
+    panel.loc[3, "stock"] = None
+    options = {"window": 25, "halflife": halflife, "order_by": "day", "by": "stock"}
+    fits = rolling("y ~ x + w", as_frame(panel), **options)
+    contrast, test = fits.contrast("x - w"), fits.wald("x = w = 0")
+    intervals = fits.predict_interval(as_frame(panel), "mean")
+    for i in np.flatnonzero(panel.day > "2024-05-25").tolist():
+        own = fits[i].contrast("x - w")
+        assert_allclose([contrast.se[i], contrast.df[i]], [own.se, own.df], rtol=1e-6)
+        assert_allclose(test.pvalue[i], fits[i].wald("x = w = 0").pvalue, rtol=1e-6)
+        assert_allclose(intervals[i], fits[i].predict_interval(panel[i : i + 1], "mean")[0])
+    assert np.isnan(contrast.se[3]) and np.asarray(fits.tidy()["row"])[-1] == 239
+
+
+def test_a_window_without_the_reference_level_has_no_contrast_with_it(panel):
+    panel["arm"] = list("abc") * 40 + list("bc") * 60
+    fits = rolling("y ~ x + arm", panel, window=30)
+    assert np.isfinite(fits.coef[100]).all() and np.isnan(fits.coef[200, [0, 2, 3]]).all()
+    fit = hr.ols("y ~ x + arm", panel[171:201])
+    assert_allclose([fits.se[200, 1], fits.fitted[200]], [fit.se[1], fit.fitted[-1]])
+
+
 @pytest.mark.filterwarnings("error")
 def test_only_real_failures_warn(panel):
     assert np.isfinite(rolling("y ~ x", panel).se[10:]).all()

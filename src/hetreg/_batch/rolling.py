@@ -14,7 +14,8 @@ from hetreg._base.extras import progress_bar
 from hetreg._base.options import LeastSquaresOptions, lists_keywords
 from hetreg._base.results import frozen
 from hetreg._base.types import Data, PerRow
-from hetreg._batch.estimate import fit_batch, least_squares_family
+from hetreg._batch.door import fit_members
+from hetreg._batch.estimate import least_squares_family
 from hetreg._batch.members import Members
 from hetreg._batch.outcomes import Family
 from hetreg._batch.result import BatchFit
@@ -107,7 +108,7 @@ def _refuse_learnt_transforms(text: str, columns: Sequence[str]) -> None:
 
 
 def _fit_windows(members: Members, family: Family | None = None) -> BatchFit:
-    """Do what `fit_batch` does, without a warning of the windows that have too few rows."""
+    """Do what `fit_members` does, without a warning of the windows that have too few rows."""
     task, design = members.whole_task(), members.split.design
     covariance = task.covariance
     if isinstance(covariance, Classical) and members.split.windows.clock is not None:
@@ -117,7 +118,7 @@ def _fit_windows(members: Members, family: Family | None = None) -> BatchFit:
         )
     if task.absorb or not isinstance(covariance, NoCovariance | Classical | Robust):
         with quietly():
-            fits = replace(fit_batch(members, family), refit=_fit_windows)
+            fits = replace(fit_members(members, family), refit=_fit_windows)
         _warn_of_failures(fits, np.arange(len(fits)), fits.status)
         return fits
 
@@ -137,10 +138,11 @@ def _fit_windows(members: Members, family: Family | None = None) -> BatchFit:
         outcomes=None,
         cov=covariance.name,
         n_dropped=frozen(n_dropped.astype(np.int64)),
-        n_unkeyed=members.whole_design().table.n_rows - design.table.n_rows,
+        n_unkeyed=members.count_unkeyed(),
         refit=_fit_windows,
         threads=design.threads,
     )
+    fits.coef  # noqa: B018  (finding a lost reference level reads the rows, which may change)
     failed = np.flatnonzero(stack.status)
     _warn_of_failures(fits, failed, np.array(list(STATUS_NAMES.values()))[stack.status[failed]])
     return fits

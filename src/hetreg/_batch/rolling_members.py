@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from hetreg._batch.rolling_windows import Windows
 from hetreg._batch.routes import Advance, Stack
 from hetreg._data.design import Design
 from hetreg._data.keys import Keys
+from hetreg._data.numbers import stored_values
 from hetreg._data.table import as_table
 from hetreg._engine.blocks import LEAST_WORK, MOST_WORK
 from hetreg._engine.grouping import Grouping
@@ -33,6 +35,7 @@ MAX_ROW_VISITS = 10**13  # by robust errors, which read every window; that is ho
 _ROWS_IN_A_SHARE = 2**14  # their copy stays in the L2 cache
 _RUNS_IN_A_SHARE = 16  # of overlapping windows; the kernel takes one to a vector lane
 _LEAST_SHARES = 8
+_ROWS_END_TO_END = 2**20
 _ROWS_PER_COLUMN = 8  # what merging and solving a window costs
 _SAMPLED = 1024  # windows, whose lengths stand for all
 
@@ -65,6 +68,22 @@ class WindowedRows:
         if windows.clock is None or start == stop:
             return self.design.take(slice(start, stop))
         return _discounted(self.design, start, windows.discounts(start, stop))
+
+    def groupings(self, members: Positions) -> Iterator[Grouping]:
+        """Lay these members' windows end to end, a limited number of rows at a time."""
+        windows, own = self.windows, self.window_of[members]
+        starts, stops = (np.append(ends, 0)[own] for ends in (windows.starts, windows.stops))
+        shares = (stops - starts + 1).cumsum() // _ROWS_END_TO_END
+        edges = [0, *(np.flatnonzero(np.diff(shares)) + 1).tolist(), len(members)]
+        for first, last in pairwise(edges):
+            lengths = stops[first:last] - starts[first:last]
+            offsets = np.concatenate([[0], lengths.cumsum()])
+            rows = np.arange(offsets[-1]) + (starts[first:last] - offsets[:-1]).repeat(lengths)
+            design = self.design.take(rows)
+            if (clock := windows.clock) is not None:
+                ages = clock[stops[first:last] - 1].repeat(lengths) - clock[rows]
+                design = _discounted(design, 0, np.exp2(-ages))
+            yield Grouping(design, offsets)
 
     def fit(self, cov: str, advance: Advance, **wanted: bool) -> Stack:
         """Fit every window, but only one of those that are the same."""
@@ -174,7 +193,19 @@ class RollingWindows(Members):
             keys = np.sort(rows)
             members = keys.searchsorted(rows)
         split = WindowedRows(series, windows, members, len(keys))
-        return cls(Keys({"row": keys}, named=False), task, split)
+        return cls(Keys({"row": keys}, named=False), replace(task, keys={"by": ()}), split)
+
+    def groupings(self, some: Positions) -> Iterator[Grouping]:
+        """Give these members' windows as groups, for the passes of tests and intervals."""
+        return self.split.groupings(some)
+
+    def count_unkeyed(self) -> int:
+        """Count the rows of the subset that have no series or no time."""
+        design, order = self.whole_design(), self.split.series.order
+        if order is None:
+            return 0
+        is_inside = stored_values(design.subset or from_array(np.ones(design.table.n_rows))) != 0
+        return int(is_inside.sum() - is_inside[order].sum())
 
     def fit_compiled(self, cov: str, advance: Advance, **wanted: bool) -> Stack:
         """Fit least squares to all members at once."""
