@@ -6,13 +6,16 @@
 
 /* Gaps may inflate the covariates' variances, or deflate the total sum of squares, this much. */
 #define MOST_GAP_INFLATION 1e4
+/* Rows that change their basis together, within the L1 cache. */
+enum { REBASED_ROWS = 128 };
 
 /* Takes a candidate's gaps out of the Gram matrix of [z, e], and out of the statistics. */
 static void remove_gaps(job *j, const candidate *c, base_fit *own) {
-    const ptrdiff_t width = j->rank + 1;
-    double *restrict gram = j->own_gram, *restrict z = j->gap_row, *statistics = own->statistics;
+    const ptrdiff_t width = j->rank + 1, stride = j->stride;
+    double *restrict gram = j->own_gram, *restrict gap_rows = j->own_columns,
+                     *statistics = own->statistics;
     double response_sum = 0;
-    for (ptrdiff_t i = 0; i < width * width; i++) gram[i] = i % (width + 1) == 0;
+    ptrdiff_t n_gaps = 0;
     for (ptrdiff_t strip = 0; strip < j->rows / LANES; strip++)
         for (unsigned gaps = c->gaps[strip]; gaps; gaps &= gaps - 1) {
             const ptrdiff_t row = strip * LANES + __builtin_ctz(gaps);
@@ -24,10 +27,17 @@ static void remove_gaps(job *j, const candidate *c, base_fit *own) {
             statistics[HR_SUM_WEIGHTS] -= root * root;
             statistics[HR_TSS] -= y * y;
             response_sum += root * y;
-            for (ptrdiff_t i = 0; i < width; i++) z[i] = own->columns[i * j->stride + row];
-            for (ptrdiff_t b = 0; b < width; b++)
-                for (ptrdiff_t a = 0; a <= b; a++) gram[a + b * width] -= z[a] * z[b];
+            for (ptrdiff_t i = 0; i < width; i++)
+                gap_rows[i * stride + n_gaps] = own->columns[i * stride + row];
+            n_gaps++;
         }
+    const tile_shape shape = {.rows = (int)whole_steps(n_gaps, STRIP), .stride = stride};
+    for (ptrdiff_t i = 0; i < width; i++)
+        memset(gap_rows + i * stride + n_gaps, 0, sizeof(double) * (shape.rows - n_gaps));
+    memset(gram, 0, sizeof(double) * width * width);
+    add_gram(&shape, gap_rows, (int)width, gram);
+    for (ptrdiff_t i = 0; i < width * width; i++) gram[i] = -gram[i];
+    for (ptrdiff_t i = 0; i < width; i++) gram[i * width + i] += 1;
     statistics[HR_TSS] -= response_sum * response_sum / statistics[HR_SUM_WEIGHTS];
 }
 
@@ -66,15 +76,20 @@ static int restrict_base(job *j, candidate *c, base_fit *own) {
         return 0;
     for (ptrdiff_t b = j->rank - 1; b >= 0; b--)
         c->effects[b] = dot(j->own_basis + b * width, c->effects, b + 1);
-    for (ptrdiff_t first = 0; first < j->rows; first += TILE_ROWS) {
-        const tile_shape shape = tile_at(j, first);
+    const mask lane_bit = ((mask){0} + 1) << __builtin_convertvector(lane_numbers(), mask);
+    const double *shared_z = own->columns;
+    const uint8_t *gaps = c->gaps;
+    for (ptrdiff_t first = 0; first < j->rows; first += REBASED_ROWS) {
+        const tile_shape shape = {.rows = (int)MIN(REBASED_ROWS, j->rows - first),
+                                  .stride = stride};
         double *z = j->own_columns + first;
-        for (ptrdiff_t row = 0; row < shape.rows; row += LANES) {
-            const mask lane_bit = ((mask){0} + 1) << __builtin_convertvector(lane_numbers(), mask);
-            const mask present = (lane_bit & c->gaps[(first + row) / LANES]) == 0;
-            for (ptrdiff_t i = 0; i < width; i++)
-                store(z + i * stride + row,
-                      keep(present, load(own->columns + i * stride + first + row)));
+        for (ptrdiff_t row = 0; row < shape.rows; row += STRIP) {
+            mask present[DEPTH];
+            FOR_UNROLLED (int d = 0; d < DEPTH; d++) present[d] = (lane_bit & *gaps++) == 0;
+            for (ptrdiff_t at = row; at < width * stride; at += stride)
+                FOR_UNROLLED (int d = 0; d < DEPTH; d++)
+                    store(z + at + d * LANES,
+                          keep(present[d], load(shared_z + first + at + d * LANES)));
         }
         multiply_upper(&shape, z, (int)width, j->own_basis);
         for (ptrdiff_t row = 0; row < shape.rows; row += LANES)

@@ -31,7 +31,7 @@ typedef struct {
     ptrdiff_t rows, stride; /* padded */
     candidate_reader reader;
     candidate at_hand[TOGETHER];
-    double *own_columns, *own_gram, *own_basis, *gap_row; /* for a candidate with gaps */
+    double *own_columns, *own_gram, *own_basis; /* for a candidate with gaps */
     basis_rows basis;
     double *whole_fit, *kernel_work;
 } job;
@@ -65,7 +65,6 @@ static size_t lay_out(job *j, const hr_candidates *candidates, double *work) {
     j->own_columns = reserve(&memory, may_have_gaps ? (width + 1) * stride : 0);
     j->own_gram = reserve(&memory, width * width);
     j->own_basis = reserve(&memory, width * width);
-    j->gap_row = reserve(&memory, width);
     j->basis = (basis_rows){.k = (int)width, .rows = j->rows};
     j->basis.z = reserve(&memory, width);
     j->basis.terms = reserve(&memory, stride);

@@ -229,12 +229,12 @@ def test_tests_and_intervals_of_every_window(panel, as_frame, halflife):
     options = {"window": 25, "halflife": halflife, "order_by": "day", "by": "stock"}
     fits = rolling("y ~ x + w", as_frame(panel), **options)
     contrast, test = fits.contrast("x - w"), fits.wald("x = w = 0")
-    intervals = fits.predict_interval(as_frame(panel), "mean")
+    intervals = fits.predict_interval(as_frame(panel), "confidence")
     for i in np.flatnonzero(panel.day > "2024-05-25").tolist():
         own = fits[i].contrast("x - w")
         assert_allclose([contrast.se[i], contrast.df[i]], [own.se, own.df], rtol=1e-6)
         assert_allclose(test.pvalue[i], fits[i].wald("x = w = 0").pvalue, rtol=1e-6)
-        assert_allclose(intervals[i], fits[i].predict_interval(panel[i : i + 1], "mean")[0])
+        assert_allclose(intervals[i], fits[i].predict_interval(panel[i : i + 1], "confidence")[0])
     assert np.isnan(contrast.se[3]) and np.asarray(fits.tidy()["row"])[-1] == 239
 
 

@@ -31,6 +31,7 @@ from hetreg._solve.predictor import LinearPredictor
 
 CANDIDATE = "candidate"
 _SHARES = 32
+_DECLINED_COST = 8  # passes over the rows, for a candidate whose whole model is fitted
 _CACHE_LINE = 64  # bytes
 _READ_TOGETHER = 8  # candidates, by the kernel
 
@@ -56,10 +57,10 @@ class CandidateRows:
         out, covariates = Stack(matrix.shape[1], 1, **wanted), _fit_covariates(design)
         n, count = matrix.shape
         cost = n * design.rows.cost
-        size = min(max(count / _SHARES, LEAST_WORK / cost), MOST_WORK / cost)
+        size = min(max(count / _SHARES, LEAST_WORK / cost), MOST_WORK / _DECLINED_COST / cost)
         is_row_major = matrix.strides[1] == matrix.itemsize
         unit = _CACHE_LINE // matrix.itemsize if is_row_major else _READ_TOGETHER
-        size = (int(size) // unit + 1) * unit if size > unit / 16 else int(size) + 1
+        size = (int(size) // unit + 1) * unit if size >= 1 else 1
 
         def work(i: int) -> int:
             first, last, values = i * size, min(count, (i + 1) * size), np.empty(n)
