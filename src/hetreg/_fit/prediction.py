@@ -217,3 +217,14 @@ class Predictor:
         """Give intervals for the means."""
         variance = self.checked_variances(new)
         return self.interval(new, level, variance, self.degrees(new, variance))
+
+    def prediction_interval(
+        self, new: Design, level: float, noise: Floats, noise_df: Floats | float | None = None
+    ) -> Floats:
+        """Give intervals for responses, whose own variance is known to `noise_df` if estimated."""
+        variance = self.checked_variances(new)
+        df = self.degrees(new, variance, noise)
+        if noise_df is not None:
+            df = np.maximum(np.minimum(df, noise_df), 1)
+        variance += noise
+        return self.interval(new, level, variance, df)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,6 +50,7 @@ def open_task(
     weights: PerRow = None,
     variances: PerRow = None,
     labels: Mapping[str, PerRow] | None = None,
+    numbers: Sequence[tuple[str, PerRow]] = (),
     auxiliary: Mapping[str, Any] | None = None,
     may_absorb: bool = True,
 ) -> Task:
@@ -78,7 +79,7 @@ def open_task(
         get("subset"),
         variances,
         masked,
-        inputs.numbers,
+        [*inputs.numbers, *numbers],
         [pair for pair in auxiliary.items() if pair[1] is not None] if auxiliary else (),
         keys["by"],
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,18 +12,12 @@ from hetreg._base.options import one_of
 from hetreg._base.types import Floats, PerRow
 from hetreg._data.design import Design
 from hetreg._data.keys import Key, SeenLevels, split_key
-from hetreg._data.predictors import Predictors
 from hetreg._data.table import Table
-from hetreg._engine.per_row import projection, squared_norms, values_of
+from hetreg._engine.per_row import values_of
 from hetreg._engine.problem import Problem
 from hetreg._engine.reading import WEIGHT_KINDS, precisions
 from hetreg._formula.arguments import read_numbers
-from hetreg._formula.auxiliary import auxiliary_columns
-from hetreg._kernels.column import Column, constant
-from hetreg._kernels.solution import Solution
-from hetreg._solve.predictor import LinearPredictor
-
-HARVEY = float(np.euler_gamma + np.log(2))  # -E log χ²(1): how far log e² lies below log σ²
+from hetreg._kernels.column import Column
 
 
 class VarianceModel(Protocol):
@@ -32,10 +26,10 @@ class VarianceModel(Protocol):
     `given` stands in for the model's own columns, if it is not None.
     """
 
-    def weights(self, table: Table, given: PerRow, strict: bool) -> Column:
+    def weights(self, table: Table, given: Any, strict: bool) -> Column:
         """Build the weights."""
 
-    def degrees(self, table: Table, given: PerRow) -> Floats | float:
+    def degrees(self, table: Table, given: Any) -> Floats | float:
         """Give the degrees of freedom with which each row's variance is known."""
 
 
@@ -64,31 +58,6 @@ class GroupVariances:
             return np.inf
         column = self._codes(table, given, True).lookup(self.df)
         return values_of(Design(table, [], column), column)
-
-
-@dataclass(frozen=True)
-class VarianceFunction:
-    """A log variance that is linear in z, fitted to log squared residuals."""
-
-    predictors: Predictors
-    solution: Solution
-
-    def design(self, table: Table, given: PerRow, strict: bool) -> Design:
-        """Build z."""
-        return Design(table, auxiliary_columns(self.predictors, table, given, strict), constant(0))
-
-    def weights(self, table: Table, given: PerRow, strict: bool) -> Column:
-        """Build the inverse of the fitted variance."""
-        z = self.design(table, given, strict).x
-        return ((LinearPredictor.of(self.solution).fitted(z) + HARVEY) * -1).exp()
-
-    def leverage(self, design: Design) -> Floats:
-        """Give each row's leverage in the variance regression."""
-        return squared_norms(design, *projection(self.solution))[0]
-
-    def degrees(self, table: Table, given: PerRow) -> Floats | float:
-        """Match 2 / df to the variance of a fitted log variance, leverage times pi^2 / 2."""
-        return 4 / np.pi**2 / self.leverage(self.design(table, given, True))
 
 
 @dataclass(slots=True)
@@ -143,7 +112,7 @@ def optional_weighting(weights: PerRow, weight_kind: str) -> Weighting:
     return Weighting(None if weights is None else weight_kind, column_name(weights))
 
 
-def reweighted(problem: Problem, model: VarianceModel, given: PerRow) -> Problem:
+def reweighted(problem: Problem, model: VarianceModel, given: Any) -> Problem:
     """Weight a problem's rows by a model of their variances."""
     source = problem.source.map(lambda d: d.changed(weights=model.weights(d.table, given, False)))
     return replace(problem, source=source)

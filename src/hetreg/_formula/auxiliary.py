@@ -28,7 +28,7 @@ def _formula(table: Table, text: str, argument: str) -> Formula:
         raise DataError(f"{argument} must be a one-sided formula, such as '~ x'; not {text!r}")
     if argument == "scale" and not formula.intercept:
         raise DataError("the scale always has an intercept; for σ ∝ x, use scale='~ log(x)'")
-    if formula.intercept or argument == "instruments":
+    if formula.intercept or argument in ("instruments", "an additive variance"):
         return formula
     return replace(formula, intercept=True)
 
@@ -56,7 +56,7 @@ def auxiliary_inputs(table: Table, spec: Any, argument: str) -> Sequence[Column]
 
 
 def auxiliary_predictors(table: Table, spec: Any, argument: str, survey: Survey) -> Predictors:
-    """Learn the predictors. Those of a variance always have an intercept."""
+    """Learn the predictors. Those of a log variance always have an intercept."""
     if isinstance(spec, str):
         from hetreg._formula.terms import Terms
 

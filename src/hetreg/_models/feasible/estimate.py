@@ -10,36 +10,44 @@ from typing import Any, NamedTuple, Self, Unpack
 import numpy as np
 
 from hetreg._base.errors import ConvergenceError, DataError, listed
-from hetreg._base.options import LeastSquaresOptions, lists_keywords
+from hetreg._base.options import LeastSquaresOptions, lists_keywords, one_of
 from hetreg._base.types import Data, PerRow
 from hetreg._data.design import Design
-from hetreg._data.keys import Key, key_name, without_arrays
+from hetreg._data.keys import key_name, without_arrays
 from hetreg._engine.group_sums import GroupSums
-from hetreg._engine.problem import Problem, learn_auxiliary
+from hetreg._engine.problem import Problem, Rowset, learn_auxiliary
 from hetreg._engine.source import Source
 from hetreg._engine.states import Factor
 from hetreg._fit.regression import announced
 from hetreg._fit.task import Task, open_task
-from hetreg._fit.weighting import (
-    GroupVariances,
-    VarianceFunction,
-    Weighting,
-    column_name,
-    reweighted,
-)
-from hetreg._formula.auxiliary import auxiliary_columns
+from hetreg._fit.weighting import GroupVariances, Weighting, column_name, reweighted
 from hetreg._kernels.solution import Solution
+from hetreg._models.feasible.additive import fit_additive, with_errors
 from hetreg._models.feasible.estimated_weights import (
+    AdditiveSteps,
     FeasibleScores,
     FunctionSteps,
     GroupSteps,
     IteratedGroups,
     Steps,
+    additive_covariance,
     feasible_covariance,
 )
 from hetreg._models.feasible.result import FeasibleFit
+from hetreg._models.feasible.variance_models import (
+    Additive,
+    ByGroup,
+    ChosenTerms,
+    ConstantTerm,
+    DefaultTerms,
+    FittedTerm,
+    Given,
+    LogLinear,
+    VarianceErrors,
+    VarianceTerms,
+)
 from hetreg._models.linear.estimate import least_squares_parts
-from hetreg._solve.absorption import solve_within
+from hetreg._solve.absorption import Absorption, solve_within
 from hetreg._solve.checksum import check_unchanged, checksummed
 from hetreg._solve.least_squares import least_squares, refined
 from hetreg._solve.predictor import LinearPredictor
@@ -58,10 +66,13 @@ def fgls(
     *,
     groups: PerRow = None,
     variance: Any = None,
+    form: str | None = None,
+    known: PerRow = None,
+    weights: PerRow = None,
     iterate: bool = False,
     **options: Unpack[LeastSquaresOptions],
 ) -> FeasibleFit:
-    """Estimate the error variances from OLS residuals, then weight by them.
+    """Estimate the error variances from the residuals, then weight by them.
 
     Parameters
     ----------
@@ -70,30 +81,96 @@ def fgls(
     groups : str or array_like, optional
         Labels. Each group, of 3 rows or more, gets its mean squared residual as its variance.
     variance : str or array_like, optional
-        A one-sided formula, or an array z: the log variance is linear in it (Harvey).
+        The predictors z of the variance: a one-sided formula, an array, or "fitted" for the first
+        step's fitted values (unless a column has that name). By default the mean's predictors,
+        with the log of any weights; after `known`, a constant.
+    form : {"log", "additive"}, optional
+        The log variance is linear in z (Harvey); or the variance itself is, with no negative
+        coefficient, by REML. By default "log", and "additive" after `known`.
+    known : str or array_like, optional
+        A positive part of each row's variance that is known, such as a study's squared standard
+        error. Alone, it gives random-effects meta-regression.
+    weights : str or array_like, optional
+        Precision weights, which divide the estimated part of the variance.
     iterate : bool
         With `groups`, whether to repeat until the variances settle, which is maximum likelihood.
     **options
         As for `ols`. `cov` is by default "corrected", which allows for the weights being
         estimated, with degrees of freedom for each contrast; by name, it has n - k. The other
-        covariances treat them as given.
+        covariances treat them as given. After `known`, "classical" is Knapp and Hartung's.
 
     Returns
     -------
     FeasibleFit
     """
-    if (groups is None) == (variance is None):
-        raise DataError("fgls needs either groups= or variance=")
-    if iterate and groups is None:
-        raise DataError("iterate= is for groups; location_scale fits a variance formula by ML")
-    own: dict[str, Any] = {"labels": {"groups": groups}, "auxiliary": {"variance": variance}}
-    task = open_task(formula, data, options, Weighting("estimated"), feasible_covariance, **own)
-    first = _Step.of(task, task.problem)
-    if first.solution.rss == 0:
-        raise DataError("the model fits every row exactly, so there are no variances to estimate")
-    return (
-        _by_function(task, first, variance) if groups is None else _by_group(task, first, iterate)
+    is_additive = _is_additive(groups, variance, form, known, iterate)
+    on_fitted = _means_fitted(variance, formula, data)
+    z, argument = None if on_fitted else variance, "variance"
+    if is_additive and isinstance(z, str):
+        argument = "an additive variance"  # whose formula may leave out the intercept
+    task = open_task(
+        formula,
+        data,
+        options,
+        Weighting("precision"),  # of the first step
+        additive_covariance if is_additive else feasible_covariance,
+        weights=weights,
+        labels={"groups": groups},
+        numbers=() if known is None else [("known", known)],
+        auxiliary={argument: z},
     )
+    first = _Step.of(task, task.problem)
+    if first.solution.rss == 0 and (known is None or first.solution.n == first.solution.rank):
+        raise DataError("the model fits every row exactly, so there are no variances to estimate")
+    if groups is not None:
+        return _by_group(task, first, Given(task.keys["groups"], weights), iterate)
+
+    terms: VarianceTerms
+    if z is not None:
+        terms = ChosenTerms(learn_auxiliary(task.problem.source, z, argument))
+        origin = column_name(z)
+    elif on_fitted:
+        if task.absorb:
+            raise DataError(
+                "variance='fitted' takes no absorbed effects, which would put each row's own "
+                "error into its fitted value; name the variance's predictors"
+            )
+        terms = FittedTerm(task.problem.predictors, LinearPredictor.of(first.solution))
+        origin = "on the fitted values"
+    elif is_additive:
+        terms, origin = ConstantTerm(), "a constant"
+    else:
+        terms = DefaultTerms(task.problem.predictors, weights is not None)
+        origin = "on the predictors"
+    fit_variance = _additive if is_additive else _log_linear
+    return fit_variance(task, first, Given(z, weights, known), terms, origin)
+
+
+def _is_additive(
+    groups: PerRow, variance: Any, form: str | None, known: PerRow, iterate: bool
+) -> bool:
+    """Settle the form, and refuse arguments that conflict."""
+    if groups is not None and any(other is not None for other in (variance, form, known)):
+        raise DataError(
+            "fgls takes either groups= or variance=, form= and known=; for an additive part in "
+            "each group, write variance='~ 0 + C(group)'"
+        )
+    if iterate and groups is None:
+        raise DataError("iterate= is for groups; location_scale fits a log variance by ML")
+    if form is None:
+        return known is not None
+    is_additive = one_of("form", form, ("log", "additive")) == "additive"
+    if known is not None and not is_additive:
+        raise DataError("known= is part of an additive variance, and so takes no form='log'")
+    if is_additive and known is None and variance is None:
+        raise DataError("form='additive' needs known=, or a variance= such as '~ I(1 / size)'")
+    return is_additive
+
+
+def _means_fitted(variance: Any, formula: Any, data: Data) -> bool:
+    if not (isinstance(variance, str) and variance == "fitted"):
+        return False
+    return variance not in Rowset.of(formula, data).tables.including(variance).sample()
 
 
 class _Step(NamedTuple):
@@ -102,41 +179,60 @@ class _Step(NamedTuple):
     source: Source[Design]
     factor: Factor
     solution: Solution
+    absorption: Absorption | None
 
     @classmethod
     def of(cls, task: Task, problem: Problem) -> Self:
-        source, factor, solution, _ = solve_within(
+        source, factor, solution, absorption = solve_within(
             problem.source, problem.predictors.intercept, task.absorb
         )
-        return cls(source, factor, refined(source, solution))
+        return cls(source, factor, refined(source, solution), absorption)
 
-    def residual_sums(self, key: Key) -> GroupSums:
-        """Sum e, e (x - shift) and e² by group, unweighted."""
+    def residual_sums(self, given: Given, unit: float) -> GroupSums:
+        """Sum e, e (x - shift) and e² by group, under the caller's weights w.
+
+        "fourth" is the sum of (w e² / unit)².
+        """
         solution = self.solution
-        shift = solution.shift[int(solution.intercept) : -1]
+        shift = np.append(solution.shift[int(solution.intercept) : -1], 0)
 
         def task(design: Design) -> GroupSums:
-            design, residual = checksummed(design, solution)
-            return GroupSums.of(design.changed(y=residual, weights=None), key, "groups", shift)
+            design, e = checksummed(design, solution)
+            cubes = given.weighted(design.table, e) * (1 / unit) * e * (e * (1 / unit))
+            rows = design.changed(
+                x=[*design.x, cubes], y=e, weights=given.prior_weights(design.table)
+            )
+            return GroupSums.of(rows, given.own, "groups", shift)
 
         sums = self.source.reduce(task).occupied()
         check_unchanged(sums.overall, solution)
+        sums.sums |= {"xy": sums["xy"][:, :-1], "fourth": sums["xy"][:, -1]}
         return sums
 
 
-def _finish(task: Task, weighting: Weighting, given: Any, steps: Steps, rounds: int) -> FeasibleFit:
+def _finish(
+    task: Task,
+    given: Given,
+    model: ByGroup | LogLinear | Additive,
+    origin: str | None,
+    steps: Steps,
+    errors: VarianceErrors,
+    rounds: int = 1,
+) -> FeasibleFit:
     """Fit the last step, on the weighted rows."""
-    assert weighting.model is not None
-    task = replace(
-        task, problem=reweighted(task.problem, weighting.model, given), weighting=weighting
-    )
+    arguments = {"weights": given.weights, "known": given.known}
+    inputs = {name: column_name(spec) for name, spec in arguments.items() if spec is not None}
+    notes = [f"{name}={column or 'array'}" for name, column in inputs.items()]
+    weighting = Weighting("estimated", ", ".join(filter(None, [origin, *notes])) or None, model)
+    task = replace(task, problem=reweighted(task.problem, model, given), weighting=weighting)
     parts = least_squares_parts(task, functools.partial(FeasibleScores, steps=steps))
-    return announced(FeasibleFit(*parts, rounds))
+    return announced(FeasibleFit(*parts, rounds, errors, inputs))
 
 
-def _by_group(task: Task, first: _Step, iterate: bool) -> FeasibleFit:
-    key, ols = task.keys["groups"], first.solution
-    sums = first.residual_sums(key)
+def _by_group(task: Task, first: _Step, given: Given, iterate: bool) -> FeasibleFit:
+    key, ols = given.own, first.solution
+    unit = ols.rss / ols.n
+    sums = first_sums = first.residual_sums(given, unit)
     levels, sizes = sums.levels(), sums["counts"]
     if small := [levels.values[i] for i in np.flatnonzero(sizes < SMALLEST_GROUP)]:
         raise DataError(f"too few rows for a variance (under {SMALLEST_GROUP}): {listed(small)}")
@@ -145,12 +241,14 @@ def _by_group(task: Task, first: _Step, iterate: bool) -> FeasibleFit:
         levels.values[i] for i in np.flatnonzero(start <= _ZERO_VARIANCE * ols.noise**2 / ols.n)
     ]:
         raise DataError(f"the residuals are zero, so there is no variance, in {listed(flat)}")
-    model = GroupVariances(levels, start, without_arrays(key), sizes * (1 - ols.rank / ols.n))
+    df = sizes * (1 - ols.rank / ols.n)
+    model = GroupVariances(levels, start, without_arrays(key), df)
 
     rounds, change = 1, math.inf if iterate else 0.0
     while change > _SETTLED:
-        step = _Step.of(task, reweighted(task.problem, model, key))
-        variances = step.residual_sums(key)["yy"] / sizes
+        step = _Step.of(task, reweighted(task.problem, ByGroup(model), given))
+        sums = step.residual_sums(given, unit)
+        variances = sums["yy"] / sizes
         rounds, change = rounds + 1, np.abs(variances / model.variances - 1).max()
         model, worst = replace(model, variances=variances), int(np.argmin(variances / start))
         if variances[worst] < _COLLAPSED * start[worst] or rounds > MAX_ITERATIONS:
@@ -158,26 +256,47 @@ def _by_group(task: Task, first: _Step, iterate: bool) -> FeasibleFit:
                 f"the variance of group {levels.values[worst]!r} keeps shrinking, because the "
                 "model can fit its rows almost exactly; use iterate=False"
             )
+    kurtosis = sizes * sums["fourth"] / (sums["yy"] / unit) ** 2
+    errors = VarianceErrors(
+        model.variances * np.sqrt(2 / df), model.variances * np.sqrt(np.fmax(kurtosis - 1, 2) / df)
+    )
     origin = f"by {key_name(key) or 'group'}{', iterated' if iterate else ''}"
-    steps = IteratedGroups(key) if iterate else GroupSteps(key, first.factor, ols, sums)
-    return _finish(task, Weighting("estimated", origin, model), key, steps, rounds)
+    steps = (
+        IteratedGroups(key) if iterate else GroupSteps(key, given, first.factor, ols, first_sums)
+    )
+    return _finish(task, given, ByGroup(model), origin, steps, errors, rounds)
 
 
-def _by_function(task: Task, first: _Step, variance: Any) -> FeasibleFit:
-    predictors, ols = learn_auxiliary(task.problem.source, variance, "variance"), first.solution
+def _log_linear(
+    task: Task, first: _Step, given: Given, terms: VarianceTerms, origin: str | None
+) -> FeasibleFit:
+    ols = first.solution
     line, floor = LinearPredictor.of(ols), ols.noise**2 / ols.n
 
     def log_squares(design: Design) -> Design:
         """Leave out residuals that are zero but for rounding, whose logs are noise."""
-        e, z = line.residual(design), auxiliary_columns(predictors, design.table, variance)
-        squares = e * e
+        e, z = line.residual(design), terms.columns(design.table, given, False)
+        squares = given.weighted(design.table, e * e)
         return design.changed(
             x=z, y=squares.log(), weights=(squares - floor).positive(), intercept=True
         )
 
     logs = least_squares(first.source.map(log_squares), True)[1]
-    if logs.n == logs.rank or (logs.n < ols.n and logs.rank < logs.k):
+    lost_a_term = logs.n < ols.n and logs.rank < logs.k and isinstance(terms, ChosenTerms)
+    if logs.n == logs.rank or lost_a_term:
         raise DataError(f"too few residuals are not zero to estimate the {logs.k} variance terms")
-    model = VarianceFunction(predictors, logs)
-    weighting = Weighting("estimated", column_name(variance), model)
-    return _finish(task, weighting, variance, FunctionSteps(model, variance, first.factor), 1)
+    model = LogLinear(terms, logs)
+    steps = FunctionSteps(model, given, first.factor)
+    return _finish(task, given, model, origin, steps, model.errors())
+
+
+def _additive(
+    task: Task, first: _Step, given: Given, terms: VarianceTerms, origin: str | None
+) -> FeasibleFit:
+    if not terms.names:
+        raise DataError("the variance formula has no terms; gls(variances=) takes known variances")
+    if first.absorption:
+        first.absorption.require_leverage("an additive variance", "; use form='log'")
+    likelihood, peak = fit_additive(task, first.solution, terms, given)
+    model, errors = with_errors(likelihood, peak)
+    return _finish(task, given, model, origin, AdditiveSteps(likelihood, peak.parameters), errors)

@@ -7,7 +7,7 @@ are iterated to a fixed point, it is (I - D)^-1 times its own.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -19,15 +19,18 @@ from hetreg._data.design import Design
 from hetreg._data.keys import Key
 from hetreg._engine.group_sums import GroupSums
 from hetreg._engine.states import Factor, Meat
-from hetreg._fit.weighting import VarianceFunction
 from hetreg._inference.covariance import Covariance
 from hetreg._inference.least_squares_scores import LeastSquaresScores
 from hetreg._inference.request import CovarianceRequest, choose_covariance
 from hetreg._inference.sandwich import Sandwich
 from hetreg._inference.scores import Scores
-from hetreg._kernels.column import from_array
+from hetreg._kernels.column import Column, constant, from_array
 from hetreg._kernels.rows import SCORES
 from hetreg._kernels.solution import COVARIANCE_CODES, CUBIC_CODE, Solution
+from hetreg._models.feasible.restricted_likelihood import RestrictedLikelihood
+from hetreg._models.feasible.variance_models import Given, LogLinear
+from hetreg._solve.checksum import checksummed
+from hetreg._solve.predictor import LinearPredictor
 
 
 class Steps(Protocol):
@@ -75,6 +78,13 @@ def feasible_covariance(request: CovarianceRequest) -> Covariance:
     return Corrected(one_of("df", request.df or usual, ("satterthwaite", "residual")) != "residual")
 
 
+def additive_covariance(request: CovarianceRequest) -> Covariance:
+    """Add "exact" too, which takes the estimated variances as known."""
+    if request.name(["corrected"]) == "exact":
+        return choose_covariance(replace(request, weight_kind="known"))
+    return feasible_covariance(request)
+
+
 def _group_scores(
     scores: LeastSquaresScores, key: Key, code: int, inverse_powers: int
 ) -> GroupSums:
@@ -100,6 +110,7 @@ class GroupSteps:
     """Variances by group, from the OLS residuals."""
 
     key: Key
+    given: Given
     factor: Factor
     ols: Solution
     residual_sums: GroupSums
@@ -113,7 +124,8 @@ class GroupSteps:
         earlier = np.einsum(
             "gi,ij,g->gj", products, solution.basis[:k, :k], sums["counts"] / sums["yy"]
         )
-        return _two_step(scores, final.overall, self.factor, _group_derivative(final, earlier))
+        derivative = _group_derivative(final, earlier)
+        return _two_step(scores, final.overall, "HC3", self, derivative)
 
 
 @dataclass
@@ -134,8 +146,8 @@ class IteratedGroups:
 class FunctionSteps:
     """A variance function, fitted to the OLS residuals."""
 
-    model: VarianceFunction
-    given: Any
+    model: LogLinear
+    given: Given
     factor: Factor
 
     def corrected(self, scores: LeastSquaresScores) -> Sandwich:
@@ -155,15 +167,82 @@ class FunctionSteps:
         state, influence = scores.rows.open().reduce_all(meats, own_influence)
         scores.rows.verify(state)
         root = influence.rows_in_basis(solution)
-        return _two_step(scores, state, self.factor, 2 * root.T @ root)
+        return _two_step(scores, state, "HC2", self, 2 * root.T @ root)
+
+
+@dataclass
+class AdditiveSteps:
+    """Additive variances, at the peak of the restricted likelihood."""
+
+    likelihood: RestrictedLikelihood
+    parameters: Floats
+
+    def corrected(self, scores: LeastSquaresScores) -> Sandwich:
+        """Pass HC3's meat through I + D, with D = 2 G (Σ aa')^-1 G' and G = Σ w e z a'.
+
+        A term at its bound does not move. (I - D)^-1 need not exist away from the ML estimate.
+        """
+        solution, k, free = scores.solution, scores.size, np.flatnonzero(self.parameters)
+
+        def free_shares(design: Design) -> list[Column]:
+            shares = self.likelihood.shares(self.parameters, design.table)
+            return [shares[j] for j in free]
+
+        def meats(design: Design) -> Meat:
+            return Meat.of(design.with_leverage(), solution, COVARIANCE_CODES["HC3"])
+
+        def products(design: Design) -> Factor:
+            design, e = checksummed(design, solution)
+            return Factor.of(design.changed(x=[*design.x, *(a * e for a in free_shares(design))]))
+
+        def squares(design: Design) -> Factor:
+            return Factor.of(design.unweighted().with_columns(free_shares(design), constant(0)))
+
+        state, with_x, alone = scores.rows.open().reduce_all(meats, products, squares)
+        scores.rows.verify(state)
+        slopes = with_x.rows_in_basis(solution).T @ with_x.unshifted_rows()[:, -1 - len(free) : -1]
+        root = np.linalg.qr(alone.unshifted_rows()[:, 1:-1])[1]
+        whitened = np.linalg.solve(root.T, slopes.T)
+        carry = np.eye(k) + 2 * whitened.T @ whitened
+        meat = carry @ state.matrix(k) @ carry.T
+        return scores.sandwich(Corrected.name, (meat + meat.T) / 2, state.blind(k))
+
+
+def _meats_under_prior(
+    scores: LeastSquaresScores, name: str, given: Given, typical_ratio: float
+) -> list[Floats]:
+    """Give the meats with each row times r and r², for r = the caller's weight / the final one."""
+    solution = scores.solution
+
+    def scaled_meat(design: Design, is_squared: bool) -> Meat:
+        prior = given.prior_weights(design.table)
+        assert prior is not None and design.weights is not None
+        ratio = prior / design.weights * (1 / typical_ratio)
+        stretch = ratio if is_squared else ratio.sqrt()
+        y = design.y + LinearPredictor.of(solution).residual(design) * (stretch - 1)
+        stretched = design.with_leverage().changed(y=y, refuse_missing=False)
+        return Meat.of(stretched, solution, COVARIANCE_CODES[name])
+
+    once, twice = scores.rows.open().reduce_all(
+        lambda design: scaled_meat(design, False), lambda design: scaled_meat(design, True)
+    )
+    return [once.matrix(solution.k) * typical_ratio, twice.matrix(solution.k) * typical_ratio**2]
 
 
 def _two_step(
-    scores: LeastSquaresScores, state: Meat, first: Factor, derivative: Floats
+    scores: LeastSquaresScores,
+    state: Meat,
+    name: str,
+    steps: GroupSteps | FunctionSteps,
+    derivative: Floats,
 ) -> Sandwich:
-    """Combine the meats of w, 1 and 1/w. `first` is the factor of the unweighted rows."""
-    solution, k = scores.solution, scores.size
-    mixed, unweighted = state.divided_meats(k)
+    """Combine the meats of the last step's scores, of the first step's, and of both."""
+    solution, k, first = scores.solution, scores.size, steps.factor
+    if steps.given.weights is None:
+        mixed, unweighted = state.divided_meats(k)
+    else:
+        typical_ratio = float(np.sum(first.rows_in_basis(solution) ** 2)) / max(k, 1) or 1.0
+        mixed, unweighted = _meats_under_prior(scores, name, steps.given, typical_ratio)
     root, known = first.rows_in_basis(solution), ~np.isnan(solution.coef)
     inverse = np.linalg.inv(np.linalg.qr(root[:, known])[1])
     carry = np.zeros((k, k))

@@ -6,16 +6,27 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from hetreg._base.errors import DataError
 from hetreg._base.options import lists_keywords
 from hetreg._base.report import Grid, Report, number
 from hetreg._base.results import frozen
 from hetreg._base.types import Data, Floats, PerRow
-from hetreg._fit.parts import coefficient_names
-from hetreg._fit.weighting import HARVEY, GroupVariances, VarianceFunction
+from hetreg._data.design import Design
+from hetreg._models.feasible.variance_models import (
+    HARVEY,
+    Additive,
+    ByGroup,
+    Given,
+    LogLinear,
+    VarianceErrors,
+)
 from hetreg._models.linear.result import LinearFit
 from hetreg._models.linear.summary import linear_summary
 
 _SHOWN_GROUPS = 20
+_LEAST_DF = 4  # of an additive variance, whose Satterthwaite value falls to zero at the bound
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -24,67 +35,163 @@ class FeasibleFit(LinearFit):
 
     Attributes
     ----------
+    variance_names : tuple of str
+    variance_coef, variance_se : ndarray
+        Each group's variance; or γ in log σ² = z'γ; or γ in σ² = known + z'γ. The errors allow
+        for heavy tails, unless `cov` is "classical" or "exact".
     variances : dict or None
         Each group's estimated variance.
-    variance_names, variance_coef : tuple and ndarray, or None
-        The variance function: log variance = z @ variance_coef.
     iterations : int
-        How many times the weights were estimated.
+        How many times the groups' variances were estimated; 1 for the other forms.
     """
 
     iterations: int
+    variance_errors: VarianceErrors
+    variance_inputs: dict[str, str | None]  # any `weights` and `known`, with their columns' names
+
+    @property
+    def _variance_model(self) -> ByGroup | LogLinear | Additive:
+        model = self.model.weighting.model
+        assert isinstance(model, ByGroup | LogLinear | Additive)
+        return model
 
     def summary(self) -> Report:
         """Describe the fit, and its estimated variances."""
-        if self.variance_coef is not None:
-            rows = zip(self.variance_names or (), map(number, self.variance_coef), strict=True)
-            return linear_summary(self, Grid(["Log variance", "Estimate"], list(rows)))
-        groups, note = list((self.variances or {}).items()), []
-        if len(groups) > _SHOWN_GROUPS:
-            note = [f"The 5 smallest and largest of {len(groups):,} variances; .variances has all."]
-            groups.sort(key=lambda pair: pair[1])
-            groups = groups[:5] + groups[-5:]
-        grid = Grid(["Group", "Variance"], [[str(label), number(v)] for label, v in groups])
-        return linear_summary(self, grid, note)
+        model, coef, se = self._variance_model, self.variance_coef, self.variance_se
+        shown, notes, heading = np.arange(len(coef)), [], ["Log variance", "Estimate"]
+        if isinstance(model, ByGroup):
+            heading = ["Group", "Variance"]
+            if len(coef) > _SHOWN_GROUPS:
+                notes = [
+                    f"The 5 smallest and largest of {len(coef):,} variances; .variances has all."
+                ]
+                order = np.argsort(coef, kind="stable")
+                shown = np.concatenate([order[:5], order[-5:]])
+        elif isinstance(model, Additive):
+            heading = ["Additive variance (REML)", "Estimate"]
+            if not coef.all():
+                notes = ["An estimate of 0 is at its bound: that part adds no variance."]
+        names = self.variance_names
+        rows = [[names[j], number(coef[j]), number(se[j])] for j in shown]
+        return linear_summary(self, Grid([*heading, "Std. error"], rows), notes)
 
     @property
     def variances(self) -> dict[Any, float] | None:
         """Each group's estimated variance; None for a variance function."""
-        model = self.model.weighting.model
-        if not isinstance(model, GroupVariances):
+        if not isinstance(model := self._variance_model, ByGroup):
             return None
-        return dict(zip(model.levels.values, model.variances.tolist(), strict=True))
+        return dict(zip(model.groups.levels.values, model.groups.variances.tolist(), strict=True))
 
     @property
-    def variance_names(self) -> tuple[str, ...] | None:
+    def variance_names(self) -> tuple[str, ...]:
         """The names of `variance_coef`."""
-        model = self.model.weighting.model
-        return coefficient_names(model.predictors) if isinstance(model, VarianceFunction) else None
+        if isinstance(model := self._variance_model, ByGroup):
+            return tuple(map(str, model.groups.levels.values))
+        return model.terms.names
 
     @property
-    def variance_coef(self) -> Floats | None:
-        """The coefficients of the log variance, with its level restored by the final scale."""
-        model = self.model.weighting.model
-        if not isinstance(model, VarianceFunction):
-            return None
+    def variance_coef(self) -> Floats:
+        """The variance's coefficients. The final scale restores a log variance's level."""
+        if isinstance(model := self._variance_model, ByGroup):
+            return frozen(model.groups.variances.copy())
+        if isinstance(model, Additive):
+            return frozen(model.coef.copy())
         coef = model.solution.coef.copy()
         coef[0] += HARVEY + 2 * math.log(self.sigma)
         return frozen(coef)
 
+    @property
+    def _trusts_model(self) -> bool:
+        return self.cov in ("classical", "exact")
+
+    @property
+    def variance_se(self) -> Floats:
+        """The standard errors of `variance_coef`."""
+        errors = self.variance_errors
+        return frozen((errors.normal if self._trusts_model else errors.robust).copy())
+
+    def _given(self, design: Design, groups: PerRow, z: Any, **inputs: PerRow) -> Given:
+        """Complete the new rows' arguments with the columns that the fit used."""
+        for argument, spec in inputs.items():
+            if argument not in self.variance_inputs:
+                if spec is not None:
+                    raise DataError(f"this fit had no {argument}=, so the new rows take none")
+            elif spec is None:
+                inputs[argument] = column = self.variance_inputs[argument]
+                if column is None or column not in design.table:
+                    raise DataError(f"a new row's variance depends on {argument}=: pass it")
+            elif isinstance(spec, int | float):
+                inputs[argument] = np.full(design.table.n_rows, spec)
+        return Given(groups if z is None else z, **inputs)
+
+    def _noise(self, design: Design, given: Given) -> Floats:
+        if isinstance(model := self._variance_model, Additive):
+            return model.variances(design.table, given)
+        return self.sigma**2 / self.model.weighting.precision_of(design, None, None, given)
+
     @lists_keywords
-    def predict_variance(self, new: Data, *, groups: PerRow = None, z: Any = None) -> Floats:
+    def predict_variance(
+        self,
+        new: Data,
+        *,
+        groups: PerRow = None,
+        z: Any = None,
+        weights: PerRow = None,
+        known: PerRow = None,
+    ) -> Floats:
         """Give new rows' error variances, as prediction intervals use them.
 
         Parameters
         ----------
-        new, groups, z
+        new, groups, z, weights, known
             As for `predict_interval`.
 
         Returns
         -------
         ndarray of shape (n,)
         """
-        given = groups if z is None else z
-        return self.sigma**2 / self.model.weighting.precision_of(
-            self.predictor.new_rows(new), None, None, given
-        )
+        design = self.predictor.new_rows(new)
+        return self._noise(design, self._given(design, groups, z, weights=weights, known=known))
+
+    @lists_keywords
+    def predict_interval(
+        self,
+        new: Data,
+        kind: str = "prediction",
+        level: float = 0.95,
+        *,
+        weights: PerRow = None,
+        variances: PerRow = None,
+        groups: PerRow = None,
+        z: Any = None,
+        known: PerRow = None,
+    ) -> Floats:
+        """Give intervals for new responses, under their estimated variances, or for their means.
+
+        Parameters
+        ----------
+        new, kind, level
+            As for `LinearFit.predict_interval`.
+        groups, z, weights, known : str or array_like, optional
+            The new rows' values of what the fit was given, unless `new` has those columns.
+            ``known=0`` predicts a new study's true effect.
+        variances : str or array_like, optional
+            The new rows' whole variances, in place of the estimated ones.
+
+        Returns
+        -------
+        ndarray of shape (n, 2)
+        """
+        replaces_model = weights is not None and "weights" not in self.variance_inputs
+        if kind != "prediction" or variances is not None or replaces_model:
+            if kind == "prediction" and known is not None:
+                raise DataError("give the new rows' variance in one way only")
+            return super().predict_interval(
+                new, kind, level, weights=weights, variances=variances, groups=groups, z=z
+            )
+        model, design = self._variance_model, self.predictor.new_rows(new)
+        given = self._given(design, groups, z, weights=weights, known=known)
+        noise, df = self._noise(design, given), model.degrees(design.table, given)
+        if isinstance(model, Additive):
+            df = math.inf if self._trusts_model else np.fmax(df, min(self.df_resid, _LEAST_DF))
+        return self.predictor.prediction_interval(design, level, noise, df)

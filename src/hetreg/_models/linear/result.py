@@ -244,9 +244,4 @@ class LinearFit(Regression):
         by_model = groups if z is None else z
         scale = self.sigma**2 if variances is None or self.weight_kind == "omega" else 1
         noise = scale / weighting.precision_of(design, weights, variances, by_model)
-        variance = predictor.checked_variances(design)
-        df = predictor.degrees(design, variance, noise)
-        if weighting.model and weights is None and variances is None:
-            df = np.maximum(np.minimum(df, weighting.model.degrees(design.table, by_model)), 1)
-        variance += noise
-        return predictor.interval(design, level, variance, df)
+        return predictor.prediction_interval(design, level, noise)
