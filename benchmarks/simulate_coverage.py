@@ -72,6 +72,22 @@ def feasible_by_formula(rng):
     return hr.fgls(skewed(rng, 200), rng.normal(size=200) / np.sqrt(votes), variance=np.log(votes))
 
 
+def feasible_by_default(rng):
+    x = skewed(rng, 200)
+    return hr.fgls(x, rising(rng, x))
+
+
+def additive(rng):
+    votes = rng.lognormal(6, 1.3, 200)
+    y = rng.standard_t(5, 200) * np.sqrt(1 + 200 / votes)
+    return hr.fgls(skewed(rng, 200), y, variance=1 / votes, form="additive")
+
+
+def meta_regression(rng):
+    known = rng.lognormal(-2, 1, 20)
+    return hr.fgls(rng.normal(size=20), rng.normal(size=20) * np.sqrt(known + 0.1), known=known)
+
+
 def quantile(draw_x, q):
     return lambda rng: hr.quantile(draw_x(rng), rng.normal(size=200), q=q)
 
@@ -116,6 +132,9 @@ CASES = [
     ("`iv`, a lognormal instrument, rising variance", "HC1", instrumented),
     ("`fgls`, 60 groups of 5", "HC3", feasible_by_group),
     ("`fgls`, a variance formula, skewed x", "HC3", feasible_by_formula),
+    ("`fgls`, the default variance, skewed x", "HC3", feasible_by_default),
+    ("`fgls`, a + b / votes, skewed x, t₅ errors", "classical", additive),
+    ("`fgls`, 20 studies with known variances", "exact", meta_regression),
     ("the median, skewed x", "nid", quantile(lambda rng: skewed(rng, 200), 0.5)),
     ("the quantile 0.975, normal x", "nid", quantile(lambda rng: rng.normal(size=200), 0.975)),
     ("`location_scale`'s mean, skewed x", "sandwich", location_scale),

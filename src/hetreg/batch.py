@@ -18,6 +18,7 @@ from hetreg._batch.result import BatchFit
 from hetreg._fit.task import open_task
 from hetreg._fit.weighting import Weighting
 from hetreg._formula.by_member import learning_by
+from hetreg._models.feasible.arguments import VarianceArguments
 from hetreg._models.linear.estimate import given_weighting
 from hetreg._models.location_scale.estimate import fit_location_scale, scale_names, scale_task
 from hetreg._models.quantile.estimate import fit_quantiles, quantile_task
@@ -111,6 +112,9 @@ def fgls(
     responses: Any = None,
     groups: PerRow = None,
     variance: Any = None,
+    form: str | None = None,
+    known: PerRow = None,
+    weights: PerRow = None,
     iterate: bool = False,
     **options: Unpack[LeastSquaresOptions],
 ) -> BatchFit:
@@ -120,7 +124,7 @@ def fgls(
     ----------
     formula, data, by, responses
         As for `hetreg.batch.ols`.
-    groups, variance, iterate, **options
+    groups, variance, form, known, weights, iterate, **options
         As for `hetreg.fgls`. A fit whose variances cannot be estimated has too few rows.
 
     Returns
@@ -129,11 +133,14 @@ def fgls(
     """
     if not isinstance(formula, str) and np.ndim(formula) == 3:
         groups = stacked_values(groups, np.shape(formula)[:2], "groups")
+        known = stacked_values(known, np.shape(formula)[:2], "known")
+        weights = stacked_values(weights, np.shape(formula)[:2], "weights")
         variance = _unstacked(variance, formula)
     layout = _layout(formula, data, by, None, options, responses)
+    arguments = VarianceArguments(groups, variance, form, known, weights, iterate)
     with learning_by(layout.by):
-        task = feasible_task(layout.formula, layout.data, groups, variance, iterate, layout.options)
-    return fit_members(layout.members(task), feasible_family(task, variance, iterate))
+        arguments, task = feasible_task(layout.formula, layout.data, arguments, layout.options)
+    return fit_members(layout.members(task), feasible_family(task, arguments))
 
 
 def _unstacked(predictors: Any, X: Any) -> Any:

@@ -226,3 +226,29 @@ def test_intervals_cover_the_heaviest_rows(rng):
         in_errors = np.abs(fit.variance_coef - [1, 200]) / fit.variance_se
         covered.append([new.y.between(low, high).mean(), fit.pvalue[1] > 0.05, *(in_errors < 2)])
     assert (np.abs(np.mean(covered, axis=0) - 0.95) < [0.015, 0.04, 0.05, 0.05]).all()
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize("how", FORMS)
+def test_members_of_a_batch_equal_single_fits(data, how, weights):
+    how, data = how | {"weights": weights}, data.assign(half=data.index % 2, y2=data.y + data.site)
+    by_half = [hr.fgls(FORMULA, rows, **how).se for _, rows in data.groupby("half")]
+    close(hr.batch.fgls(FORMULA, data, by="half", **how).se, by_half, rtol=1e-6)
+    by_response = [hr.fgls(f"{y} ~ a + b", data, **how).se for y in ("y", "y2")]
+    close(hr.batch.fgls("~ a + b", data, responses=["y", "y2"], **how).se, by_response, rtol=1e-6)
+
+
+def test_a_stack_takes_known_variances_and_refuses_bad_ones(rng):
+    X, y, v = rng.normal(size=(3, 20, 1)), rng.normal(size=(3, 20)), rng.uniform(0.1, 1, (3, 20))
+    singles = [hr.fgls(X[i], y[i], known=v[i], weights=1 + v[i]).se for i in range(3)]
+    close(hr.batch.fgls(X, y, known=v, weights=1 + v).se, singles, rtol=1e-6)
+    with pytest.raises(hr.DataError, match="known"):
+        hr.batch.fgls(X, y, known=v - 0.5)
+
+
+def test_diagnose_names_the_remedy_for_weights_that_overstate_precision(rng):
+    w, x, e = rng.lognormal(6, 1.3, 1000), *rng.normal(size=(2, 1000))
+    y = e * np.sqrt(1 + 200 / w)
+    assert "form='additive'" in hr.diagnose(hr.wls(x, y, weights=w)).summary()
+    assert "additive" not in hr.diagnose(hr.wls(x, e / w, weights=w)).summary()
+    assert not hr.diagnose(hr.fgls(x, y, variance=1 / w, form="additive")).heteroskedastic

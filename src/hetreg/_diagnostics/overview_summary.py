@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 LOG_WEIGHT = "log(weight)"
 _SHOWN = 10
 _DECIDING, _LEVEL = ("breusch_pagan", "white", "weights", "known_variances"), 0.05
+_ADDITIVE_REMEDY = (
+    "In place of weights w, fit a + b / w: fgls(variance='~ I(1 / w)', form='additive')."
+)
 
 
 def rejected_tests(tests: Mapping[str, VarianceTest]) -> list[str]:
@@ -41,6 +44,8 @@ def _pattern_verdict(diagnosis: Diagnosis, subject: str, faults_weights: bool) -
     if faults_weights:
         trust = "too much" if diagnosis.drivers[LOG_WEIGHT][0] > 0 else "too little"
         lines.append(f"The weights trust heavy rows {trust}, so prediction intervals will be off.")
+        if trust == "too much":
+            lines.append(_ADDITIVE_REMEDY)
     if faults_weights or driver == LOG_WEIGHT:
         driver = "the log of the weights"
     return [

@@ -28,13 +28,14 @@ _CONVERGED_IN_NOISE = 1e-4  # the same, where rounding leaves no step that gains
 _SHORT_STEP = 0.01  # under this length, gradients measure a gain better than deviances do
 _LEAST_CURVATURE = 0.2  # Powell's damping: the share of its curvature that a step may leave
 _CONFOUNDED = 1e-11  # an eigenvalue of the curvature's correlations
+_CONFOUNDED_IN_QUOTIENTS = 1e-5  # the same, of a Hessian from difference quotients
 
 
 def fit_additive(
     task: Task, first: Solution, terms: VarianceTerms, given: Given
 ) -> tuple[RestrictedLikelihood, Point]:
     """Climb from every peak of a scan, and keep the highest. `first` has the caller's weights."""
-    extents = _extents(task, terms, given)
+    extents = checked_extents(task, terms, given)
     typical = first.rss / (first.n - first.rank) or extents.low[-1]
     units = typical / (extents.total[:-1] / first.n)
     likelihood = RestrictedLikelihood(task, first, terms, given, units)
@@ -47,7 +48,7 @@ def fit_additive(
 def with_errors(likelihood: RestrictedLikelihood, peak: Point) -> tuple[Additive, VarianceErrors]:
     """Invert the expected information. Robust errors add the gradient's excess variance."""
     hessian = likelihood.expected_hessian(peak)
-    _refuse_confounded(likelihood, hessian, 1e3 * _CONVERGED)
+    _refuse_confounded(likelihood, hessian, _CONFOUNDED_IN_QUOTIENTS)
     inverse_root = np.linalg.inv(np.linalg.cholesky(hessian)).T
     inverse, units = inverse_root @ inverse_root.T, likelihood.units
     normal = 2 * inverse.diagonal()
@@ -57,7 +58,7 @@ def with_errors(likelihood: RestrictedLikelihood, peak: Point) -> tuple[Additive
     return replace(likelihood.model(peak.parameters), root=root), errors
 
 
-def _extents(task: Task, terms: VarianceTerms, given: Given) -> Extents:
+def checked_extents(task: Task, terms: VarianceTerms, given: Given) -> Extents:
     """Check and measure the terms and, last, the known part at unit weight."""
     model = Additive(terms, np.ones(len(terms.names)))
 
@@ -179,7 +180,7 @@ def _line_search(likelihood: RestrictedLikelihood, point: Point, target: Floats)
         if trial := likelihood.at(target):
             change = trial.deviance - point.deviance
             if math.isnan(change) or length < _SHORT_STEP:
-                change = step @ (point.gradient + trial.gradient) / 2
+                change = float(step @ (point.gradient + trial.gradient)) / 2
             if change < 0:
                 return trial
         target = point.parameters + step / 2
@@ -190,7 +191,7 @@ def _updated(hessian: Floats, before: Point, after: Point) -> Floats:
     """Apply the BFGS update, damped so that the matrix stays positive definite."""
     step, change = after.parameters - before.parameters, after.gradient - before.gradient
     predicted = hessian @ step
-    expected, actual = step @ predicted, step @ change
+    expected, actual = float(step @ predicted), float(step @ change)
     if actual < _LEAST_CURVATURE * expected:
         share = (1 - _LEAST_CURVATURE) * expected / (expected - actual)
         change = share * change + (1 - share) * predicted

@@ -10,19 +10,20 @@ from typing import Any, NamedTuple, Self, Unpack
 import numpy as np
 
 from hetreg._base.errors import ConvergenceError, DataError, listed
-from hetreg._base.options import LeastSquaresOptions, lists_keywords, one_of
+from hetreg._base.options import LeastSquaresOptions, lists_keywords
 from hetreg._base.types import Data, PerRow
 from hetreg._data.design import Design
 from hetreg._data.keys import key_name, without_arrays
 from hetreg._engine.group_sums import GroupSums
-from hetreg._engine.problem import Problem, Rowset, learn_auxiliary
+from hetreg._engine.problem import Problem
 from hetreg._engine.source import Source
 from hetreg._engine.states import Factor
 from hetreg._fit.regression import announced
-from hetreg._fit.task import Task, open_task
+from hetreg._fit.task import Task
 from hetreg._fit.weighting import GroupVariances, Weighting, column_name, reweighted
 from hetreg._kernels.solution import Solution
 from hetreg._models.feasible.additive import fit_additive, with_errors
+from hetreg._models.feasible.arguments import VarianceArguments
 from hetreg._models.feasible.estimated_weights import (
     AdditiveSteps,
     FeasibleScores,
@@ -30,17 +31,12 @@ from hetreg._models.feasible.estimated_weights import (
     GroupSteps,
     IteratedGroups,
     Steps,
-    additive_covariance,
-    feasible_covariance,
 )
 from hetreg._models.feasible.result import FeasibleFit
 from hetreg._models.feasible.variance_models import (
     Additive,
     ByGroup,
     ChosenTerms,
-    ConstantTerm,
-    DefaultTerms,
-    FittedTerm,
     Given,
     LogLinear,
     VarianceErrors,
@@ -103,74 +99,20 @@ def fgls(
     -------
     FeasibleFit
     """
-    is_additive = _is_additive(groups, variance, form, known, iterate)
-    on_fitted = _means_fitted(variance, formula, data)
-    z, argument = None if on_fitted else variance, "variance"
-    if is_additive and isinstance(z, str):
-        argument = "an additive variance"  # whose formula may leave out the intercept
-    task = open_task(
-        formula,
-        data,
-        options,
-        Weighting("precision"),  # of the first step
-        additive_covariance if is_additive else feasible_covariance,
-        weights=weights,
-        labels={"groups": groups},
-        numbers=() if known is None else [("known", known)],
-        auxiliary={argument: z},
-    )
-    first = _Step.of(task, task.problem)
-    if first.solution.rss == 0 and (known is None or first.solution.n == first.solution.rank):
+    arguments = VarianceArguments(groups, variance, form, known, weights, iterate)
+    return fit_feasible(*arguments.open(formula, data, options))
+
+
+def fit_feasible(arguments: VarianceArguments, task: Task) -> FeasibleFit:
+    """Take the first step, under the caller's weights, and then the variance model's."""
+    first, given = _Step.of(task, task.problem), arguments.given(task)
+    ols = first.solution
+    if ols.rss == 0 and (given.known is None or ols.n == ols.rank):
         raise DataError("the model fits every row exactly, so there are no variances to estimate")
-    if groups is not None:
-        return _by_group(task, first, Given(task.keys["groups"], weights), iterate)
-
-    terms: VarianceTerms
-    if z is not None:
-        terms = ChosenTerms(learn_auxiliary(task.problem.source, z, argument))
-        origin = column_name(z)
-    elif on_fitted:
-        if task.absorb:
-            raise DataError(
-                "variance='fitted' takes no absorbed effects, which would put each row's own "
-                "error into its fitted value; name the variance's predictors"
-            )
-        terms = FittedTerm(task.problem.predictors, LinearPredictor.of(first.solution))
-        origin = "on the fitted values"
-    elif is_additive:
-        terms, origin = ConstantTerm(), "a constant"
-    else:
-        terms = DefaultTerms(task.problem.predictors, weights is not None)
-        origin = "on the predictors"
-    fit_variance = _additive if is_additive else _log_linear
-    return fit_variance(task, first, Given(z, weights, known), terms, origin)
-
-
-def _is_additive(
-    groups: PerRow, variance: Any, form: str | None, known: PerRow, iterate: bool
-) -> bool:
-    """Settle the form, and refuse arguments that conflict."""
-    if groups is not None and any(other is not None for other in (variance, form, known)):
-        raise DataError(
-            "fgls takes either groups= or variance=, form= and known=; for an additive part in "
-            "each group, write variance='~ 0 + C(group)'"
-        )
-    if iterate and groups is None:
-        raise DataError("iterate= is for groups; location_scale fits a log variance by ML")
-    if form is None:
-        return known is not None
-    is_additive = one_of("form", form, ("log", "additive")) == "additive"
-    if known is not None and not is_additive:
-        raise DataError("known= is part of an additive variance, and so takes no form='log'")
-    if is_additive and known is None and variance is None:
-        raise DataError("form='additive' needs known=, or a variance= such as '~ I(1 / size)'")
-    return is_additive
-
-
-def _means_fitted(variance: Any, formula: Any, data: Data) -> bool:
-    if not (isinstance(variance, str) and variance == "fitted"):
-        return False
-    return variance not in Rowset.of(formula, data).tables.including(variance).sample()
+    if arguments.groups is not None:
+        return _by_group(task, first, given, arguments.iterate)
+    by_terms = _additive if arguments.is_additive else _log_linear
+    return by_terms(task, first, given, *arguments.terms(task, ols))
 
 
 class _Step(NamedTuple):
@@ -293,8 +235,6 @@ def _log_linear(
 def _additive(
     task: Task, first: _Step, given: Given, terms: VarianceTerms, origin: str | None
 ) -> FeasibleFit:
-    if not terms.names:
-        raise DataError("the variance formula has no terms; gls(variances=) takes known variances")
     if first.absorption:
         first.absorption.require_leverage("an additive variance", "; use form='log'")
     likelihood, peak = fit_additive(task, first.solution, terms, given)

@@ -167,5 +167,5 @@ class RestrictedLikelihood:
             nearby = self.at(point.parameters + step)
             assert nearby is not None
             rows.append((point.traces - nearby.traces) / step.sum())
-        hessian = np.array(rows)
+        hessian: Floats = np.array(rows)
         return (hessian + hessian.T) / 2
