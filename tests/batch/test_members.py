@@ -80,7 +80,7 @@ def test_fgls_fails_one_member_alone(rows):
     fits = hr.batch.fgls("y ~ x", rows, by="key", groups="arm")
     assert fits.status.tolist() == ["ok", "too_few_rows", "ok", "ok"]
     with pytest.raises(hr.DataError, match="groups="):
-        hr.batch.fgls("y ~ x", rows, by="key")
+        hr.batch.fgls("y ~ x", rows, by="key", groups="arm", variance="x")
 
 
 def test_a_comparison_of_groups_shares_its_transforms(rows):

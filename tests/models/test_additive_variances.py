@@ -175,6 +175,14 @@ def test_default_and_fitted_terms(data):
     close(hr.stream.fgls(lambda: iter(chunks), weights=True).se, hr.fgls(X, y, weights=data.w).se)
 
 
+def test_known_variances_and_weights_as_expressions(data):
+    fit = hr.fgls(FORMULA, data, known="v", weights="w")
+    rows = data.assign(se=data.v**0.5, u=1 / data.w).drop(columns=["v", "w"])
+    for estimator in (hr.fgls, hr.stream.fgls):
+        other = estimator(FORMULA, rows, known="se**2", weights="1 / u")
+        close(other.predict_interval(rows), fit.predict_interval(data), rtol=1e-6)
+
+
 def test_a_dot_leaves_out_the_known_variances(data):
     assert hr.fgls("y ~ .", data[["y", "a", "v"]], known="v").names == ("Intercept", "a")
 

@@ -117,8 +117,8 @@ class FeasibleFit(LinearFit):
                 if spec is not None:
                     raise DataError(f"this fit had no {argument}=, so the new rows take none")
             elif spec is None:
-                inputs[argument] = column = self.variance_inputs[argument]
-                if column is None or column not in design.table:
+                inputs[argument] = self.variance_inputs[argument]
+                if inputs[argument] is None:
                     raise DataError(f"a new row's variance depends on {argument}=: pass it")
             elif isinstance(spec, int | float):
                 inputs[argument] = np.full(design.table.n_rows, spec)

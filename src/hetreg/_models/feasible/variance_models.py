@@ -18,6 +18,7 @@ from hetreg._engine.per_row import projection, squared_norms, values_of
 from hetreg._engine.reading import IN_CHUNKS, precisions
 from hetreg._fit.parts import coefficient_names
 from hetreg._fit.weighting import GroupVariances
+from hetreg._formula.arguments import read_numbers
 from hetreg._formula.auxiliary import auxiliary_columns
 from hetreg._kernels.column import Column, constant, linear
 from hetreg._kernels.solution import Solution
@@ -39,8 +40,7 @@ class Given(NamedTuple):
         if self.weights is None:
             return None
         spec = table.parts[1] if self.weights is IN_CHUNKS else self.weights
-        weights: Column = table.numbers(spec, "weights")
-        return weights
+        return _read(table, spec, "weights")
 
     def weighted(self, table: Table, column: Column) -> Column:
         """Multiply a column by the caller's weights."""
@@ -49,7 +49,7 @@ class Given(NamedTuple):
 
     def known_variances(self, table: Table) -> Column:
         """Read the known part."""
-        return constant(0) if self.known is None else table.numbers(self.known, "known")
+        return constant(0) if self.known is None else _read(table, self.known, "known")
 
 
 class VarianceErrors(NamedTuple):
@@ -220,6 +220,13 @@ class Additive:
         with np.errstate(divide="ignore", invalid="ignore"):
             ratio: Floats = self.variances(table, given) * _positive_weights(table, given) / error
         return 2 * ratio**2
+
+
+def _read(table: Table, spec: PerRow, argument: str) -> Column:
+    """Read numbers. An array is for all rows, of which a member of a batch has only some."""
+    if isinstance(spec, str):
+        return read_numbers(table, spec, argument)
+    return table.restrict(table.whole().numbers(spec, argument))
 
 
 def _values(table: Table, column: Column) -> Floats:
