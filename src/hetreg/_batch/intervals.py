@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -43,7 +44,7 @@ def intervals(fits: BatchFit, rows: NewRows, kind: str, level: float, weights: P
     sandwiches, scale = fits.sandwiches, fits.sigma**2
     residual_df = np.maximum(fits.df_resid, 1.0)
     quartics = Quartics.joint(sandwiches.solutions, None)
-    sums = None if fits.stack.df is None else fits.members.rows().run([quartics.as_pass()])[0]
+    sums_of = None if fits.stack.df is None else _quartic_sums(fits, quartics)
     half = np.full(len(means), np.nan)
 
     def work(first: int, last: int) -> None:
@@ -52,7 +53,7 @@ def intervals(fits: BatchFit, rows: NewRows, kind: str, level: float, weights: P
         errors = np.empty((2, sizes.sum()))
         if not errors.size:
             return
-        forms = None if sums is None else quartics.forms(sums[members])
+        forms = quartics.forms(sums_of(first, last)) if sums_of else None
         states = (sandwiches.solutions.values, sandwiches.meats, forms)
         prediction_errors(x, offsets, first, last, errors, *states)
         variance, inverse = errors
@@ -61,7 +62,7 @@ def intervals(fits: BatchFit, rows: NewRows, kind: str, level: float, weights: P
             if precision is None
             else variance + scale[members].repeat(sizes) / precision[own]
         )
-        if sums is None:
+        if forms is None:
             critical = critical_value(level, residual_df[members]).repeat(sizes)
         else:
             with np.errstate(all="ignore"):
@@ -73,6 +74,22 @@ def intervals(fits: BatchFit, rows: NewRows, kind: str, level: float, weights: P
 
     for_shares(grouping, work)
     return np.stack([means - half, means + half], axis=-1)
+
+
+def _quartic_sums(fits: BatchFit, quartics: Quartics) -> Callable[[int, int], Floats]:
+    """Give the sums of a range of members. Groups in memory make them only when asked."""
+    summing, split = quartics.as_pass(), fits.members.split
+    if not isinstance(split, Grouping):
+        (sums,) = fits.members.rows().run([summing])
+        return lambda first, last: sums[first:last]
+
+    def sums_of(first: int, last: int) -> Floats:
+        own = np.zeros((last - first, summing.size))
+        share = Grouping(split.design, split.offsets[first : last + 1])
+        summing.start(share, np.arange(first, last))(0, last - first, own)
+        return own
+
+    return sums_of
 
 
 def _degrees(

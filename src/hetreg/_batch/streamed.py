@@ -19,6 +19,7 @@ from hetreg._batch.quartics import Quartics, degrees_from
 from hetreg._batch.routes import STATUS_CODES, Advance, Stack
 from hetreg._batch.solutions import Sandwiches, Solutions, factor_parts
 from hetreg._data.design import Design
+from hetreg._data.encoding import recoded
 from hetreg._data.keyed import Keyed, KeyIndex, picked, row_keys, united
 from hetreg._data.keys import Key, Keys
 from hetreg._data.numbers import stored_values
@@ -75,33 +76,48 @@ class _Plan:
             codes = np.where(stored_values(design.subset) == 0, np.int32(-1), codes)
         design = self.prepare(design) if self.prepare else design
         design = design.changed(refuse_missing=False)
-        settings = (design.weights is not None, design.frequency, design.intercept, design.threads)
         done = Keyed([], [each.merge for each in self.passes])
-        run = functools.partial(self._run, *settings)
-        return _States(done, n_unkeyed, run, [_Chunk.of(design, keys, codes)]).settled()
+        if len(codes) >= _ROWS_PER_KEY * len(keys):
+            done.parts.append(self._run_in_place(design, keys, codes))
+            return _States(done, n_unkeyed, None, [])
+        settings = (design.weights is not None, design.frequency, design.intercept, design.threads)
+        run = functools.partial(self._run_on_copy, *settings)
+        return _States(done, n_unkeyed, run, [_Chunk.of(design, keys, codes)])
 
-    def _run(
+    def _wanted(self, keys: Keys, sizes: Positions) -> tuple[Keys, Positions, Codes]:
+        """Give the wanted keys that have rows, their members, and each key's place among them."""
+        members = self.index.find(keys) if self.index else np.arange(len(keys))
+        is_used = (members >= 0) & (sizes > 0)
+        places = np.where(is_used, is_used.cumsum() - 1, -1).astype(np.int32)
+        return picked(keys, is_used), members[is_used], places
+
+    def _run_in_place(self, design: Design, keys: Keys, codes: Codes) -> tuple[Keys, list[Floats]]:
+        keys, members, places = self._wanted(keys, _counts(codes, len(keys)))
+        grouping = Grouping.of(design, recoded(codes, places), len(keys))
+        return keys, run_passes(self.passes, grouping, members)
+
+    def _run_on_copy(
         self, is_weighted: bool, frequency: bool, intercept: bool, threads: int | None, chunks: Any
     ) -> tuple[Keys, list[Floats]]:
         """Sort the chunks' rows by key, into one matrix, and run the passes on that."""
-        keys, places = united([chunk.keys for chunk in chunks])
-        members = self.index.find(keys) if self.index else np.arange(len(keys))
+        keys, own_keys = united([chunk.keys for chunk in chunks])
         sizes = np.zeros(len(keys), dtype=np.int64)
-        for chunk, own in zip(chunks, places, strict=True):
-            sizes[own] += np.bincount(chunk.codes + 1, minlength=len(own) + 1)[1:]
-        is_used = (members >= 0) & (sizes > 0)
-        groups = np.where(is_used, is_used.cumsum() - 1, -1).astype(np.int32)
-        offsets = np.concatenate([[0], sizes[is_used].cumsum()])
+        for chunk, own in zip(chunks, own_keys, strict=True):
+            sizes[own] += _counts(chunk.codes, len(own))
+        keys, members, places = self._wanted(keys, sizes)
+        offsets = np.concatenate([[0], sizes[places >= 0].cumsum()])
         matrix, cursors = np.empty((offsets[-1], len(chunks[0].columns) - 1)), offsets.copy()
-        for chunk, own in zip(chunks, places, strict=True):
-            codes = np.append(groups[own], np.int32(-1)).take(chunk.codes)
-            scatter_rows(chunk.columns, codes, cursors, matrix)
+        for chunk, own in zip(chunks, own_keys, strict=True):
+            scatter_rows(chunk.columns, recoded(chunk.codes, places[own]), cursors, matrix)
         table = Table(matrix)
         columns = list(table.matrix or ())
         weights = columns.pop() if is_weighted else None
         design = Design(table, columns[:-1], columns[-1], weights, frequency, intercept, threads)
-        states = run_passes(self.passes, Grouping(design, offsets), members[is_used])
-        return picked(keys, is_used), states
+        return keys, run_passes(self.passes, Grouping(design, offsets), members)
+
+
+def _counts(codes: Codes, n_keys: int) -> Positions:
+    return np.bincount(codes + 1, minlength=n_keys + 1)[1:]
 
 
 @dataclass
@@ -121,9 +137,6 @@ class _States:
         self.n_unkeyed += other.n_unkeyed
         self.waiting += other.waiting
         self.run = self.run or other.run
-        return self.settled()
-
-    def settled(self) -> Self:
         n_keys = max((len(chunk.keys) for chunk in self.waiting), default=0)
         n_rows = sum(len(chunk.codes) for chunk in self.waiting)
         n_values = sum(chunk.columns.size for chunk in self.waiting)
