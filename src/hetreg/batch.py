@@ -1,4 +1,4 @@
-"""Many fits in one call: by group, from stacked arrays, or for many responses."""
+"""Many fits in one call: by group or window, from stacked arrays, or for many responses."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from hetreg._batch.feasible import feasible_family, feasible_task
 from hetreg._batch.layouts import Layout, read_layout, stacked_values
 from hetreg._batch.outcomes import Family
 from hetreg._batch.result import BatchFit
+from hetreg._batch.rolling import rolling
+from hetreg._batch.scan import scan
 from hetreg._fit.task import open_task
 from hetreg._fit.weighting import Weighting
 from hetreg._formula.by_member import learning_by
@@ -23,7 +25,7 @@ from hetreg._models.linear.estimate import given_weighting
 from hetreg._models.location_scale.estimate import fit_location_scale, scale_names, scale_task
 from hetreg._models.quantile.estimate import fit_quantiles, quantile_task
 
-__all__ = ["fgls", "location_scale", "ols", "quantile", "wls"]
+__all__ = ["fgls", "location_scale", "ols", "quantile", "rolling", "scan", "wls"]
 
 
 _layout = functools.partial(read_layout, may_stream=True)
