@@ -170,3 +170,10 @@ def test_mean_is_fama_macbeth(rows):
     clusters = np.arange(10) // 2
     single = hr.ols("a ~ 1", {"a": fits.coef[:, 1]}, cov="CR1", cluster=clusters)
     close(fits.contrast("a").mean("CR1", cluster=clusters).se, single.se)
+
+
+def test_a_scan_tests_each_candidate_in_its_whole_model(rng):
+    X, y, candidates = rng.normal(size=(50, 2)), rng.normal(size=50), rng.normal(size=(50, 3))
+    fits = hr.batch.scan(X, y, candidates=candidates)
+    close(fits.wald("candidate = 0").pvalue, fits.pvalue[:, 0], 1e-7)
+    close(fits.contrast("2 * candidate").se, 2 * fits.se, 1e-7)

@@ -90,7 +90,9 @@ def test_a_comparison_of_groups_shares_its_transforms(rows):
     close(centred.statistic, plain.statistic)
 
 
-@pytest.mark.parametrize("formula", ["y ~ center(log(x))", "y ~ bs(log(x), df=4)"])
+@pytest.mark.parametrize(
+    "formula", ["y ~ center(log(x))", "y ~ bs(log(x), df=4)", "y ~ C(log(x) > 9 * z)"]
+)
 def test_a_bad_value_fails_its_own_member(rows, formula):
     rows.loc[row := rows.index[rows.key == 1][7], "x"] = -1
     fits = hr.batch.ols(formula, rows, by="key")
@@ -158,7 +160,7 @@ def test_levels_that_a_member_has_can_still_be_compared(rows):
 
 
 @pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas, pa.table])
-@pytest.mark.parametrize("formula", ["y ~ x", "y ~ arm * center(x) + poly(z, 2)"])
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ arm * center(x) + poly(z, 2) + cr(w, df=3)"])
 @pytest.mark.parametrize("options", [{}, {"cluster": "site"}, {"absorb": "site"}])
 def test_an_empty_frame_gives_no_fits(rows, convert, formula, options):
     for data, subset in ((convert(rows[:0]), None), (convert(rows), "site > 99")):

@@ -43,6 +43,11 @@ def _with_quartics(fits: BatchFit, plan: Callable[[Solutions], Quartics]) -> tup
     return fits.sandwiches, quartics.totals(*fits.members.rows().run([quartics.as_pass()]))
 
 
+def _for_whole_model(fit: Any, matrix: Floats) -> Floats:
+    """Add columns for the coefficients that a scan leaves out, which come first."""
+    return np.hstack([np.zeros((len(matrix), len(fit.names) - matrix.shape[1])), matrix])
+
+
 def contrasts(fits: BatchFit, functions: Any) -> BatchContrasts:
     """Estimate functions of each member's coefficients."""
     is_fast = is_stacked(fits)
@@ -57,7 +62,8 @@ def contrasts(fits: BatchFit, functions: Any) -> BatchContrasts:
         for i in np.flatnonzero(~np.isnan(values).all(axis=1)).tolist():
             known = ~np.isnan(values[i])
             with quietly():
-                own = fits.member(i).contrast(gradient[i, known])
+                fit = fits.member(i)
+                own = fit.contrast(_for_whole_model(fit, gradient[i, known]))
             se[i, known], df[i, known] = own.se, own.df
     arrays = frozen(values), frozen(se), frozen(np.where(df > 0, df, 1.0))
     return BatchContrasts(fits.members, fits.status, tuple(labels), *arrays, fits.cov, fits.library)
@@ -72,7 +78,9 @@ def wald(fits: BatchFit, hypothesis: Any, value: Any) -> TestResult:
         return _one_by_one(
             fits,
             is_used.any(axis=1),
-            lambda fit, i: fit.wald(matrices[i, is_used[i]], values[i, is_used[i]]),
+            lambda fit, i: fit.wald(
+                _for_whole_model(fit, matrices[i, is_used[i]]), values[i, is_used[i]]
+            ),
         )
     distance = np.einsum("gqk,gk->gq", matrices, np.nan_to_num(fits.lines)) - values
     loadings = matrices @ fits.sandwiches.solutions["bread"]

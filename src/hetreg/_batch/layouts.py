@@ -24,7 +24,8 @@ from hetreg._engine.problem import Rowset
 from hetreg._engine.source import Memory
 from hetreg._fit.task import Task
 from hetreg._formula.mentions import response_text
-from hetreg._formula.parser import parse
+from hetreg._formula.tokens import tokens
+from hetreg._formula.transforms import STATEFUL
 
 _PER_ROW_OPTIONS = ("cluster", "strata", "absorb", "subset")
 _LABEL_OPTIONS = _PER_ROW_OPTIONS[:3]
@@ -137,11 +138,13 @@ def _responses(
         if response_text(text) not in ("", text.strip()):
             raise DataError("with responses=, the formula has no left side: write '~ x'")
         text = f"{column} ~ {text.strip().removeprefix('~').strip()}"
-        learns = any(factor.calls for factor in parse(text, table.names).factors)
+        words = {token.text for token in tokens(text)}
+        learns = not words.isdisjoint(STATEFUL)
+        as_groups |= "|" in words
         as_groups |= learns and bool(np.isnan(Y).any() or (W is not None and not (W > 0).all()))
     keys = {name: split_key(options.get(name), table, name) or None for name in _LABEL_OPTIONS}
 
-    if as_groups or by is not None or any(keys.values()):
+    if as_groups or by is not None or any(keys.values()) or not table.n_rows:
         key = (*split_key(by, table, "by"), column)
         cells, is_strict = ResponseTable(table, names, Y, hidden), options.get("missing") == "raise"
         options = {**options, **keys, "by": key}

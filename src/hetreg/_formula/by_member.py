@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hetreg._base.errors import DataError
 from hetreg._base.types import Codes, Floats, Positions
 from hetreg._data.distributions import Distributions, merge_distributions
 from hetreg._data.keyed import Keyed, KeyIndex, row_keys
@@ -111,12 +110,20 @@ class _OnRows:
                     if number not in columns:
                         columns[number] = np.full(len(x), np.nan)
                     columns[number][rows] = values
-        if columns:
-            return columns
-        for spline in learnt:  # these rows have no values, but need the usual columns
-            with contextlib.suppress(ValueError):
-                return spline.apply(np.full(max(len(x), 1), np.nan)[: len(x)])
-        raise DataError("no group has enough rows for it")
+        return columns or {number: np.full(len(x), np.nan) for number in _numbers(transform)}
+
+
+def _numbers(spline: Spline) -> list[int]:
+    """Find how a spline numbers its columns, from made-up rows that span its knots."""
+    given = [
+        spline.options["lower_bound"],
+        *(spline.options["knots"] or ()),
+        spline.options["upper_bound"],
+    ]
+    ends = [value for value in given if value is not None] or [0]
+    low, high = min(ends) - (given[0] is None), max(ends) + (given[-1] is None)
+    x = np.linspace(low, high, 2 * spline.width + 2)
+    return list(spline.learn(x, np.ones(len(x))).apply(x))
 
 
 def for_rows(learnt: Learnt, table: Table, key: Key) -> Learnt:

@@ -84,11 +84,11 @@ def learn_transforms(formula: Formula, survey: Survey, by: Key) -> Learnt:
 def learn_levels(
     factors: list[Expression], learnt: Callable[[Table], Learnt], survey: Survey, is_batch: bool
 ) -> Levels:
-    """Take one pass. A batch may have no rows at all."""
+    """Take one pass. A batch may have no rows, and leaves an undefined level to its member."""
 
     def count_one(factor: Expression, table: Table, counts: Floats) -> LevelCounts:
         labels = labels_of(factor, table, learnt(table))
-        may_be_undefined = factor.name is None and labels.codes.min(initial=0) < 0
+        may_be_undefined = not is_batch and factor.name is None and labels.codes.min(initial=0) < 0
         if may_be_undefined and len(rows := np.flatnonzero((labels.codes < 0) & (counts > 0))):
             raise DataError(
                 f"{shortened(factor.text)} is undefined in {table.locate(int(rows[0]))}"

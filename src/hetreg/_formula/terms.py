@@ -9,11 +9,13 @@ import operator
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from hetreg._base.errors import DataError
 from hetreg._base.memory import check_memory
 from hetreg._data.design import check_width, requiring
 from hetreg._data.keys import Keys, without_arrays
-from hetreg._data.labels import Labels
+from hetreg._data.labels import Labels, object_array, plain
 from hetreg._data.levels import code_column
 from hetreg._data.table import Table
 from hetreg._formula.by_member import MEMBER_KEY, MemberTransform, for_rows
@@ -31,6 +33,7 @@ from hetreg._formula.learning import (
 from hetreg._formula.learning import Survey as Survey
 from hetreg._formula.naming import name_columns, products
 from hetreg._formula.parser import Formula
+from hetreg._formula.values import Variable
 from hetreg._kernels.column import Column
 
 FactorColumns = dict[CodedFactor, list[Column]]
@@ -162,11 +165,13 @@ class Terms:
         return list(values.values())
 
     def _codes(self, table: Table, strict: bool) -> dict[Expression, Column]:
-        learnt = self._transforms(table)
-        return {
-            factor: code_column(labels_of(factor, table, learnt), levels, factor.text, strict)
-            for factor, levels in self._levels.items()
-        }
+        codes = {}
+        for factor, levels in self._levels.items():
+            labels = labels_of(factor, table, self._transforms(table))
+            if self._by and not strict and factor.name is None:
+                labels = _with_undefined_level(labels, table, factor.variables)
+            codes[factor] = code_column(labels, levels, factor.text, strict)
+        return codes
 
     def columns(self, table: Table, strict: bool = False) -> list[Column]:
         """Build X, without the intercept. If `strict`, an unseen level is an error."""
@@ -194,3 +199,14 @@ class Terms:
             raise DataError(f"the response {self._response.text} must be one column")
         lone = [f for f, levels in self._levels.items() if len(levels) == 1]
         return requiring(y, [table.presence(name) for f in lone for name in f.variables])
+
+
+def _with_undefined_level(labels: Labels, table: Table, variables: tuple[str, ...]) -> Labels:
+    """Give an unknown level to rows that have inputs but no label, so that they fail a member."""
+    is_undefined = labels.codes < 0
+    if not is_undefined.any():
+        return labels
+    for name in variables:
+        is_undefined &= ~Variable(table, name).missing
+    codes = np.where(is_undefined, np.int32(len(labels.levels)), labels.codes)
+    return Labels(codes, object_array([*plain(labels.levels), object()]))
