@@ -154,4 +154,4 @@ def test_absorbed_factors_in_the_formula_and_no_rows(genes):
     frame, names = genes
     fits = hr.batch.ols("~ center(x) | arm", frame, responses=names)
     close(fits.se[1], hr.ols("g1 ~ x | arm", frame).se)
-    assert len(hr.batch.ols("~ x", frame[:0], responses=names).tidy()) == 0
+    assert set(hr.batch.ols("~ x", frame[:0], responses=names).status) == {"too_few_rows"}
