@@ -174,6 +174,12 @@ def test_each_instruction_set(instruction_set, keywords):
     check_least_squares(spoiled(simulated(1, [40, 90, 61]), {"gaps"}, "precision"), **keywords)
 
 
+@pytest.mark.parametrize("argument", ["cluster", "absorb"])
+def test_sorted_balanced_panels(instruction_set, argument):
+    rows = simulated(14, [42] * 9).sort_values("key").assign(level=np.arange(378) // 3)
+    check_least_squares((rows, "y ~ x0 + x1", {}), **{argument: "level"})
+
+
 @pytest.mark.parametrize(("length", "width"), [(2500, 2), (9000, 2), (400, 8), (500, 18)])
 def test_long_members_bound_their_degrees_of_freedom_as_single_fits_do(length, width):
     batch = spoiled(simulated(2, [length, 100], width), (), "precision", width)

@@ -50,6 +50,7 @@ typedef struct {
     int32_t *slot;       /* of each row of the block, or -1 */
     int32_t *label;      /* of each slot of a lane, from that lane's start in the block */
     vec slots_used;
+    int is_transpose; /* all lanes are full, and in the block's own order */
 } layout;
 
 INLINE ptrdiff_t slot_rows(const layout *l, int slot) {
@@ -61,12 +62,23 @@ INLINE void set_rows(layout *l, ptrdiff_t rows) {
     l->stride = (rows + 1) | 1; /* odd, so that columns do not share cache sets */
 }
 
+static void check_transpose(const block *b, layout *l) {
+    int32_t moved = b->stride != l->rows * LANES || b->longest != l->rows;
+    for (int lane = 0; !moved && lane < LANES; lane++) {
+        const int32_t *place = l->place + b->start[lane];
+        for (int32_t i = 0, n = (int32_t)l->rows; i < n; i++)
+            moved |= place[i] ^ (i * LANES + lane);
+    }
+    l->is_transpose = !moved;
+}
+
 static layout in_given_order(const block *b, scratch *s) {
     layout l = {.place = TAKE(s, int32_t, b->stride)};
     set_rows(&l, b->longest);
     for (int lane = 0; lane < b->count; lane++)
         for (ptrdiff_t i = b->start[lane], row = 0; i < b->start[lane + 1]; i++)
             l.place[i] = (int32_t)((b->weights[i] > 0 ? row++ : l.rows) * LANES + lane);
+    check_transpose(b, &l);
     return l;
 }
 
@@ -154,7 +166,16 @@ static layout by_label(const block *b, const int32_t *codes, scratch *s) {
             next[slot] += slot < 0 ? 0 : LANES;
         }
     }
+    check_transpose(b, &l);
     return l;
+}
+
+static void transpose_column(const double *from, ptrdiff_t rows, vec *to) {
+    ptrdiff_t offset[LANES], i = 0;
+    for (int lane = 0; lane < LANES; lane++) offset[lane] = lane * rows * (ptrdiff_t)sizeof *from;
+    for (; i + 4 <= rows; i += 4) load_quads((const char *)(from + i), offset, to + i);
+    for (; i < rows; i++)
+        for (int lane = 0; lane < LANES; lane++) to[i][lane] = from[lane * rows + i];
 }
 
 /* Lays out `count` columns that are shaped like the block's own. */
@@ -163,6 +184,10 @@ static void lay_out(const block *b, const layout *l, const double *values, int c
     const int32_t *place = l->place;
     for (ptrdiff_t j = 0; j < count; j++) {
         const double *from = values + j * b->stride;
+        if (l->is_transpose) {
+            transpose_column(from, l->rows, columns + j * l->stride);
+            continue;
+        }
         double *restrict to = memset(columns + j * l->stride, 0, sizeof(vec) * l->rows);
         FOR_UNROLLED (ptrdiff_t i = 0, n = b->stride; i < n; i++) to[place[i]] = from[i];
     }

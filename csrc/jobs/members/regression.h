@@ -99,15 +99,41 @@ static void set_units(regression *r) {
     }
 }
 
+INLINE void sweep_few(int count, vec *unit, vec scale, vec *later, ptrdiff_t stride, ptrdiff_t n,
+                      const vec *products, vec *next_products) {
+    const int is_first = later == unit + stride;
+    vec gain[UNROLLED], sum[UNROLLED];
+    FOR_UNROLLED (int c = 0; c < count; c++) gain[c] = -products[c], sum[c] = splat(0);
+    for (ptrdiff_t i = 0; i < n; i++) {
+        const vec z = is_first ? unit[i] *= scale : unit[i];
+        vec x[UNROLLED];
+        FOR_UNROLLED (int c = 0; c < count; c++) x[c] = vfma(z, gain[c], later[c * stride + i]);
+        const vec next = is_first ? x[0] : unit[stride + i];
+        FOR_UNROLLED (int c = 0; c < count; c++) {
+            later[c * stride + i] = x[c];
+            sum[c] = vfma(next, x[c], sum[c]);
+        }
+    }
+    FOR_UNROLLED (int c = 0; c < count; c++) next_products[c] = sum[c];
+}
+
+/* Scales column j, takes it out of the later ones, and gathers their products with the next. */
+static void sweep(regression *r, int j, vec scale) {
+    const int m = r->k + 1;
+    for (int c = j + 1; c < m; c += UNROLLED)
+        WITH_SIZE(m - c, sweep_few, column_of(r, j), scale, column_of(r, c), r->stride, r->rows,
+                  r->triangle + j * m + c, r->triangle + (j + 1) * m + c)
+}
+
 /* Orthogonalises weighed columns. The rule for collinearity is that of solve.h. */
 static void solve_lanes(regression *r, scratch *s) {
     const int k = r->k, m = k + 1;
     vec *triangle = r->triangle, *norm = TAKE(s, vec, 3 * m);
     vec *noise = norm + m, *combination = noise + m;
     r->clear = ALL_LANES;
+    add_products(r->z, r->z, r->stride, m, r->rows, triangle);
     for (int j = 0; j <= k; j++) {
-        vec *restrict x = column_of(r, j), *row = triangle + j * m;
-        add_products(x, x, r->stride, m - j, r->rows, row + j);
+        vec *row = triangle + j * m;
         vec squares = row[j], own_noise = {0}, terms = {0};
         for (int i = 0; i < j; i++)
             squares = vfma(triangle[i * m + j], triangle[i * m + j], squares);
@@ -134,12 +160,8 @@ static void solve_lanes(regression *r, scratch *s) {
         const vec scale = keep(signal, 1 / left);
         row[j] *= scale;
         for (int i = 0; i <= j; i++) r->bread[i * k + j] = combination[i] * scale;
-        for (ptrdiff_t i = 0; i < r->rows; i++) x[i] *= scale;
-        for (int c = j + 1; c <= k; c++) {
-            const vec gain = -(row[c] *= scale);
-            vec *restrict later = column_of(r, c);
-            for (ptrdiff_t i = 0; i < r->rows; i++) later[i] = vfma(x[i], gain, later[i]);
-        }
+        for (int c = j + 1; c <= k; c++) row[c] *= scale;
+        sweep(r, j, scale);
     }
     undo_shift(r);
     set_units(r);
