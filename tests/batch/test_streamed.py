@@ -193,8 +193,8 @@ def test_a_member_too_large_for_memory_stays_a_stream(rows, monkeypatch):
 
 
 def test_the_command_streams_groups(rows, tmp_path, monkeypatch):
-    monkeypatch.setattr("hetreg.cli._STREAM_ABOVE", 0)
-    monkeypatch.delattr("hetreg.cli._load")
+    monkeypatch.setattr("hetreg._command.compute._STREAM_ABOVE", 0)
+    monkeypatch.delattr("hetreg._command.compute._load")
     rows.to_csv(path := tmp_path / "a.csv", index=False)
     out = tmp_path / "fits.parquet"
     assert main(["fit", str(path), "z ~ x", "--by", "name", "--by", "arm", "-o", str(out)]) == 0

@@ -172,3 +172,59 @@ def test_redirected_output_keeps_its_text_in_an_ascii_locale(data, tmp_path):
     call = [sys.executable, "-m", "hetreg", "fit", tmp_path / "rows.csv", "y ~ 0 + g"]
     done = subprocess.run(call, capture_output=True, env=os.environ | locale, check=True)
     assert "año".encode() in done.stdout
+
+
+PLAIN = "y ~ b + g"
+CALLS = [
+    ("fit", "y ~ b | g + site", ["--weights", "1 / w"], lambda f, d: hr.wls(f, d, weights=1 / d.w)),
+    ("iv", "y ~ [b ~ I(b^3)]", ["--cluster", "site"], lambda f, d: hr.iv(f, d, cluster="site")),
+    ("quantile", PLAIN, ["-q", 0.2, "-q", 0.8], lambda f, d: hr.quantile(f, d, q=[0.2, 0.8])),
+    (
+        "fgls",
+        PLAIN,
+        ["--groups", "g", "--iterate"],
+        lambda f, d: hr.fgls(f, d, groups="g", iterate=True),
+    ),
+    ("fgls", PLAIN, ["--known", "w"], lambda f, d: hr.fgls(f, d, known="w")),
+    (
+        "fit",
+        PLAIN,
+        ["--time", "day", "--unit", "part", "--lags", 2],
+        lambda f, d: hr.ols(f, d, cov=hr.cov.NeweyWest("day", 2, by="part")),
+    ),
+    (
+        "fit",
+        PLAIN,
+        ["--time", "day", "--cov", "Driscoll-Kraay"],
+        lambda f, d: hr.ols(f, d, cov=hr.cov.DriscollKraay("day")),
+    ),
+    (
+        "fit",
+        PLAIN,
+        ["--lat", "w", "--lon", "site", "--km", 150],
+        lambda f, d: hr.ols(f, d, cov=hr.cov.Conley("w", "site", km=150)),
+    ),
+    (
+        "diagnose",
+        PLAIN,
+        ["--time", "day", "--unit", "part"],
+        lambda f, d: hr.diagnose(hr.ols(f, d), time="day", by="part"),
+    ),
+]
+
+
+@pytest.mark.parametrize(("command", "formula", "options", "call"), CALLS)
+def test_each_model_and_covariance_gives_the_librarys_result(
+    run, data, command, formula, options, call
+):
+    rows = data.assign(day=pd.date_range("2020-01-01", periods=50).repeat(3), part=data.index % 3)
+    printed = run(rows.to_csv(index=False), *options, command=command, formula=formula)
+    assert printed.replace(" (1 / w)", "") == call(formula, rows).summary()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [(["--lat", "w"], "needs --lon"), (["--cov", "HC1", "--time", "w"], "does not use --time")],
+)
+def test_options_of_time_and_space_are_never_ignored(run, data, options, cause):
+    assert cause in run(data.to_csv(), *options, formula=PLAIN)

@@ -18,6 +18,7 @@ PLOTS = {
     "spread_level": hr.plot.spread_level,
     "margins": lambda fit, **k: hr.plot.margins(fit, "pct_college", **k),
     "levels": lambda fit, **k: hr.plot.margins(fit, "county", **k),
+    "influence": hr.plot.influence,
     "map": lambda fit, **k: hr.plot.residual_map(fit, "longitude", "latitude", **k),
 }
 
@@ -92,3 +93,47 @@ def test_group_lines(data):
     close(np.polyfit(x, y, 1)[::-1], found.coef[found.shares.argmax()])
     means = hr.compare_means(data.y, data.g, method="welch")
     close(hr.plot.group_lines(means).lines[1].get_xdata().astype(float), means.coef[:, 0])
+
+
+def test_margins_draws_an_interaction_and_ignores_outliers(data):
+    fit = hr.wls(
+        "y ~ a * g",
+        data.assign(y=data.y.where(data.index > 0, 5000)),
+        weights=data.w.where(data.index > 0, 1e-9),
+    )
+    ax = hr.plot.margins(fit, "a", by="g")
+    names = [text.get_text() for text in ax.get_legend().get_texts()]
+    assert names == [f"g = {level}" for level in sorted(set(data.g))]
+    x, y = ax.lines[1].get_data()
+    close(y, fit.predict({"a": x, "g": [sorted(set(data.g))[1]] * len(x)}))
+    assert ax.get_ylim()[1] < 1000
+    assert "1 of 150" in ax.get_title("right")
+
+
+def test_known_variances_give_error_bars_and_bands(data):
+    rows = data[:8]
+    fit = hr.gls("y ~ a", rows, variances=1 / rows.w.to_numpy())
+    bars = hr.plot.margins(fit, "a").containers[0][2][0].get_segments()
+    close(np.ptp(bars, axis=1)[:, 1], 2 * 1.959964 / np.sqrt(rows.w), rtol=1e-6)
+    x, low = hr.plot.bands(fit, rows, "a").lines[0].get_data()
+    close(low, fit.predict_interval({"a": x}, variances=np.full(len(x), 1 / rows.w.median()))[:, 0])
+
+
+def test_coefficients_by_factor_and_as_an_event_study(data):
+    fit = hr.ols("y ~ a + C(stratum, Treatment(1))", data)
+    periods = sorted(set(data.stratum) - {1})
+    ax = hr.plot.coefficients(fit, "stratum", labels={"stratum": "Wave"})
+    assert [text.get_text() for text in ax.get_yticklabels()] == [f"Wave: {p}" for p in periods]
+    _, reference, estimates = hr.plot.coefficients(fit, "stratum", reference=1).lines
+    close(reference.get_xydata(), [[1, 0]])
+    close(estimates.get_xydata(), np.column_stack([periods, fit.coef[2:]]))
+    with pytest.raises(hr.DataError, match="has a coefficient"):
+        hr.plot.coefficients(fit, "stratum", reference=0)
+
+
+def test_unusual_rows(data):
+    fit = hr.wls("y ~ a", data.set_axis(data.index + 1000), weights="w")
+    table = fit.influence()
+    close(hr.plot.qq(fit).collections[1].get_offsets()[:, 1], np.sort(table.studentized))
+    named = {int(text.get_text()) for text in hr.plot.influence(fit).texts}
+    assert named == set(table.cooks_distance.nlargest(5).index)

@@ -26,7 +26,8 @@ class KeptRows:
 
     fit: LinearFit
     kept: Any
-    residuals: Floats
+    residuals: Floats  # as plots show them
+    whitened: Floats
     counts: Floats
 
     @classmethod
@@ -37,7 +38,7 @@ class KeptRows:
         fit.rows.verify(tally)
         kept = counts > 0
         shown = fit.resid if fit.weight_kind == "probability" else residuals
-        return cls(fit, kept, shown[kept], counts[kept])
+        return cls(fit, kept, shown[kept], residuals[kept], counts[kept])
 
     def values(self, column: Column) -> Floats:
         """Compute a column."""

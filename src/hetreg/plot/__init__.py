@@ -6,6 +6,7 @@ require("matplotlib", "plot")
 
 from hetreg.plot._effects import coefficients, margins  # noqa: E402
 from hetreg.plot._groups import group_lines  # noqa: E402
+from hetreg.plot._influence import influence, qq  # noqa: E402
 from hetreg.plot._maps import residual_map  # noqa: E402
 from hetreg.plot._residual import (  # noqa: E402
     overview,
@@ -22,8 +23,10 @@ __all__ = [
     "calibration",
     "coefficients",
     "group_lines",
+    "influence",
     "margins",
     "overview",
+    "qq",
     "quantile_path",
     "residual_map",
     "residuals",

@@ -13,7 +13,7 @@ from hetreg._base.errors import DataError
 from hetreg._base.types import Floats
 from hetreg._diagnostics.smoothing import grid_sums
 
-MAX_POINTS = 20_000
+MAX_POINTS, FEW_POINTS = 20_000, 100
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 POINTS = "#5B6B7A"
@@ -68,13 +68,20 @@ def legend(ax: Axes, handles: list[Any], names: Any) -> None:
         text.set_text(literal(name))
 
 
-def cloud(ax: Axes, x: Floats, y: Floats, counts: Floats, log: bool = False) -> None:
-    """Draw points or, past MAX_POINTS, their density. `log` is for both axes."""
+def cloud(
+    ax: Axes, x: Floats, y: Floats, counts: Floats, log: bool = False, weights: Floats | None = None
+) -> None:
+    """Draw points, with areas by any weights, or past MAX_POINTS their density.
+
+    `log` is for both axes.
+    """
     if log:
         ax.set(xscale="log", yscale="log")
     if len(x) <= MAX_POINTS:
         alpha = float(np.clip(20 / math.sqrt(len(x)), 0.15, 0.8))
-        ax.scatter(x, y, s=10, c=POINTS, alpha=alpha, linewidths=0, rasterized=len(x) > 5000)
+        area = 10 if len(x) > FEW_POINTS else 28
+        areas = area if weights is None else area * np.clip(weights / weights.mean(), 0.15, 15)
+        ax.scatter(x, y, s=areas, c=POINTS, alpha=alpha, linewidths=0, rasterized=len(x) > 5000)
         return
     scales = [axis.get_transform() for axis in (ax.xaxis, ax.yaxis)]  # so that cells look even
     *edges, (sizes,) = grid_sums(scales[0].transform(x), scales[1].transform(y), [counts], 140)

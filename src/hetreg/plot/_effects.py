@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from hetreg._base.errors import DataError, listed
+from hetreg._base.errors import DataError
 from hetreg._base.options import lists_keywords
+from hetreg._base.report import value_text
+from hetreg._base.types import Floats
 from hetreg._diagnostics import margins as predicted
 from hetreg._diagnostics.typical import Typical
 from hetreg._engine.per_row import evaluate
+from hetreg._fit.coefficients import Estimates
 from hetreg._fit.comparison import columns_of
 from hetreg._fit.regression import Regression
+from hetreg._fit.selection import chosen, coefficient_labels, level_of
 from hetreg._formula.mentions import response_text
-from hetreg.plot._canvas import COLOURS, cloud, colour, label, legend, literal, one_panel
+from hetreg._inference.distributions import critical_value
+from hetreg._kernels.column import constant
+from hetreg.plot._canvas import FEW_POINTS, POINTS, cloud, colour, label, legend, literal, one_panel
+
+_CURVE_POINTS = 100
+_SQUASHED = (
+    2.5  # points may stretch the axis to this many times what the band and most of them need
+)
 
 
 def response_name(fit: Any) -> str:
@@ -24,58 +35,141 @@ def response_name(fit: Any) -> str:
     return response_text(fit.formula) or "y"
 
 
+def _draw_rows(ax: Axes, fit: Regression, typical: Typical, x: Floats, level: float) -> Floats:
+    """Draw the kept rows, with error bars if their variances are known, and give their y."""
+    design, kept = fit.rows.whole("a plot"), typical.counts > 0
+    w, residual = evaluate(design, [design.weights or constant(1), fit.estimate.residual(design)])[
+        0
+    ][:, kept]
+    y = fit.fitted[kept] + residual
+    if has_bars := fit.weight_kind == "known" and len(y) <= FEW_POINTS:
+        ax.errorbar(
+            x, y, critical_value(level, np.inf) / np.sqrt(w), fmt="none", color=POINTS, lw=0.8
+        )
+    cloud(ax, x, y, typical.counts[kept], weights=w if design.weights and not has_bars else None)
+    return y
+
+
+def _leave_out_outliers(ax: Axes, y: Floats, curve: predicted.Margins) -> None:
+    if len(y) <= FEW_POINTS:
+        return
+    needed = np.r_[np.quantile(y, [0.02, 0.98]), curve.conf_low, curve.conf_high]
+    low, high = np.nanmin(needed), np.nanmax(needed)
+    if np.ptp(y) > _SQUASHED * (high - low) > 0:
+        low, high = ax.set_ylim(low - 0.1 * (high - low), high + 0.1 * (high - low))
+        note = f"Off the scale: {np.count_nonzero((y < low) | (y > high)):,} of {len(y):,} rows"
+        ax.set_title(note, loc="right", fontsize="x-small", color=POINTS)
+
+
 @lists_keywords
-def margins(fit: Regression, variable: str, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
-    """Plot `hetreg.margins` over the data, with a confidence band through the percentiles.
+def margins(
+    fit: Regression,
+    variable: str,
+    *,
+    by: str | Sequence[str] = (),
+    at: Mapping[str, Any] | None = None,
+    level: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """Plot `hetreg.margins` over the data, with a line and a confidence band for each setting.
+
+    Points are sized by their weights. Ticks on the axis mark the 10th to 90th percentiles.
 
     Parameters
     ----------
-    fit, variable, level
+    fit, variable, by, level
         As for `hetreg.margins`.
+    at : dict, optional
+        Values for other variables.
     ax : Axes, optional
 
     Returns
     -------
     Axes
     """
-    marks, typical = predicted.margins(fit, variable, level=level), Typical(fit, variable)
-    design, kept, ax = fit.rows.open().whole("a plot"), typical.counts > 0, one_panel(ax)
-    y, at = evaluate(design, [design.given().y])[0][0][kept], marks.values
-    if marks.percentiles:
-        x = typical.observed()
-        curve = predicted.margins(fit, variable, at=np.linspace(x.min(), x.max(), 100), level=level)
-        cloud(ax, x, y, typical.counts[kept])
-        ax.fill_between(
-            curve.values, curve.conf_low, curve.conf_high, color=COLOURS[0], alpha=0.25, lw=0
-        )
-        ax.plot(curve.values, curve.estimate, color=COLOURS[0])
+    typical, ax, handles = Typical(fit, variable), one_panel(ax), []
+    if is_factor := typical.is_categorical(variable):
+        labels, grid = typical.table.labels(variable), typical.levels(variable)[0]
+        x = np.cumsum(labels.counts(typical.counts) > 0)[labels.codes[typical.counts > 0]] - 1.0
+        x += np.random.default_rng(0).uniform(-0.25, 0.25, len(x))
+        ax.set_xticks(range(len(grid)), list(map(literal, grid)), rotation=90 * (len(grid) > 6))
     else:
-        labels, at = typical.table.labels(variable), np.arange(len(at))
-        position = np.cumsum(labels.counts(typical.counts) > 0)[labels.codes[kept]] - 1
-        cloud(
-            ax,
-            position + np.random.default_rng(0).uniform(-0.25, 0.25, len(y)),
-            y,
-            typical.counts[kept],
-        )
-        ax.set_xticks(at, list(map(literal, marks.values)), rotation=90 * (len(at) > 6))
-    errors = [marks.estimate - marks.conf_low, marks.conf_high - marks.estimate]
-    ax.errorbar(at, marks.estimate, errors, fmt="o", color=COLOURS[0], mec="white", capsize=3)
+        x = typical.observed()
+        grid = np.linspace(x.min(), x.max(), _CURVE_POINTS)
+    curve = predicted.margins(fit, variable, at={**(at or {}), variable: grid}, by=by, level=level)
+    y = _draw_rows(ax, fit, typical, x, level)
+    lines = np.reshape([curve.estimate, curve.conf_low, curve.conf_high], (3, -1, len(grid)))
+    for i, (estimate, low, high) in enumerate(lines.swapaxes(0, 1)):
+        if is_factor:
+            across = np.arange(len(grid)) + 0.5 * ((i + 0.5) / lines.shape[1] - 0.5)
+            errors = [estimate - low, high - estimate]
+            handles.append(
+                ax.errorbar(across, estimate, errors, fmt="D", color=colour(i), capsize=3)[0]
+            )
+        else:
+            ax.fill_between(grid, low, high, color=colour(i), alpha=0.25, lw=0)
+            handles += ax.plot(grid, estimate, color=colour(i), lw=2)
+    if not is_factor:
+        ticks = typical.percentiles(np.divide(predicted.PERCENTILES, 100))
+        ax.vlines(ticks, 0, 0.03, transform=ax.get_xaxis_transform(), color="0.2", lw=1)
+    _leave_out_outliers(ax, y, curve)
+    if curve.others:
+        settings = [
+            [f"{name} = {value_text(v)}" for v in values[:: len(grid)]]
+            for name, values in curve.others.items()
+        ]
+        legend(ax, handles, map(", ".join, zip(*settings, strict=True)))
     label(ax, "Predicted mean, other predictors at their means", variable, fit.response)
     return ax
 
 
+def _estimates_and_ends(fit: Estimates, names: Sequence[str], level: float) -> Floats:
+    """Give rows of estimates, lower ends and upper ends; NaN for the names that a fit lacks."""
+    own = dict(zip(fit.names, np.column_stack([fit.coef, fit.conf_int(level)]), strict=True))
+    return np.array([own.get(name, np.full(3, np.nan)) for name in names]).T
+
+
+def _dodge(i: int, count: int) -> float:
+    return 0.6 * ((i + 0.5) / count - 0.5)
+
+
+def _in_time_order(names: Sequence[str], reference: object) -> tuple[Floats, float]:
+    """Give the period of each coefficient, and the reference's."""
+    levels = [[part for part in name.split(":") if part.endswith("]")] for name in names]
+    try:
+        periods = [float(level_of(level)) for (level,) in levels]
+        base = float(str(reference))
+    except ValueError:
+        raise DataError(
+            "with reference=, the terms must be one factor's levels, which are numbers"
+        ) from None
+    if len({*periods, base}) <= len(periods):
+        raise DataError(f"the period {reference} has a coefficient, or another period has two")
+    return np.array(periods), base
+
+
 @lists_keywords
 def coefficients(
-    fits: Any, terms: Sequence[str] | None = None, *, level: float = 0.95, ax: Axes | None = None
+    fits: Any,
+    terms: Any = None,
+    *,
+    labels: Mapping[str, str] | None = None,
+    reference: float | None = None,
+    level: float = 0.95,
+    ax: Axes | None = None,
 ) -> Axes:
     """Plot the coefficients and confidence intervals of one or several fits.
 
     Parameters
     ----------
     fits : fit, or dict or list of fits
-    terms : list of str, optional
-        By default all but the intercept.
+    terms : str, re.Pattern or a list of them, optional
+        By default all but the intercept. A factor's name stands for all its levels.
+    labels : dict, optional
+        Text to show for coefficients or factors.
+    reference : float, optional
+        For an event study, the period that has no coefficient. The terms' periods then run along
+        the horizontal axis, with this one at zero.
     level : float
     ax : Axes, optional
 
@@ -84,25 +178,38 @@ def coefficients(
     Axes
     """
     named = columns_of(fits)
-    known = list(dict.fromkeys(term for fit in named.values() for term in fit.names))
+    columns, handles = list(named.values()), []
+    known = list(dict.fromkeys(name for fit in columns for name in fit.names))
     shown = (
-        [terms]
-        if isinstance(terms, str)
-        else list(terms or [t for t in known if t != "Intercept"] or known)
+        chosen(terms, columns, "terms")
+        if terms
+        else [t for t in known if t != "Intercept"] or known
     )
-    if unknown := [term for term in shown if term not in known]:
-        raise DataError(f"no fit has {listed(unknown)}; they have {listed(known)}")
-    ax, handles = one_panel(ax, min(30, 1 + 0.2 * len(shown) * len(named))), []
-    ax.axvline(0, color="0.3", lw=0.8, ls=":")
-    for i, fit in enumerate(named.values()):
-        rows = np.array([row for row, term in enumerate(shown) if term in fit.names], dtype=int)
-        own = [fit.names.index(shown[row]) for row in rows]
-        height = rows + 0.7 * ((i + 0.5) / len(named) - 0.5)
-        ax.hlines(height, *fit.conf_int(level)[own].T, color=colour(i), lw=2)
-        handles += ax.plot(fit.coef[own], height, "o", color=colour(i), ms=5)
-    ax.set_yticks(range(len(shown)), list(map(literal, shown)))
-    ax.set_ylim(len(shown) - 0.5, -0.5)
-    label(ax, "", f"Coefficient, with its {100 * level:g}% interval", "")
+    numbers = [_estimates_and_ends(fit, shown, level) for fit in columns]
+    title = f"Coefficient, with its {100 * level:g}% interval"
+    if reference is None:
+        ax = one_panel(ax, min(30, 1 + 0.2 * len(shown) * len(named)))
+        ax.axvline(0, color="0.3", lw=0.8, ls=":")
+        for i, (estimate, *ends) in enumerate(numbers):
+            height = np.arange(len(shown)) + _dodge(i, len(named))
+            ax.hlines(height, *ends, color=colour(i), lw=2)
+            handles += ax.plot(estimate, height, "o", color=colour(i), ms=5)
+        texts = coefficient_labels(labels or {}, columns)
+        ax.set_yticks(range(len(shown)), [literal(texts.get(name, name)) for name in shown])
+        ax.set_ylim(len(shown) - 0.5, -0.5)
+        label(ax, "", title, "")
+    else:
+        (periods, base), ax = _in_time_order(shown, reference), one_panel(ax)
+        every = np.sort(np.append(periods, base))
+        ax.axhline(0, color="0.3", lw=0.8, ls=":")
+        ax.plot(base, 0, "o", color="0.3", mfc="white", ms=6)
+        for i, (estimate, *ends) in enumerate(numbers):
+            across = periods + _dodge(i, len(named)) * np.diff(every).min() / 2
+            ax.vlines(across, *ends, color=colour(i), lw=2)
+            handles += ax.plot(across, estimate, "o", color=colour(i), ms=5)
+        ax.set_xticks(every[:: len(every) // 13 + 1])
+        axis = (labels or {}).get(terms, "Period") if isinstance(terms, str) else "Period"
+        label(ax, f"Relative to {base:g}", axis, title)
     if len(named) > 1:
         legend(ax, handles, named)
     return ax

@@ -10,14 +10,30 @@ from matplotlib.axes import Axes
 
 from hetreg._base.errors import DataError, listed
 from hetreg._base.options import lists_keywords
-from hetreg._base.types import Data
+from hetreg._base.types import Data, Floats
 from hetreg._data.numbers import stored_values
+from hetreg._data.table import Table
 from hetreg._diagnostics.calibration import Calibration, held_out, interval_models, intervals
 from hetreg._diagnostics.typical import typical_rows
+from hetreg._formula.mentions import names_in
 from hetreg._models.quantile.result import QuantileFits
 from hetreg._models.transformed.result import BoxCoxFit
 from hetreg.plot._canvas import COLOURS, cloud, colour, label, legend, one_panel, panels
 from hetreg.plot._effects import response_name
+
+
+def _band(fit: Any, rows: Table, level: float) -> Floats:
+    """Give prediction intervals. If the rows cannot give weights, take the fit's median."""
+    weighting = fit.model.weighting
+    origin = weighting.origin
+    has_weights = origin and (origin in rows or all(name in rows for name in names_in(origin)))
+    if weighting.kind not in ("precision", "known") or weighting.model or has_weights:
+        return intervals(fit, rows, level, None)
+    own = fit.rows.whole("a band for weights that were an array")
+    (weights,) = fit.rows.evaluate(own, own.weights)
+    typical = np.full(rows.n_rows, np.median(weights[weights > 0]))
+    ends: Floats = fit.predict_interval(rows, level=level, weights=typical)
+    return ends
 
 
 @lists_keywords
@@ -57,7 +73,7 @@ def bands(
     rows, ax, handles = typical_rows(table, x, grid), one_panel(ax), []
     cloud(ax, across[kept], y[kept], np.ones(kept.sum()), log)
     for i, model in enumerate(named.values()):
-        ends = intervals(model, rows, level, None)
+        ends = _band(model, rows, level)
         ax.fill_between(grid, *ends.T, color=colour(i), alpha=0.15 / len(named), lw=0)
         handles.append(ax.plot(grid, ends, color=colour(i), lw=1.6)[0])
     if log:

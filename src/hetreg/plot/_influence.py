@@ -1,0 +1,88 @@
+"""Plots of unusual rows."""
+
+from __future__ import annotations
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from hetreg._base.options import lists_keywords
+from hetreg._base.types import Floats
+from hetreg._diagnostics.smoothing import KeptRows
+from hetreg._inference.distributions import special
+from hetreg._models.linear.residuals import cooks_distances, studentized
+from hetreg._models.linear.result import LinearFit
+from hetreg.plot._canvas import COLOURS, POINTS, cloud, label, literal, one_panel
+
+_TAIL_POINTS, _MIDDLE_POINTS = 500, 2000  # every one of the first, and a sample of the rest
+_NAMED_ROWS = 5
+
+
+def _studentized(rows: KeptRows) -> tuple[Floats, Floats]:
+    """Give the kept rows' studentized residuals, and their leverages."""
+    leverage = rows.fit.leverage[rows.kept]
+    return studentized(rows.fit.estimate.solution, rows.whitened, leverage), leverage
+
+
+@lists_keywords
+def qq(fit: LinearFit, *, ax: Axes | None = None) -> Axes:
+    """Plot studentized residuals against normal quantiles, with a pointwise 95% band.
+
+    Parameters
+    ----------
+    fit : LinearFit
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
+    rows, ax = KeptRows.of(fit), one_panel(ax)
+    values = _studentized(rows)[0]
+    order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
+    counts, n = rows.counts[order], rows.counts[order].sum()
+    ends = np.arange(min(_TAIL_POINTS, len(order)))
+    middle = np.linspace(0, len(order) - 1, _MIDDLE_POINTS).astype(int)
+    shown = np.unique(np.r_[ends, middle, len(order) - 1 - ends])
+    ranks = (np.cumsum(counts) - (counts - 1) / 2)[shown]
+    normal = special().ndtri((ranks - 0.5) / n)
+    # The i-th of n uniform values has a beta distribution.
+    band = (special().ndtri(special().betaincinv(ranks, n + 1 - ranks, p)) for p in (0.025, 0.975))
+    ax.fill_between(normal, *band, color=COLOURS[1], alpha=0.15, lw=0)
+    ax.axline((0, 0), slope=1, color="0.3", lw=0.8, ls=":")
+    ax.scatter(normal, values[order[shown]], s=10, c=POINTS, linewidths=0)
+    label(ax, "Are the errors normal?", "Normal quantile", "Studentized residual")
+    return ax
+
+
+@lists_keywords
+def influence(fit: LinearFit, *, ax: Axes | None = None) -> Axes:
+    """Plot studentized residuals against leverages, and name the rows of most influence.
+
+    Those are the five of highest Cook's distance, which sets their circles' areas.
+
+    Parameters
+    ----------
+    fit : LinearFit
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
+    rows, ax = KeptRows.of(fit), one_panel(ax)
+    values, leverage = _studentized(rows)
+    known = np.flatnonzero(np.isfinite(values))
+    cooks = cooks_distances(fit.estimate.solution, rows.whitened, leverage)[known]
+    cloud(ax, leverage[known], values[known], rows.counts[known])
+    order = np.argpartition(-cooks, min(_NAMED_ROWS, len(cooks)) - 1)[:_NAMED_ROWS]
+    top, index = known[order], fit.rows.open().sample().table.index
+    areas = 300 * cooks[order] / cooks.max()
+    ax.scatter(leverage[top], values[top], s=areas, fc="none", ec=COLOURS[0])
+    for row, position in zip(top, np.flatnonzero(rows.kept)[top], strict=True):
+        name = literal(position if index is None else index[position])
+        point = leverage[row], values[row]
+        ax.annotate(name, point, (9, 3), textcoords="offset points", fontsize="small")
+    ax.axhline(0, color="0.3", lw=0.8, ls=":")
+    ax.margins(0.08)
+    label(ax, "Which rows decide the fit?", "Leverage", "Studentized residual")
+    return ax
