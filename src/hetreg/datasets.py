@@ -66,3 +66,44 @@ def simulated_engagement(
     followers = np.round(rng.gamma(1.5, 12, positive_integer("n", n)) + 0.5, 2)
     noise = (8 + 5 * followers) * rng.standard_normal(n)
     return {"followers": followers, "engagement": 120 + 30 * followers + noise}
+
+
+@lists_keywords
+def simulated_panel(
+    precincts: int = 600, *, counties: int = 30, seed: int | np.random.Generator = 0
+) -> dict[str, NDArray[Any]]:
+    """Simulate precincts over six elections, half of which get a new polling place in 2016.
+
+    Parameters
+    ----------
+    precincts, counties : int
+    seed : int or numpy.random.Generator
+
+    Returns
+    -------
+    dict of ndarray
+        precinct, county, longitude, latitude, year, voters, chosen, new_place and turnout.
+        The new place adds 2 points of turnout. Precincts of low turnout are chosen more often,
+        each county has its own swing in each year, and a precinct's errors persist.
+    """
+    rng, years = np.random.default_rng(seed), np.arange(2010, 2022, 2)
+    n, counties = positive_integer("precincts", precincts), positive_integer("counties", counties)
+    county, own_level = rng.integers(counties, size=n), rng.normal(0, 6, n)
+    place = rng.uniform(0, 5, (counties, 2))[county] + rng.normal(0, 0.2, (n, 2)) + (-100, 35)
+    voters = np.ceil(rng.lognormal(6, 1, n))
+    chosen = (own_level + rng.normal(0, 8, n) < 0).astype(float)
+    new_place = np.outer(chosen, years >= 2016)
+    swing = rng.normal(0, 3, (counties, len(years)))[county]
+    persistent = rng.normal(0, 1.2, new_place.shape).cumsum(axis=1)
+    sampling = rng.standard_normal(new_place.shape) * 50 / np.sqrt(voters[:, None])
+    turnout = 55 + own_level[:, None] + swing + 2 * new_place + persistent + sampling
+    fixed = {
+        "precinct": np.arange(n),
+        "county": np.array([f"County {i + 1:02}" for i in range(counties)])[county],
+        "longitude": place[:, 0],
+        "latitude": place[:, 1],
+        "voters": voters,
+        "chosen": chosen,
+    }
+    varying = {"year": np.tile(years, n), "new_place": new_place.ravel(), "turnout": turnout.ravel()}
+    return {name: values.repeat(len(years)) for name, values in fixed.items()} | varying

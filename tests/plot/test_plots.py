@@ -107,7 +107,7 @@ def test_margins_draws_an_interaction_and_ignores_outliers(data):
     x, y = ax.lines[1].get_data()
     close(y, fit.predict({"a": x, "g": [sorted(set(data.g))[1]] * len(x)}))
     assert ax.get_ylim()[1] < 1000
-    assert "1 of 150" in ax.get_title("right")
+    assert "1 of 150" in ax.texts[0].get_text()
 
 
 def test_known_variances_give_error_bars_and_bands(data):

@@ -35,30 +35,31 @@ def response_name(fit: Any) -> str:
     return response_text(fit.formula) or "y"
 
 
-def _draw_rows(ax: Axes, fit: Regression, typical: Typical, x: Floats, level: float) -> Floats:
-    """Draw the kept rows, with error bars if their variances are known, and give their y."""
-    design, kept = fit.rows.whole("a plot"), typical.counts > 0
-    w, residual = evaluate(design, [design.weights or constant(1), fit.estimate.residual(design)])[
-        0
-    ][:, kept]
-    y = fit.fitted[kept] + residual
-    if has_bars := fit.weight_kind == "known" and len(y) <= FEW_POINTS:
-        ax.errorbar(
-            x, y, critical_value(level, np.inf) / np.sqrt(w), fmt="none", color=POINTS, lw=0.8
-        )
-    cloud(ax, x, y, typical.counts[kept], weights=w if design.weights and not has_bars else None)
-    return y
-
-
-def _leave_out_outliers(ax: Axes, y: Floats, curve: predicted.Margins) -> None:
-    if len(y) <= FEW_POINTS:
-        return
+def _within_scale(ax: Axes, y: Floats, curve: predicted.Margins) -> Any:
+    """Pick the rows to draw: all, unless a few far ones would squash the band."""
     needed = np.r_[np.quantile(y, [0.02, 0.98]), curve.conf_low, curve.conf_high]
     low, high = np.nanmin(needed), np.nanmax(needed)
-    if np.ptp(y) > _SQUASHED * (high - low) > 0:
-        low, high = ax.set_ylim(low - 0.1 * (high - low), high + 0.1 * (high - low))
-        note = f"Off the scale: {np.count_nonzero((y < low) | (y > high)):,} of {len(y):,} rows"
-        ax.set_title(note, loc="right", fontsize="x-small", color=POINTS)
+    if len(y) <= FEW_POINTS or not np.ptp(y) > _SQUASHED * (high - low) > 0:
+        return slice(None)
+    shown = np.abs(y - (low + high) / 2) <= 0.6 * (high - low)
+    note = f"Off the scale: {np.count_nonzero(~shown):,} of {len(y):,} rows"
+    box = {"fc": "white", "ec": "none"}
+    ax.text(0.99, 0.98, note, transform=ax.transAxes, ha="right", va="top", size=8, bbox=box)
+    return shown
+
+
+def _draw_rows(ax: Axes, fit: Regression, typical: Typical, x: Floats, curve: predicted.Margins) -> None:
+    """Draw the kept rows, with error bars if their variances are known."""
+    design, kept = fit.rows.whole("a plot"), typical.counts > 0
+    columns = [design.weights or constant(1), fit.estimate.residual(design)]
+    w, residual = evaluate(design, columns)[0][:, kept]
+    y = fit.fitted[kept] + residual
+    if has_bars := fit.weight_kind == "known" and len(y) <= FEW_POINTS:
+        half = critical_value(curve.level, np.inf) / np.sqrt(w)
+        ax.errorbar(x, y, half, fmt="none", color=POINTS, lw=0.8)
+    shown = _within_scale(ax, y, curve)
+    sizes = w[shown] if design.weights and not has_bars else None
+    cloud(ax, x[shown], y[shown], typical.counts[kept][shown], weights=sizes)
 
 
 @lists_keywords
@@ -97,7 +98,7 @@ def margins(
         x = typical.observed()
         grid = np.linspace(x.min(), x.max(), _CURVE_POINTS)
     curve = predicted.margins(fit, variable, at={**(at or {}), variable: grid}, by=by, level=level)
-    y = _draw_rows(ax, fit, typical, x, level)
+    _draw_rows(ax, fit, typical, x, curve)
     lines = np.reshape([curve.estimate, curve.conf_low, curve.conf_high], (3, -1, len(grid)))
     for i, (estimate, low, high) in enumerate(lines.swapaxes(0, 1)):
         if is_factor:
@@ -112,7 +113,6 @@ def margins(
     if not is_factor:
         ticks = typical.percentiles(np.divide(predicted.PERCENTILES, 100))
         ax.vlines(ticks, 0, 0.03, transform=ax.get_xaxis_transform(), color="0.2", lw=1)
-    _leave_out_outliers(ax, y, curve)
     if curve.others:
         settings = [
             [f"{name} = {value_text(v)}" for v in values[:: len(grid)]]

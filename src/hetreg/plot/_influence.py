@@ -83,6 +83,7 @@ def influence(fit: LinearFit, *, ax: Axes | None = None) -> Axes:
         point = leverage[row], values[row]
         ax.annotate(name, point, (9, 3), textcoords="offset points", fontsize="small")
     ax.axhline(0, color="0.3", lw=0.8, ls=":")
+    ax.use_sticky_edges = False
     ax.margins(0.08)
     label(ax, "Which rows decide the fit?", "Leverage", "Studentized residual")
     return ax
