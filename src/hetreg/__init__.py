@@ -12,6 +12,7 @@ _EXPORTS = {
     "_base.report": ["Report"],
     "_base.results": ["TestResult"],
     "_batch.result": ["BatchFit"],
+    "_batch.table": ["BatchContrasts", "MeanEstimates"],
     "_diagnostics.calibration": ["Calibration", "calibration"],
     "_diagnostics.margins": ["Margins", "margins"],
     "_diagnostics.mean": ["NamedTests", "curvature", "vif"],

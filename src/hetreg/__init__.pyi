@@ -10,6 +10,8 @@ from hetreg._base.errors import HetregWarning as HetregWarning
 from hetreg._base.report import Report as Report
 from hetreg._base.results import TestResult as TestResult
 from hetreg._batch.result import BatchFit as BatchFit
+from hetreg._batch.table import BatchContrasts as BatchContrasts
+from hetreg._batch.table import MeanEstimates as MeanEstimates
 from hetreg._diagnostics.calibration import Calibration as Calibration
 from hetreg._diagnostics.calibration import calibration as calibration
 from hetreg._diagnostics.inverse_prediction import inverse_predict as inverse_predict

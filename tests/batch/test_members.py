@@ -227,3 +227,10 @@ def test_frames_keep_the_type_of_their_keys(rows, key):
             wide.key.dtype == frame.key.dtype
             and len(frame.merge(wide, on="key")) == fits.nobs.sum()
         )
+
+
+def test_a_comparison_refuses_fits_whose_coefficients_are_not_alike(rows):
+    with pytest.raises(hr.DataError, match="its own centring"):
+        hr.compare_regressions(hr.batch.ols("y ~ poly(x, 2)", rows, by="key"))
+    with pytest.raises(hr.DataError, match="not independent"):
+        hr.compare_regressions(hr.batch.ols("~ x", rows, responses=["y", "z"], cluster="site"))

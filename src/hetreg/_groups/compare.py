@@ -14,6 +14,7 @@ from hetreg._base.results import frozen
 from hetreg._base.types import Data, Floats, PerRow, Seed
 from hetreg._batch.estimate import fit_layout
 from hetreg._batch.layouts import read_layout
+from hetreg._batch.response_members import ResponseGroups
 from hetreg._batch.result import BatchFit
 from hetreg._batch.routes import fit_each_group
 from hetreg._data.design import Design
@@ -95,8 +96,14 @@ def _checked_grouping(fits: BatchFit, method: Method) -> Grouping:
     task, grouping = fits.members.whole_task(), fits.members.split
     if task.absorb or not fits.family.is_least_squares:
         raise DataError("a comparison needs least-squares fits, without absorbed effects")
-    if not isinstance(grouping, Grouping):
+    task.problem.source.whole("a comparison")
+    if not isinstance(grouping, Grouping) or isinstance(fits.members, ResponseGroups):
         raise DataError("responses on the same rows are not independent groups")
+    if getattr(fits.model.predictors, "differs_by_member", False):
+        raise DataError(
+            "each fit of this batch has its own centring, scale or knots; pass the formula and "
+            "groups= instead, so that the groups share them"
+        )
     if task.request.strata:
         raise DataError("a comparison takes clusters, but no strata")
     if method.name != "robust" and (task.weighting.kind == "probability" or task.request.cluster):
