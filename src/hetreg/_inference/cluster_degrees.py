@@ -33,17 +33,17 @@ _LARGE_U = 10  # its squared norm, for each function
 _PICKLED_VALUES = 2**14
 _VALUES_AT_ONCE, _FEWEST_AT_ONCE = 2**22, 8  # entries of u, and functions
 FULL_LEVERAGE = 1 - 1e-10  # from here on, a row or a cluster fits itself
-_SHORT_SERIES = 0.02  # below this trace, a short binomial series is exact
+_SHORT_SERIES = 0.02  # below this Frobenius norm, a short binomial series is exact
 _ROUNDING = 1e-16
 
 
 def inverse_powers(grams: Floats, power: float) -> tuple[Floats, Floats]:
     """Give each (I - P)^-power, as a pseudoinverse, and the directions that it leaves out."""
-    identity, traces = np.eye(grams.shape[1]), np.einsum("gii->g", grams)
-    is_small, adjustment = traces < _SHORT_SERIES, np.empty_like(grams)
+    identity, norms = np.eye(grams.shape[1]), np.sqrt(_sums_of_squares(grams))
+    is_small, adjustment = norms < _SHORT_SERIES, np.empty_like(grams)
     if is_small.any():
         small, series = grams[is_small], identity
-        n_terms = math.ceil(math.log(_ROUNDING) / math.log(max(traces[is_small].max(), _ROUNDING)))
+        n_terms = math.ceil(math.log(_ROUNDING) / math.log(max(norms[is_small].max(), _ROUNDING)))
         for j in reversed(range(n_terms)):
             series = identity + (power + j) / (j + 1) * (small @ series)
         adjustment[is_small] = series

@@ -204,7 +204,13 @@ class LeaveOut(Covariance):
     def _cr3(
         self, regression: LeastSquaresScores, clusters: Clusters, refit_all: bool = False
     ) -> Sandwich:
-        moves, lone = left_out(regression, clusters, refit_all)
+        root = None
+        if self.satterthwaite and not regression.absorption:  # one decomposition serves both
+            root, directions = inverse_powers(clusters.sums["grams"], 0.5)
+            moves = (root @ (root @ clusters.sums["scores"][:, :, None]))[:, :, 0]
+            lone = directions @ directions.T
+        else:
+            moves, lone = left_out(regression, clusters, refit_all)
         sandwich = regression.cluster_sandwich(
             self.name, self._meat(moves), lone, len(clusters) - 1
         )
@@ -214,7 +220,7 @@ class LeaveOut(Covariance):
             if crosses and _dummy_work(regression, clusters) <= _QUICK_DUMMY_WORK:
                 clusters, embed = _with_dummies(regression, clusters.key)
             sandwich.correction = ClusterDegrees.of_grams(
-                clusters.sums["grams"], embed, regression.solution.bread
+                clusters.sums["grams"], embed, regression.solution.bread, root
             )
         return sandwich
 
