@@ -16,3 +16,9 @@ def test_a_survey_does_not_cross_two_ways_into_tiny_units(data, estimator):
     for design in ({"cov": "design"}, {"strata": rows % 2}):
         with pytest.raises(hr.DataError, match="first-stage units"):
             estimator("y ~ a", data, cluster=[rows % 7, rows % 5], **design)
+
+
+def test_the_wild_bootstrap_does_not_ignore_serial_correlation(data):
+    fit = hr.ols("y ~ a", data, cov=hr.cov.NeweyWest(lags=2))
+    with pytest.raises(hr.DataError, match="would ignore"):
+        hr.wild_bootstrap(fit, "a")

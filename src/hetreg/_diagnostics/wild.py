@@ -158,6 +158,11 @@ def _last_accepted(accepts: Callable[[float], bool], step: float) -> float:
 
 def _cluster_key(fit: LinearFit) -> Key:
     """Give the clusters to redraw; none for a bootstrap by row."""
+    if not isinstance(fit.request.cov, str):
+        raise DataError(
+            f"the wild bootstrap redraws rows or clusters, and so would ignore the {fit.cov} "
+            "covariance; use fit.with_cov(cluster=...)"
+        )
     cluster, absorption = fit.request.cluster, fit.estimate.absorption
     if absorption and not cluster and fit.sandwich.clusters:  # the fit clustered on its levels
         cluster = absorption.largest.key
