@@ -53,6 +53,39 @@ def panel(units, periods):
     return case
 
 
+def treated_units(rng):
+    """Treat 4 units of 30 from the middle of an unbalanced panel, whose errors are random walks."""
+    is_seen = rng.random(360) < 0.8
+    unit, time = np.divmod(np.flatnonzero(is_seen), 12)
+    y = rng.normal(size=(30, 12)).cumsum(axis=1)[unit, time]
+    return hr.ols((unit < 4) & (time > 5), y, absorb=[unit, time], cluster=unit)
+
+
+def matched_pairs(rng):
+    unit, time = np.divmod(np.arange(600), 4)
+    x = rng.lognormal(size=600)
+    return hr.ols(x, rising(rng, x), absorb=[unit, unit // 2 * 4 + time])
+
+
+def movers(rng):
+    """Let x and most of the error change only when one of 300 workers moves to a nearby firm."""
+    worker, year = np.divmod(np.arange(1200), 4)
+    steps = (rng.random((300, 4)) < 0.15) * rng.integers(-5, 6, (300, 4))
+    firm = (rng.integers(100, size=(300, 1)) + steps.cumsum(axis=1)).ravel() % 100
+    x, y = rng.normal(size=(2, 300, 100))[:, worker, firm]
+    return hr.ols(x, y + rng.normal(0, 0.5, 1200), absorb=[worker, firm, year])
+
+
+def three_factors_by_row(rng):
+    x = rng.lognormal(size=13_000)
+    return hr.ols(x, rising(rng, x), absorb=list(rng.integers(1100, size=(3, len(x)))))
+
+
+def three_factors_by_cluster(rng):
+    labels, factors = np.arange(1000) // 10, list(rng.integers(160, size=(3, 1000)))
+    return hr.ols(shared(rng, labels), shared(rng, labels), absorb=factors, cluster=labels)
+
+
 def survey(rng):
     unit = np.arange(300) // 10
     design = {"weight_kind": "probability", "cluster": unit, "strata": unit // 2}
@@ -128,6 +161,11 @@ CASES = [
     ("two ways: 12 uneven clusters by 10", "CR1", two_ways),
     ("60 absorbed pairs", "HC3", panel(60, 2)),
     ("300 absorbed units of 3", "HC2", panel(300, 3)),
+    ("unit and period effects, 4 treated clusters of 30", "CR1", treated_units),
+    ("150 absorbed units, and effects of pair by period", "HC1", matched_pairs),
+    ("absorbed workers, firms and years, few movers", "HC1", movers),
+    ("three factors of 1,100 levels, 13,000 rows", "HC1", three_factors_by_row),
+    ("three factors of 160 levels across 100 clusters of 10", "CR1", three_factors_by_cluster),
     ("a survey of 15 strata of 2 units, skewed x", "design", survey),
     ("`iv`, a lognormal instrument, rising variance", "HC1", instrumented),
     ("`fgls`, 60 groups of 5", "HC3", feasible_by_group),

@@ -280,6 +280,18 @@ class TestLargeFits:
         close(fit.se, dense.se[-2:], rtol=0.05)
         assert fit.cov == "jackknife" and "on their own" in str(fit.summary())
 
+    @pytest.mark.parametrize("cluster", ["worker", "team"])
+    def test_workers_who_stay_do_not_hide_the_leverage_of_movers(self, rng, cluster):
+        worker, steps = np.arange(800) // 4, rng.random((200, 4)) < 0.15
+        firm = (
+            rng.integers(20, size=(200, 1)) + steps.cumsum(1) * rng.integers(1, 9, (200, 1))
+        ) % 20
+        x, y = rng.normal(size=(2, 200, 20))[:, worker, firm.ravel()]
+        rows = {"x": x, "y": y, "worker": worker, "firm": firm.ravel(), "team": worker // 2}
+        fit = hr.ols("y ~ x | worker + firm", rows, cluster=cluster)
+        assert fit.sandwich.is_approximate
+        close(fit.se, fit.with_cov("CR3").se, rtol=0.08)
+
     @pytest.mark.parametrize("gram_values", [0, 2**23])
     def test_the_default_over_short_levels(self, rng, monkeypatch, gram_values):
         monkeypatch.setattr(leave_out, "_MAX_GRAM_VALUES", gram_values)

@@ -7,8 +7,6 @@ further s s' / W from Z'Z and s r / W from Z'e. So no dummies are needed.
 
 from __future__ import annotations
 
-import functools
-from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -23,7 +21,6 @@ from hetreg._kernels.column import constant
 from hetreg._kernels.solution import Solution
 from hetreg._solve.absorbed_factor import AbsorbedFactor
 from hetreg._solve.absorption import Absorption
-from hetreg._solve.checksum import FitRows
 
 
 def cell_sums(design: Design, key: Key, factor: AbsorbedFactor) -> GroupSums | None:
@@ -39,33 +36,6 @@ def is_nested(clusters: Clusters, absorption: Absorption | None) -> bool:
     if absorption and absorption.crossing:
         return not clusters.crossed_by
     return absorption is None or clusters.cells is None or len(clusters.cells) == absorption.rank
-
-
-def crossing_factors(rows: FitRows, absorption: Absorption, clusters: Clusters) -> list[int]:
-    """List those of several factors that have a level in more than one cluster."""
-    return [
-        i
-        for i in absorption.distinct
-        if len(absorption.factors[i]) < len(clusters)
-        or not absorption.factors[i].nested_in(rows.open(labels=clusters.key), clusters.key)
-    ]
-
-
-def shifts_of(rows: FitRows, absorption: Absorption, clusters: Clusters) -> list[CellShifts]:
-    """Give those of each factor that crosses the clusters, as if it were the only one.
-
-    Several factors take a pass. Their sum is exact if they are balanced.
-    """
-    if not absorption.crossing:
-        return [CellShifts.of(clusters, rows.solution)]
-    tasks = [
-        functools.partial(cell_sums, key=clusters.key, factor=absorption.factors[i])
-        for i in clusters.crossed_by
-    ]
-    return [
-        CellShifts.of(replace(clusters, cells=cells.occupied()), rows.solution)
-        for cells in rows.open(labels=clusters.key).reduce_all(*tasks)
-    ]
 
 
 class CellShifts(NamedTuple):

@@ -31,7 +31,7 @@ class Budget(NamedTuple):
     clusters: float
 
 
-QUICK, FOR_INTERVALS, AT_MOST = Budget(5e8, 5e8), Budget(2e10, 1e10), Budget(1e11, 5e10)
+QUICK, FOR_INTERVALS, AT_MOST = Budget(5e8, 1e8), Budget(2e10, 3e9), Budget(1e11, 3e10)
 
 
 @dataclass(frozen=True)

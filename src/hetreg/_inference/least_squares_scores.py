@@ -14,7 +14,8 @@ from hetreg._data.design import Design
 from hetreg._data.keys import Key
 from hetreg._engine.group_sums import GroupSums
 from hetreg._engine.states import Meat
-from hetreg._inference.cells import cell_sums, crossing_factors, is_nested
+from hetreg._inference.cells import cell_sums, is_nested
+from hetreg._inference.crossed_cells import crossing_factors
 from hetreg._inference.degrees import Degrees
 from hetreg._inference.lone import cluster_leverages, lone_in_clusters
 from hetreg._inference.refits import HEAVY, lone_rows
@@ -130,12 +131,12 @@ class LeastSquaresScores(Scores):
 
     def group_totals(self, design: Design, key: Key, argument: str, checked: bool) -> Clusters:
         """Add up one part's scores by a key, with what absorbed effects make necessary."""
+        if self.absorption and self.absorption.crossing:  # the top leverage is then that of z
+            design = design.changed(leverage=None, levels=None)
         clusters = Clusters(key, GroupSums.with_meat(design, key, argument, self.solution))
-        if not (checked and self.absorption):
-            return clusters
-        if not self.absorption.crossing:
+        if checked and self.absorption and not self.absorption.crossing:
             clusters.cells = cell_sums(design, key, self.absorption.largest)
-        if self.absorption.crossing or clusters.cells is not None:
+        if clusters.cells is not None:
             clusters.leverages = cluster_leverages(design, key, self.solution)
         return clusters
 

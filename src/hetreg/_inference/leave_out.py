@@ -20,10 +20,11 @@ from hetreg._data.design import MAX_COEFFICIENTS, Design
 from hetreg._data.keys import Key
 from hetreg._engine.group_sums import GroupSums
 from hetreg._engine.states import Factor
-from hetreg._inference.cells import cell_sums, is_nested, shifts_of
+from hetreg._inference.cells import cell_sums, is_nested
 from hetreg._inference.cluster_degrees import ClusterDegrees, inverse_powers
 from hetreg._inference.clustered import cluster_names, intersections
 from hetreg._inference.covariance import Covariance, Inputs, key_inputs
+from hetreg._inference.crossed_cells import shifts_of
 from hetreg._inference.dummies import AT_MOST, QUICK, Dummies, shortened
 from hetreg._inference.least_squares_scores import LeastSquaresScores, working_regression
 from hetreg._inference.lone import cluster_leverages, grams_task
@@ -167,9 +168,12 @@ class LeaveOut(Covariance):
         refit_work = len(clusters) * (scores.absorption.n_rows + _REFIT_OVERHEAD)
         is_jackknife = self.name == "jackknife"
         may_refit = refit_work <= (_QUICK_REFIT_WORK if is_jackknife else _MAX_REFIT_WORK)
-        if dummies.are_within(QUICK if is_jackknife else AT_MOST, scores, len(clusters)):
+        has_other_way = is_jackknife or (
+            self.name == "CR3" and may_refit and not self.satterthwaite
+        )
+        if dummies.are_within(QUICK if has_other_way else AT_MOST, scores, len(clusters)):
             return self._by_dummies(scores, dummies)
-        if self.name == "CR2" or not (is_jackknife or may_refit):
+        if not has_other_way:
             levels = sum(len(scores.absorption.factors[i]) for i in clusters.crossed_by)
             raise _too_many_levels(levels, self.name)
         sandwich = self._cr3(scores, clusters, may_refit)

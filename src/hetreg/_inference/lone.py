@@ -107,8 +107,11 @@ def _across_levels(way: Clusters, solution: Solution) -> _Search | None:
 
 def _by_refits(way: Clusters, rows: FitRows, absorption: Absorption) -> _Search | None:
     """Search the few heavy clusters, where several factors are absorbed."""
-    assert way.leverages is not None
-    suspects = np.flatnonzero(way.leverages["y"] > HEAVY)
+    if way.sums.overall.top_leverage * way.sums["counts"].max() <= HEAVY:
+        return None
+    source = rows.open(labels=way.key)
+    traces = source.reduce(lambda design: cluster_leverages(design, way.key, rows.solution))
+    suspects = np.flatnonzero(traces.occupied()["y"] > HEAVY)
     if not len(suspects):
         return None
 

@@ -38,7 +38,7 @@ class Clusters:
     key: Key
     sums: GroupSums  # "scores" has a row for each group, in sorted order
     cells: GroupSums | None = None  # if one factor is absorbed: sums by group and level
-    leverages: GroupSums | None = None  # with absorbed effects: each group's total leverage
+    leverages: GroupSums | None = None  # with the cells: each group's total leverage
     crossed_by: Sequence[
         int
     ] = ()  # if several are absorbed: those that are not nested in the groups

@@ -38,34 +38,36 @@ def level_totals(const int32_t[::1] codes, const double[::1] weights, Py_ssize_t
     return np.asarray(totals).T.copy()
 
 
-def sorted_order(const int32_t[::1] codes, const double[::1] weights, const int64_t[::1] starts):
-    """The cells of positive weight, in the order of their codes."""
-    cdef int64_t[::1] free = np.array(starts)
-    cdef int64_t[::1] order = np.empty(starts[starts.shape[0] - 1], dtype=np.int64)
+def sorted_places(const int32_t[::1] codes, const double[::1] weights, const int64_t[::1] starts):
+    """Each cell's place in the order of the codes; -1 unless its weight is positive."""
+    cdef int64_t[::1] free = np.array(starts), places = np.empty(codes.shape[0], dtype=np.int64)
     cdef Py_ssize_t i
     with nogil:
         for i in range(codes.shape[0]):
+            places[i] = -1
             if weights[i] > 0:
-                order[free[codes[i]]] = i
+                places[i] = free[codes[i]]
                 free[codes[i]] += 1
-    return np.asarray(order)
+    return np.asarray(places)
 
 
-def gather_codes(const int32_t[::1] codes, const int64_t[::1] order, int offset, int32_t[:] out):
+def place_codes(const int32_t[::1] codes, int offset, const int64_t[::1] places, int32_t[:] out):
     cdef Py_ssize_t i
     with nogil:
-        for i in range(order.shape[0]):
-            out[i] = codes[order[i]] + offset
+        for i in range(places.shape[0]):
+            if places[i] >= 0:
+                out[places[i]] = codes[i] + offset
 
 
-def gather_values(const double[:, :] columns, const double[::1] centre, const int64_t[::1] order,
-                  double[:, ::1] out):
+def place_values(const double[:, :] columns, const double[::1] centre, const int64_t[::1] places,
+                 double[:, ::1] out):
     """Lay out columns - centre with a row for each cell, in order."""
     cdef Py_ssize_t i, j
     with nogil:
-        for i in range(order.shape[0]):
-            for j in range(columns.shape[0]):
-                out[i, j] = columns[j, order[i]] - centre[j]
+        for i in range(places.shape[0]):
+            if places[i] >= 0:
+                for j in range(columns.shape[0]):
+                    out[places[i], j] = columns[j, i] - centre[j]
 
 
 cdef inline int32_t root_of(int32_t *parents, int32_t node) noexcept nogil:

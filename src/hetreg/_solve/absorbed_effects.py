@@ -78,17 +78,27 @@ class Absorption(Record):
             self.crossing.n_singletons if self.crossing else int((self.largest.counts == 1).sum())
         )
 
+    def rank_beside(self, factor: int, others: Sequence[int]) -> int:
+        """Count what a factor adds to others: its levels, less its components with any one."""
+        shared = (len(np.unique(self._components(factor, other)[0])) for other in others)
+        return len(self.factors[factor]) - max(shared, default=0)
+
+    def _components(self, first: int, second: int) -> tuple[Codes, Codes]:
+        assert self.crossing is not None
+        pair = self.crossing.components[min(first, second), max(first, second)]
+        return pair if first < second else (pair[1], pair[0])
+
+    def rank_of(self, some: Sequence[int]) -> int:
+        """Count the effects of some of the distinct factors."""
+        return min(sum(self.rank_beside(f, some[:i]) for i, f in enumerate(some)), self.rank)
+
     def rank_without_singletons(self, some: Sequence[int]) -> int:
-        """Count the effects of some of the factors, on the other observations."""
+        """Do the same on the other observations."""
         whole = self.rank - self.n_singletons
         if not self.crossing or len(some) == len(self.distinct):
             return whole
-        components, lost = self.crossing.components, self.crossing.levels_of_singletons
-        rank = 0
-        for i, factor in enumerate(some):
-            shared = (len(np.unique(components[larger, factor][1])) for larger in some[:i])
-            rank += max(len(self.factors[factor]) - lost[factor] - max(shared, default=0), 0)
-        return min(rank, whole)
+        lost = sum(self.crossing.levels_of_singletons[factor] for factor in some)
+        return min(max(self.rank_of(some) - lost, 1), whole)
 
     @property
     def has_exact_leverage(self) -> bool:
@@ -178,9 +188,7 @@ class Absorption(Record):
         values = [each[-1] - np.nan_to_num(coef) @ each[:-1] for each in self._whole_effects()]
         first, *later = np.argsort(self.positions).tolist()
         for other in later:
-            assert self.crossing is not None
-            pair = self.crossing.components[min(first, other), max(first, other)]
-            of_first, of_other = pair if first < other else pair[::-1]
+            of_first, of_other = self._components(first, other)
             labels, references = np.unique(of_other, return_index=True)
             shifts = values[other][references]
             values[other] -= shifts[labels.searchsorted(of_other)]

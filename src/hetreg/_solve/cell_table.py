@@ -96,18 +96,36 @@ class CellTable:
         """S, which is Σ w ee' over the cells less Σ W vv' over the levels."""
         from scipy import sparse
 
+        def squared(i: int) -> csr_array:
+            rows = (self._weighted_offsets, self._weighted_means)[i]()
+            return rows.T @ rows
+
+        squares: list[csr_array] = []
+        run_in_order(2, squared, squares.append, 1 if len(self._cuts) == 2 else self.threads)
+        return sparse.csr_array(squares[0] - squares[1])
+
+    def _weighted_offsets(self) -> csr_array:
+        """Give each cell's √w e."""
+        from scipy import sparse
+
         n, n_others = self.codes.shape
         anchors = self.anchor_codes.repeat(np.diff(self.starts), axis=0)
-        roots = np.sqrt(self.weights)[:, None] * (self.codes != anchors)
-        ends = np.arange(n + 1) * (2 * n_others)
-        entries = np.hstack([roots, -roots]).ravel(), np.hstack([self.codes, anchors]).ravel(), ends
-        e = sparse.csr_array(entries, (n, self.size))
-        e.eliminate_zeros()
+        differs = np.flatnonzero(self.codes != anchors)
+        cells = differs // n_others
+        indices, roots = np.empty((len(cells), 2), dtype=np.int32), np.empty((len(cells), 2))
+        indices[:, 0], indices[:, 1] = self.codes.take(differs), anchors.take(differs)
+        roots[:, 0] = np.sqrt(self.weights.take(cells))
+        roots[:, 1] = -roots[:, 0]
+        ends = np.append(0, 2 * np.bincount(cells, minlength=n).cumsum())
+        return sparse.csr_array((roots.ravel(), indices.ravel(), ends), (n, self.size))
+
+    def _weighted_means(self) -> csr_array:
+        """Give each level's √W v."""
+        from scipy import sparse
+
         data, indices, ends = self.mean_offsets
-        level_roots = np.sqrt(np.add.reduceat(self.weights, self.starts[:-1]))
-        scaled = data * level_roots.repeat(np.diff(ends))
-        v = sparse.csr_array((scaled, indices, ends), (self.n_largest, self.size))
-        return sparse.csr_array(e.T @ e - v.T @ v)
+        roots = np.sqrt(np.add.reduceat(self.weights, self.starts[:-1])).repeat(np.diff(ends))
+        return sparse.csr_array((data * roots, indices, ends), (self.n_largest, self.size))
 
     def components(self, first: int, second: int) -> tuple[Codes, Codes]:
         """Label two factors' levels by their connected component. The largest factor is 0."""

@@ -86,22 +86,29 @@ class CellSolver:
         self.factors = [read[i][0] for i in self.by_size]
         self.codes = [read[i][1] for i in self.by_size]
         starts = np.append(0, read[self.by_size[0]][2].cumsum()).astype(np.int64)
-        self._order = within.sorted_order(self.codes[0], weights, starts)
+        self._places, self._size = within.sorted_places(self.codes[0], weights, starts), starts[-1]
         sizes = [len(factor) for factor in self.factors[1:]]
-        others = np.empty((len(self._order), len(sizes)), dtype=np.int32)
+        others = np.empty((self._size, len(sizes)), dtype=np.int32)
         offsets = itertools.accumulate(sizes, initial=0)
         for codes, offset, out in zip(self.codes[1:], offsets, others.T, strict=False):
-            within.gather_codes(codes, self._order, offset, out)
-        self._table = CellTable(starts, others, weights.take(self._order), sizes, threads)
+            within.place_codes(codes, offset, self._places, out)
+        self._table = CellTable(starts, others, self._sorted(weights), sizes, threads)
         level_weights = np.concatenate([factor.weights for factor in self.factors[1:]])
         self._system, self._counts = ReducedSystem(self._table, level_weights), counts
         self._effects: list[list[Floats]] = []  # by block of columns, and then by factor
         self._errors: list[Floats] = []
 
+    def _sorted(self, values: Floats) -> Floats:
+        if values.min() == values.max():
+            return values[: self._size]
+        placed = np.empty((self._size, 1))
+        within.place_values(values[None], np.zeros(1), self._places, placed)
+        return placed.ravel()
+
     def _solve(self, columns: Floats, centre: Floats, norms: Floats) -> None:
         """Solve for the next few columns, each with a value for every cell."""
-        width, values = len(columns), np.zeros((len(self._order), within.SWEEP_WIDTH))
-        within.gather_values(columns, centre, self._order, values)
+        width, values = len(columns), np.zeros((self._size, within.SWEEP_WIDTH))
+        within.place_values(columns, centre, self._places, values)
         solved = self._system.solve(values, np.pad(norms, (0, within.SWEEP_WIDTH - width)))
         by_factor = [solved.of_largest, *(solved.of_others[span] for span in self._table.spans)]
         self._effects.append([effects.T[:width] for effects in by_factor])
@@ -126,9 +133,7 @@ class CellSolver:
         """Describe the factors, once their effects are final."""
         singletons = 0, [0] * len(self.factors)
         if any((factor.counts == 1).any() for factor in self.factors):
-            counts = (
-                np.ones(len(self._order)) if self._counts is None else self._counts[self._order]
-            )
+            counts = np.ones(self._size) if self._counts is None else self._sorted(self._counts)
             singletons = self._table.singletons(counts)
         of_largest, *of_others = (factor.effects[-1] for factor in self.factors)
         return Crossing(
