@@ -24,6 +24,7 @@ nav:
   - fgls.md
   - spread.md
   - clusters.md
+  - panels.md
   - instruments.md
   - paper.md
   - groups.md

@@ -306,3 +306,23 @@ class TestLargeFits:
         panel["z"] = (panel.unit == 3) & (panel.time > 2) if by_cluster else panel.index == 7
         fit = hr.wls(BAR, panel, weights="w", cov=cov, cluster="unit" if by_cluster else None)
         assert np.isnan(fit.se[1])
+
+
+@pytest.mark.parametrize(
+    "cov",
+    [
+        hr.cov.DriscollKraay("time", lags=1, adjust=False),
+        hr.cov.NeweyWest("visit", lags=2, by="unit", adjust=False),
+    ],
+    ids=["Driscoll-Kraay", "Newey-West"],
+)
+def test_kernel_covariances_equal_dummies(panel, cov):
+    fit, dense = both(panel.assign(visit=panel.index // 30), cov=cov)
+    close(fit.se, dense.se[-2:])
+
+
+def test_instruments_equal_dummies(panel):
+    fit = hr.iv("y ~ [x ~ z] | unit + time", panel, cov="HC1")
+    dense = hr.iv("y ~ C(unit) + C(time) + [x ~ z]", panel, cov="HC1")
+    close([fit["x"].coef, fit["x"].se], [dense["x"].coef, dense["x"].se])
+    close(fit.predict(panel), dense.predict(panel))
