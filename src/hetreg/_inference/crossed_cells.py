@@ -68,7 +68,7 @@ def shifts_of(rows: FitRows, absorption: Absorption, clusters: Clusters) -> list
         totals = levels.counts(weights)
         rest = totals[levels.codes] - weights
         rest[rest <= _NO_REST * totals[levels.codes]] = np.inf
-        share = scale * rank / max(np.count_nonzero(totals), 1)
+        share = scale * rank / max(int(np.count_nonzero(totals)), 1)
         scaled = xy @ rows.solution.basis * np.sqrt(share / rest)[:, None]
         shifts.append(CellShifts(own_clusters, scaled[:, :-1], scaled[:, -1]))
     return shifts

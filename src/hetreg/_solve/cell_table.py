@@ -98,7 +98,7 @@ class CellTable:
 
         def squared(i: int) -> csr_array:
             rows = (self._weighted_offsets, self._weighted_means)[i]()
-            return rows.T @ rows
+            return sparse.csr_array(rows.T @ rows)
 
         squares: list[csr_array] = []
         run_in_order(2, squared, squares.append, 1 if len(self._cuts) == 2 else self.threads)
