@@ -267,6 +267,9 @@ typedef struct {
     int count;
     const double *origin;  /* subtracted from each; padded to whole blocks */
     const double *effects; /* [blocks][k][HR_RESPONSE_BLOCK], or NULL for zero */
+    /* Or NULL. In their place, to get exact residuals: the coefficients, and after them a bound on
+     * the sum of the norms of a fit's terms and its response. [blocks][k + 1][HR_RESPONSE_BLOCK] */
+    const double *coef;
 } hr_responses;
 
 /* Sums over their negated residuals: tally, then [blocks][2 k + 1][HR_RESPONSE_BLOCK] holding

@@ -5,31 +5,31 @@
 
 #include "vector.h"
 
-enum { CACHE_LINE = 64, MAX_SPANS = 64, BURST = 8 };
+enum { CACHE_LINE = 64, MAX_SPANS = 64, BURST = 8, USUAL_STEPS = 12 };
 
 typedef struct {
     const char *next[MAX_SPANS], *end[MAX_SPANS];
     int n_spans, span;
-    ptrdiff_t lines, steps;
-    ptrdiff_t quota; /* lines a step: what would have spread the last tile's evenly */
+    int steps, usual_steps; /* in this tile, and in the last */
+    int quota;              /* lines a step */
 } prefetcher;
 
 INLINE void prefetch_start(prefetcher *p) {
     p->n_spans = p->span = 0;
-    p->lines = p->steps = p->quota = 0;
+    p->steps = p->quota = 0;
 }
 
 INLINE void prefetch_next_tile(prefetcher *p) {
-    p->quota = p->steps ? p->lines / p->steps + 1 : 0;
+    p->usual_steps = p->steps ? p->steps : USUAL_STEPS;
     p->n_spans = p->span = 0;
-    p->lines = p->steps = 0;
+    p->steps = p->quota = 0;
 }
 
 INLINE void prefetch_add(prefetcher *p, const char *start, ptrdiff_t bytes) {
     if (p->n_spans == MAX_SPANS || bytes <= 0) return;
     p->next[p->n_spans] = start;
     p->end[p->n_spans++] = start + bytes;
-    p->lines += bytes / CACHE_LINE + 1;
+    p->quota += (int)(bytes / CACHE_LINE) / p->usual_steps + 1;
 }
 
 INLINE void prefetch_step(prefetcher *p) {

@@ -1,7 +1,8 @@
 /* Many responses on one factored design: each tile of z serves them all.
  *
  * The first pass gives z'y. The second gives the residuals, and z'e, which corrects the first. An
- * ill-conditioned design's z is computed in extended precision, so its condition costs no digit. */
+ * ill-conditioned design's z is computed in extended precision, so its condition costs no digit.
+ * A close fit may need a third pass, whose residuals are exact. */
 #ifndef HR_RESPONSES_H
 #define HR_RESPONSES_H
 
@@ -56,13 +57,13 @@ static void variance_shares(const tile *t, const double *z, hr_solution s, const
     }
 }
 
-/* Column i of `e` = root[i] (origin - row i of a block of responses). */
+/* Column i of `e` = root[i] (origin - row i of a block of responses); unweighted, given `coef`. */
 static void read_responses(tile *t, const hr_responses *y, int first, int padded, double *e) {
     const int count = MIN(WIDTH, y->count - first);
     const char *start = y->data + t->row * y->row_stride + first * y->stride;
     for (int i = 0; i < t->n; i++, e += WIDTH) {
         const char *row = start + i * y->row_stride;
-        const vec root = splat(t->root[i]);
+        const vec root = splat(y->coef ? t->root[i] > 0 : t->root[i]);
         const mask present = ~is_nan(splat(t->has_missing ? t->missing[i] : 0));
         prefetch_step(&t->ahead);
         for (int j = 0; y->stride == sizeof(double) && i + 3 < t->n && j < count; j += 8)
@@ -74,6 +75,29 @@ static void read_responses(tile *t, const hr_responses *y, int first, int padded
         }
         for (int j = 0; j < padded; j += LANES)
             store(e + j, keep(present, (load(y->origin + first + j) - load(row + 8 * j)) * root));
+    }
+}
+
+/* Takes -y in `e`, and leaves root (x'coef - y), from anchored sums; see gradient.h. */
+static void exact_residuals(const tile *t, const double *x_rows, ptrdiff_t k, const double *coef,
+                            int padded, double *e) {
+    for (int i = 0; i < t->n; i++, e += WIDTH, x_rows += k) {
+        const double root = t->root[i], scale = root > 0 ? ANCHOR_FACTOR / root : 0;
+        for (int j = 0; j < padded; j += SCREENED * LANES) {
+            extended sum[SCREENED];
+            FOR_UNROLLED (int d = 0; d < SCREENED; d++) {
+                sum[d] = (extended){load(coef + k * WIDTH + j + d * LANES) * scale, splat(0)};
+                add_anchored(sum + d, load(e + j + d * LANES), splat(1));
+            }
+            for (ptrdiff_t c = 0; root > 0 && c < k; c++)
+                FOR_UNROLLED (int d = 0; d < SCREENED; d++)
+                    add_anchored(sum + d, load_once(coef + c * WIDTH + j + d * LANES),
+                                 splat(x_rows[c]));
+            FOR_UNROLLED (int d = 0; d < SCREENED; d++) {
+                const vec anchor = load(coef + k * WIDTH + j + d * LANES) * scale;
+                store(e + j + d * LANES, ((sum[d].high - anchor) + sum[d].low) * root);
+            }
+        }
     }
 }
 
@@ -106,6 +130,9 @@ static void responses_pass(const hr_rows *source, const hr_responses *y, int64_t
     const ptrdiff_t stride = t.shape.stride;
     double *shares = align_to_line(t.work), *z_rows = shares + k * stride, *e = z_rows + k * stride;
     while (read_tile(&t)) {
+        for (ptrdiff_t j = 0, skip = !s.summary->intercept; y->coef && j < k; j++)
+            for (ptrdiff_t i = 0; i < t.n; i++)
+                z_rows[i * k + j] = j + skip ? t.values[j + skip][i] : 1;
         const double *z = s.summary->condition > WELL_CONDITIONED ? project_exactly(&t, s)
                                                                   : project_tile(&t, s, t.spare);
         if (z == NULL) break;
@@ -118,7 +145,9 @@ static void responses_pass(const hr_rows *source, const hr_responses *y, int64_t
             tile_shape across = {round_up((int)MIN(WIDTH, y->count - first), STRIP), WIDTH,
                                  &t.ahead, NULL};
             double *sums = state + HR_TALLY_SIZE + first * (2 * k + 1);
+            if (y->coef) across.rows = round_up(across.rows, SCREENED * LANES);
             read_responses(&t, y, (int)first, across.rows, e);
+            if (y->coef) exact_residuals(&t, z_rows, k, y->coef + first * (k + 1), across.rows, e);
             if (y->effects) add_product(&across, y->effects + first * k, k, z_rows, k, e, t.n);
             add_product(&across, e, t.n, z, stride, sums, k);
             if (y->effects) square_residuals(&t, across.rows, e, sums + 2 * k * WIDTH);

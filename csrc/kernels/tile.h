@@ -103,7 +103,7 @@ static void plan_prefetch(tile *t, const hr_node *node, int run) {
     const int64_t end = lookahead ? t->source->horizon : t->stop;
     if (row >= end || node->index || node->stride > 8 * run + 2 * CACHE_LINE) return;
     int segment = segment_of(node, row);
-    int n = rows_within(node, segment, row, (int)MIN(t->capacity, end - row));
+    int n = rows_within(node, segment, row, (int)MIN(t->n, end - row));
     prefetch_add(&t->ahead, address_of(node, segment, row), n * node->stride);
 }
 

@@ -27,6 +27,7 @@ from hetreg._solve.least_squares import solve_factor
 
 _AT_ONCE = 6 * RESPONSE_BLOCK  # their sums stay in the L2 cache
 _STACKED_ROWS = 2**17  # of declined responses, laid end to end
+_REFINED_TOGETHER = 16  # one response fitted as a group costs about as much as refining this many
 
 # Margins from the solver's decisions, within which a response is declined.
 _LEAST_RESIDUAL_SHARE = 1e-20  # of its sum of squares: a perfect fit
@@ -113,7 +114,9 @@ class _SharedDesign:
         solution = solve_factor(factor, design.intercept)
         top_leverage, blind, profile = 0.0, None, None
         if COVARIANCE_CODES[cov] >= COVARIANCE_CODES["HC0"]:
-            meat = Meat.of(design, solution, COVARIANCE_CODES["none"], profile=True)
+            meat = Meat.of(design, solution, COVARIANCE_CODES["none"], profile=with_degrees)
+            if meat.top_leverage > 1 - SMALL_LEVERAGE_GAP:  # a profile tells near one from one
+                meat = Meat.of(design, solution, COVARIANCE_CODES["none"], profile=True)
             top_leverage, blind, profile = meat.top_leverage, meat.blind(solution.k), meat.profile
         plain_se = sandwich(solution.bread, np.eye(solution.k), blind, 0, False)
         steep = profile is not None and profile.leverage.max(initial=0) > 1 - SMALL_LEVERAGE_GAP
@@ -123,9 +126,9 @@ class _SharedDesign:
         first_row = int(np.argmax(design.kept_counts() > 0))
         return cls(design, cov, factor, solution, first_row, top_leverage, plain_se, df, steep)
 
-    def _sums(self, Y: Floats, origin: Floats, effects: Floats | None, cov: str) -> Floats:
+    def _sums(self, Y: Floats, origin: Floats, effects: Floats | None, cov: str, coef: Floats | None = None) -> Floats:
         rows, k = self.design.rows, self.solution.k
-        given = (self.solution, origin, effects, COVARIANCE_CODES[cov], self.top_leverage)
+        given = (self.solution, origin, effects, COVARIANCE_CODES[cov], self.top_leverage, coef)
         cost, size = (16 + 3 * k) * len(origin) + rows.cost, 16 * k * len(origin)
         threads = self.design.threads
         state = run_blocks(rows, threads, response_sums, (rows, Y, *given), add_sums, size, cost)
@@ -161,16 +164,31 @@ class _SharedDesign:
         status = "collinear" if solution.rank < k else "leverage_one" if unknown.any() else "ok"
         out.record(block, self.factor, solution, rss, tss, STATUS_CODES[status])
 
-        norms = np.sqrt([squares, rss, _squared_norms(correction)])
-        job_rows = len(Y) * len(out.coef)
-        inexact = inexact_responses(
-            solution, job_rows, norms, coef, np.fmin(out.se[block], classical)
-        )
         raw, (least, most) = squares + origin**2 * self.factor.sum_weights, _SQUARES_RANGE
         clear = (rss > _LEAST_RESIDUAL_SHARE * raw) & (rss > least) & (raw < most)
         plausible = (se > _LEAST_ERROR_RATIO * classical) & (se < np.inf) | unknown
-        declined: NDArray[np.bool_] = inexact | ~clear | ~plausible.all(axis=1)
-        return declined
+        declined: NDArray[np.bool_] = ~clear | ~plausible.all(axis=1)
+
+        norms = np.sqrt([squares, rss, _squared_norms(correction)])
+        job_rows, least_se = len(Y) * len(out.coef), np.fmin(out.se[block], classical)
+        inexact = inexact_responses(solution, job_rows, norms, coef, least_se) & ~declined
+        if _REFINED_TOGETHER * np.count_nonzero(inexact) > count:
+            step = self._exact_step(Y, coef, np.sqrt(raw))
+            out.coef[block] += np.where(inexact[:, None], np.einsum("ij,jm->mi", solution.bread, step), 0)
+            norms[0] = 0  # the size of a response no longer enters its error
+            norms[2] = np.maximum(norms[2], np.sqrt(_squared_norms(step)))
+            inexact &= inexact_responses(solution, job_rows, norms, coef, least_se)
+        return declined | inexact
+
+    def _exact_step(self, Y: Floats, coef: Floats, y_norms: Floats) -> Floats:
+        """Give z'e, for residuals that have no rounding error."""
+        count, k = coef.shape
+        padded = np.zeros((-(-count // RESPONSE_BLOCK) * RESPONSE_BLOCK, k + 1))
+        padded[:count, :k] = coef
+        padded[:count, k] = (np.abs(coef) * self.solution.norms[:k]).sum(axis=1) + y_norms
+        blocks = padded.reshape(-1, RESPONSE_BLOCK, k + 1).swapaxes(1, 2).copy()
+        sums = self._sums(Y, np.zeros(len(padded)), None, "none", blocks)
+        return -_by_response(sums[:, :k], count)
 
 
 def _by_response(blocks: Floats, count: int) -> Floats:

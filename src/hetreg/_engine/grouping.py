@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -10,10 +11,12 @@ import numpy as np
 from hetreg._base.types import Codes, Positions
 from hetreg._data.design import Design
 from hetreg._engine.blocks import LEAST_WORK, MOST_WORK
+from hetreg._engine.threads import default_threads, run_in_order
 from hetreg._kernels.batch import sort_rows
 
 _SHARES = 32
 _ROWS_PER_FIT = 8  # what a fit costs besides its rows
+_SORTED_AT_ONCE = 2**18  # rows that repay a thread
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,15 @@ class Grouping:
     @classmethod
     def of(cls, design: Design, codes: Codes, n_groups: int) -> Grouping:
         """Sort by code. The rows stay where they are, and are read through an index."""
-        offsets, order = sort_rows(np.ascontiguousarray(codes), n_groups)
+
+        def run(work: Callable[[int], object], parts: range) -> list[object]:
+            results: list[object] = []
+            run_in_order(len(parts), work, results.append, design.threads)
+            return results
+
+        repaid = len(codes) // (_SORTED_AT_ONCE + 4 * n_groups)  # each part counts every group
+        parts = max(min(repaid, design.threads or default_threads()), 1)
+        offsets, order = sort_rows(np.ascontiguousarray(codes), n_groups, parts, run)
         return cls(design if order is None else design.take(order), offsets, order)
 
     def __len__(self) -> int:

@@ -1,3 +1,5 @@
+from collections.abc import Callable, Iterable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -8,7 +10,7 @@ from hetreg._kernels.solution import Solution
 RESPONSE_BLOCK: int
 STATISTICS: tuple[str, ...]
 
-def sort_rows(codes: Codes, n_groups: int) -> tuple[Positions, Positions | None]: ...
+def sort_rows(codes: Codes, n_groups: int, parts: int = 1, run: Callable[[Callable[[int], object], range], Iterable[object]] = ...) -> tuple[Positions, Positions | None]: ...
 def fit_groups(
     rows: Rows,
     offsets: Positions,
@@ -33,6 +35,7 @@ def response_sums(
     effects: Floats | None,
     cov: int,
     top_leverage: float,
+    coef: Floats | None,
 ) -> Floats: ...
 def inexact_responses(
     solution: Solution, job_rows: float, norms: Floats, coef: Floats, se: Floats

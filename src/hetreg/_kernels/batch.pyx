@@ -16,31 +16,63 @@ RESPONSE_BLOCK = c.HR_RESPONSE_BLOCK
 STATISTICS = ("n", "n_missing", "rank", "rss", "tss", "has_constant", "sum_weights")
 
 
-def sort_rows(const int32_t[::1] codes, Py_ssize_t n_groups):
+cdef extern from *:
+    void prefetch "__builtin_prefetch"(const void *address, int for_writing) nogil
+
+cdef enum:
+    ROWS_AHEAD = 24
+
+
+cdef count_codes(const int32_t[::1] codes, int64_t[::1] counts):
+    """Adds the rows of each code to counts[code + 1]."""
+    cdef Py_ssize_t row = 0, n = codes.shape[0]
+    with nogil:
+        while row < n and <size_t>(<int64_t>codes[row] + 1) < <size_t>counts.shape[0]:
+            counts[codes[row] + 1] += 1
+            row += 1
+    if row < n:
+        raise IndexError("a code is out of range")
+
+
+cdef place_rows(const int32_t[::1] codes, Py_ssize_t first_row, int64_t[::1] cursors,
+                int64_t[::1] order):
+    """Writes each row's number at its code's cursor, which moves on."""
+    cdef Py_ssize_t row, n = codes.shape[0]
+    with nogil:
+        for row in range(n):
+            if row + ROWS_AHEAD < n and codes[row + ROWS_AHEAD] >= 0:
+                prefetch(&order[cursors[codes[row + ROWS_AHEAD]]], 1)
+            if codes[row] >= 0:
+                order[cursors[codes[row]]] = first_row + row
+                cursors[codes[row]] += 1
+
+
+def sort_rows(codes, Py_ssize_t n_groups, Py_ssize_t parts=1, run=map):
     """A stable counting sort: where each group starts, and the rows in their new order.
 
     The order is None if the rows are sorted already. It leaves out rows with a negative code.
+    `run(work, range(parts))` may give the parts to threads.
     """
-    cdef int64_t[::1] offsets = np.zeros(n_groups + 2, dtype=np.int64), order, cursor
-    cdef Py_ssize_t row, group
-    values = np.asarray(codes)
-    lowest = values.min(initial=0)
-    if lowest < -1 or values.max(initial=-1) >= n_groups:
-        raise IndexError("a code is out of range")
-    if lowest == 0 and (values[1:] >= values[:len(values) - 1]).all():
-        return values.searchsorted(np.arange(n_groups + 1, dtype=np.int32)), None
-    for row in range(codes.shape[0]):
-        offsets[codes[row] + 2] += 1
-    offsets[1] = 0
-    for group in range(n_groups):
-        offsets[group + 2] += offsets[group + 1]
-    order, cursor = np.empty(offsets[n_groups + 1], dtype=np.int64), offsets[1:].copy()
-    with nogil:
-        for row in range(codes.shape[0]):
-            if codes[row] >= 0:
-                order[cursor[codes[row]]] = row
-                cursor[codes[row]] += 1
-    return np.asarray(offsets[1:]), np.asarray(order)
+    def is_sorted(values):
+        return (values[1:] >= values[:len(values) - 1]).all()
+
+    codes = np.asarray(codes)
+    if is_sorted(codes[::1 + len(codes) // 100]) and is_sorted(codes) and codes[:1].sum() >= 0:
+        if codes[len(codes) - 1:].sum() >= max(n_groups, 1):
+            raise IndexError("a code is out of range")
+        return codes.searchsorted(np.arange(n_groups + 1, dtype=np.int32)), None
+    size = (len(codes) + parts - 1) // parts
+    counts = np.zeros((parts, n_groups + 1), dtype=np.int64)
+    list(run(lambda i: count_codes(codes[i * size:(i + 1) * size], counts[i]), range(parts)))
+    counts[:, 0] = 0
+    offsets = counts.sum(axis=0).cumsum()
+    cursors, order = np.empty((parts, n_groups), np.int64), np.empty(offsets[n_groups], np.int64)
+    cursors[0] = offsets[:n_groups]
+    for part in range(1, parts):
+        cursors[part] = cursors[part - 1] + counts[part - 1, 1:]
+    list(run(lambda i: place_rows(codes[i * size:(i + 1) * size], i * size, cursors[i], order),
+             range(parts)))
+    return offsets, order
 
 
 def fit_groups(Rows rows not None, const int64_t[::1] offsets, Py_ssize_t first, Py_ssize_t last,
@@ -73,7 +105,7 @@ def fit_groups(Rows rows not None, const int64_t[::1] offsets, Py_ssize_t first,
 
 def response_sums(Py_ssize_t start, Py_ssize_t stop, Rows rows not None, cnp.ndarray Y not None,
                   Solution solution not None, cnp.ndarray origin, cnp.ndarray effects, int cov,
-                  double top_leverage):
+                  double top_leverage, cnp.ndarray coef):
     if Y.ndim != 2 or Y.dtype != np.float64 or not 0 <= start <= stop <= rows.n_rows == len(Y):
         raise ValueError("the responses do not fit the rows")
     cdef c.hr_responses y
@@ -82,6 +114,7 @@ def response_sums(Py_ssize_t start, Py_ssize_t stop, Rows rows not None, cnp.nda
     cdef size_t padded = (size - c.HR_TALLY_SIZE) // (2 * solution.k + 1)
     y.origin = doubles(origin, padded)
     y.effects = NULL if effects is None else doubles(effects, padded * solution.k)
+    y.coef = NULL if coef is None else doubles(coef, padded * (solution.k + 1))
     cdef const double *solved = solution.buffer_for(rows.c.n_columns)
     cdef cnp.ndarray state = new_doubles(size)
     cdef cnp.ndarray work = new_doubles(kernels().responses_work_size(&rows.c))

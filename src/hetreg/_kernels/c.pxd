@@ -62,6 +62,7 @@ cdef extern from "internal.h" nogil:
         hr_summary *summary
         double *coef
         double *shift
+        double *norms
         double *effects
         double *constant
         double *basis
@@ -104,6 +105,7 @@ cdef extern from "internal.h" nogil:
         int count
         const double *origin
         const double *effects
+        const double *coef
 
     ctypedef struct hr_dense:
         ptrdiff_t n, stride

@@ -24,6 +24,7 @@ class Solution:
     error: float
     coef: Floats
     shift: Floats
+    norms: Floats
     effects: Floats
     constant: Floats
     basis: Floats

@@ -117,6 +117,10 @@ cdef class Solution:
         return self.view(self.parts.shift, 1, self.k + 1)
 
     @property
+    def norms(self):
+        return self.view(self.parts.norms, 1, self.k + 1)
+
+    @property
     def effects(self):
         return self.view(self.parts.effects, 1, self.k)
 
