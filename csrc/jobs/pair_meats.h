@@ -9,7 +9,7 @@ enum { HR_LEAF = 32 }; /* places */
 /* Places in leaves of nearby ones, under a complete binary tree of boxes. */
 typedef struct {
     const double *points; /* unit vectors: for each leaf, its x, then its y, then its z */
-    const double *boxes;  /* the least and the greatest x, y, z; node i has children 2i and 2i + 1 */
+    const double *boxes; /* the least and the greatest x, y, z; node i has children 2i and 2i + 1 */
     ptrdiff_t first_leaf; /* its node */
     double angle;         /* neighbours are nearer than this */
     int tapered;          /* weights are 1 - distance / angle, rather than 1 */

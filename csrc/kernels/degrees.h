@@ -104,25 +104,55 @@ static void add_pairs_by_row(const heavy_rows *rows, ptrdiff_t count, double lea
     }
 }
 
+/* Packs z sqrt(term) for the rows from `*next` on that have a term. Returns how many. */
+static int pack_rows(const heavy_rows *rows, const double *terms, int *next, double *packed) {
+    const ptrdiff_t stride = rows->shape.stride, k = rows->k;
+    int n = 0, i = *next;
+    for (; i < rows->shape.rows && n + LANES <= PACKED_ROWS; i += LANES) {
+        const unsigned chosen = lane_bits((mask)(load(terms + i) > 0));
+        if (!chosen) continue;
+        const vec root = vsqrt(load(terms + i));
+        for (ptrdiff_t j = 0; j < k; j++)
+            store(packed + j * PACKED_STRIDE + n,
+                  compress(chosen, load(rows->z + j * stride + i) * root));
+        n += __builtin_popcount(chosen);
+    }
+    *next = i;
+    return n;
+}
+
+/* The same where nearly all rows have one, so that none is worth leaving out. */
+static int scale_rows(const heavy_rows *rows, const double *terms, int *next, double *packed) {
+    const ptrdiff_t stride = rows->shape.stride, k = rows->k, first = *next;
+    const int n = MIN(PACKED_ROWS, rows->shape.rows - *next);
+    const double *z = rows->z + first;
+    double roots[PACKED_ROWS];
+    for (int i = 0; i < n; i += LANES) store(roots + i, vsqrt(load(terms + first + i)));
+    for (int i = 0; i < n; i += STRIP) {
+        vec root[DEPTH];
+        FOR_UNROLLED (int d = 0; d < DEPTH; d++) root[d] = load(roots + i + d * LANES);
+        for (ptrdiff_t j = 0; j < k; j++)
+            FOR_UNROLLED (int d = 0; d < DEPTH; d++)
+                store(packed + j * PACKED_STRIDE + i + d * LANES,
+                      load(z + j * stride + i + d * LANES) * root[d]);
+    }
+    *next += n;
+    return n;
+}
+
 /* The sum over all pairs, through the k by k matrix. */
 static double pairs_by_gram(const heavy_rows *rows, const double *terms, double *work) {
-    const ptrdiff_t stride = rows->shape.stride, k = rows->k;
+    const ptrdiff_t k = rows->k;
     double *packed = work, *gram = packed + k * PACKED_STRIDE, squares = 0;
     vec diagonal = {0};
     memset(gram, 0, sizeof(double) * k * k);
-    for (int i = 0; i < rows->shape.rows;) {
-        int n = 0;
-        for (; i < rows->shape.rows && n + LANES <= PACKED_ROWS; i += LANES) {
-            const unsigned chosen = lane_bits((mask)(load(terms + i) > 0));
-            if (!chosen) continue;
-            vec root = vsqrt(load(terms + i));
-            vec own = load(terms + i) * (load(rows->leverage + i) - load(rows->absorbed + i));
-            diagonal = vfma(own, own, diagonal);
-            for (ptrdiff_t j = 0; j < k; j++)
-                store(packed + j * PACKED_STRIDE + n,
-                      compress(chosen, load(rows->z + j * stride + i) * root));
-            n += __builtin_popcount(chosen);
-        }
+    for (int i = 0; i < rows->shape.rows; i += LANES) {
+        vec own = load(terms + i) * (load(rows->leverage + i) - load(rows->absorbed + i));
+        diagonal = vfma(own, own, diagonal);
+    }
+    for (int next = 0; next < rows->shape.rows;) {
+        const int n =
+            (k > MOST_COLUMNS_FULLY_PAIRED ? pack_rows : scale_rows)(rows, terms, &next, packed);
         tile_shape shape = {round_up(n, STRIP), PACKED_STRIDE, NULL, NULL};
         for (ptrdiff_t j = 0; n < shape.rows && j < k; j++)
             memset(packed + j * PACKED_STRIDE + n, 0, sizeof(double) * (shape.rows - n));

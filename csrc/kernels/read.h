@@ -85,7 +85,8 @@ static void gather(const hr_node *node, const int64_t *index, int count, double 
              n < count && index[n] >= s->first_row && index[n] < end;)
             n++;
         /* Unlike loads, these do not hold up the processor, so far more are under way at once. */
-        for (ptrdiff_t i = 0, stride = node->stride; i < n; i++)
+        const int scattered = n > 1 && index[n / 2] != index[n / 2 - 1] + 1;
+        for (ptrdiff_t i = 0, stride = node->stride; scattered && i < n; i++)
             __builtin_prefetch(p + (index[i] - s->first_row) * stride);
         FOR_TYPE(node->type, GATHER)
         for (int i = 0; s->validity && i < n; i++) {

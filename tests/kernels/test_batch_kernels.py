@@ -11,6 +11,7 @@ from twins import COVS, close, simulate
 
 import hetreg as hr
 from hetreg._inference.distributions import two_sided_pvalue
+from hetreg._kernels.batch import sort_rows
 from hetreg._kernels.text_codes import code_text
 
 pytestmark = [
@@ -140,3 +141,12 @@ def test_text_codes(words, skip):
     for series in (chunks, chunks.cast(pa.large_string()), pl.Series(words, dtype=pl.String)):
         codes, found = code_text(series[skip:])
         assert (codes.tolist(), found) == (expected, levels)
+
+
+@given(st.lists(st.integers(-1, 6), max_size=90), st.integers(1, 4), st.booleans())
+def test_sorting_in_parts_is_stable(values, parts, presorted):
+    codes = np.array(sorted(values) if presorted else values, dtype=np.int32)
+    offsets, order = sort_rows(codes, 7, parts)
+    expected = np.argsort(codes, kind="stable")[(codes < 0).sum() :]
+    assert expected.tolist() == (list(range(len(codes))) if order is None else order.tolist())
+    assert np.diff(offsets).tolist() == np.bincount(codes[codes >= 0], minlength=7).tolist()

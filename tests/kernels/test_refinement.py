@@ -8,6 +8,7 @@ import pytest
 from twins import close, exact_wls
 
 import hetreg as hr
+from hetreg._batch.responses import Responses
 from hetreg._batch.routes import Stack
 from hetreg._data.design import Design
 from hetreg._data.table import Table
@@ -171,6 +172,14 @@ def test_refinement_shares_the_pass_for_the_meat(monkeypatch, kind):
     solution, meat = refined_with_meat(Memory(design), solution, "HC3", profile=True)
     close(solution.coef, exact, rtol=1e-9)
     close(meat.matrix(5), Meat.of(design, solution, 5).matrix(5), atol=1e-7 * meat.matrix(5).max())
+
+
+@pytest.mark.parametrize("kind", ["years", "correlated", "prices", "factorial"])
+def test_hard_responses_stay_on_the_shared_design(monkeypatch, kind):
+    X, y, w, exact = problem(kind, 900, 15, 1)
+    monkeypatch.setattr(Responses, "_fit_as_groups", None)
+    fits = hr.batch.wls(X, np.tile(y[:, None], 100), weights=w, cov="HC3")
+    assert_accurate(fits.coef, fits.se, exact)
 
 
 @pytest.mark.parametrize("copies", [0, 3])

@@ -126,7 +126,14 @@ class _SharedDesign:
         first_row = int(np.argmax(design.kept_counts() > 0))
         return cls(design, cov, factor, solution, first_row, top_leverage, plain_se, df, steep)
 
-    def _sums(self, Y: Floats, origin: Floats, effects: Floats | None, cov: str, coef: Floats | None = None) -> Floats:
+    def _sums(
+        self,
+        Y: Floats,
+        origin: Floats,
+        effects: Floats | None,
+        cov: str,
+        coef: Floats | None = None,
+    ) -> Floats:
         rows, k = self.design.rows, self.solution.k
         given = (self.solution, origin, effects, COVARIANCE_CODES[cov], self.top_leverage, coef)
         cost, size = (16 + 3 * k) * len(origin) + rows.cost, 16 * k * len(origin)
@@ -174,7 +181,9 @@ class _SharedDesign:
         inexact = inexact_responses(solution, job_rows, norms, coef, least_se) & ~declined
         if _REFINED_TOGETHER * np.count_nonzero(inexact) > count:
             step = self._exact_step(Y, coef, np.sqrt(raw))
-            out.coef[block] += np.where(inexact[:, None], np.einsum("ij,jm->mi", solution.bread, step), 0)
+            out.coef[block] += np.where(
+                inexact[:, None], np.einsum("ij,jm->mi", solution.bread, step), 0
+            )
             norms[0] = 0  # the size of a response no longer enters its error
             norms[2] = np.maximum(norms[2], np.sqrt(_squared_norms(step)))
             inexact &= inexact_responses(solution, job_rows, norms, coef, least_se)

@@ -10,7 +10,12 @@ from hetreg._kernels.solution import Solution
 RESPONSE_BLOCK: int
 STATISTICS: tuple[str, ...]
 
-def sort_rows(codes: Codes, n_groups: int, parts: int = 1, run: Callable[[Callable[[int], object], range], Iterable[object]] = ...) -> tuple[Positions, Positions | None]: ...
+def sort_rows(
+    codes: Codes,
+    n_groups: int,
+    parts: int = 1,
+    run: Callable[[Callable[[int], object], range], Iterable[object]] = ...,
+) -> tuple[Positions, Positions | None]: ...
 def fit_groups(
     rows: Rows,
     offsets: Positions,
