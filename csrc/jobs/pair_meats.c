@@ -80,6 +80,7 @@ static double weight_totals(ptrdiff_t n, const double *times, double bandwidth, 
 
 enum { STRIPS = HR_LEAF / LANES, WAITING = 2 * HR_LEAF, MOST_TERMS = 16, DEEPEST = 64 };
 #define HALF_TURN 3.14159265358979323846
+#define BEYOND_DIAMETER 5 /* a squared chord */
 
 /* The weight of a pair, from its squared chord c²: its angle is 2 asin(c / 2). */
 typedef struct {
@@ -91,7 +92,7 @@ typedef struct {
 static taper new_taper(const hr_places *places) {
     double chord = 2 * sin(places->angle / 2);
     taper t = {.angle = places->angle, .tapered = places->tapered, .series = {1 / places->angle}};
-    t.reach = places->angle > HALF_TURN ? INFINITY : fmax(chord * chord, DBL_MIN);
+    t.reach = places->angle > HALF_TURN ? BEYOND_DIAMETER : fmax(chord * chord, DBL_MIN);
     double largest_term = 1;
     for (int j = 1; j < MOST_TERMS && !t.terms; j++) {
         double ratio = (2.0 * j - 1) * (2 * j - 1) / (8.0 * j * (2 * j + 1));

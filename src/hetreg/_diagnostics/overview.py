@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 from hetreg._base.options import lists_keywords, positive_integer
 from hetreg._base.report import Report
 from hetreg._base.results import Result, frozen
-from hetreg._base.types import Floats
+from hetreg._base.types import Floats, PerRow
 from hetreg._data.libraries import make_frame
 from hetreg._diagnostics.auxiliary import Auxiliary, explained_by, regression_on, relative_variance
+from hetreg._diagnostics.dependence import DependenceTest
 from hetreg._diagnostics.influence import Extremes
+from hetreg._diagnostics.overview_dependence import Remedy, dependence_tests
 from hetreg._diagnostics.overview_summary import LOG_WEIGHT, diagnosis_summary, rejected_tests
 from hetreg._diagnostics.residuals import ResidualView, checked_fit, used_columns
 from hetreg._diagnostics.score_tests import fitted_and_square, white_size, white_terms
@@ -44,10 +46,14 @@ class Diagnosis(Result):
         For each predictor, strongest first: its correlation with the squared residuals, and the
         studentized Breusch-Pagan test on it alone.
     names, classical_se, robust_se : tuple and ndarrays
-        The robust errors are the fit's own if it is clustered, and otherwise HC3: see `robust_cov`.
-        With known variances, the classical errors are the exact ones.
+        The robust errors are the fit's own if they allow for correlation, and otherwise HC3: see
+        `robust_cov`. With known variances, the classical errors are the exact ones.
     high_leverage, influential : structured ndarray
         Fields row (its position from 0), leverage, studentized and cooks_distance.
+    dependence : dict of DependenceTest
+        Given times, `durbin_watson`, `breusch_godfrey` and `arch`; given coordinates, `moran`.
+    remedy : object or None
+        If the errors are correlated: the `name` of the covariance to use, its `call`, and its `se`.
     """
 
     tests: dict[str, VarianceTest]
@@ -60,6 +66,8 @@ class Diagnosis(Result):
     influential: NDArray[Any]
     weight_kind: str | None
     library: str | None
+    dependence: dict[str, DependenceTest]
+    remedy: Remedy | None
 
     def summary(self) -> Report:
         """Give the verdict, and the tables behind it."""
@@ -73,6 +81,14 @@ class Diagnosis(Result):
         Those that apply share the 5% equally. With no tests, it is False.
         """
         return bool(rejected_tests(self.tests))
+
+    @property
+    def correlated(self) -> bool:
+        """Whether the errors are correlated in time or space, at the 5% level.
+
+        The robust p-values of `durbin_watson` and `moran` decide, and share the 5% equally.
+        """
+        return self.remedy is not None
 
     @property
     def se_ratio(self) -> Floats:
@@ -108,11 +124,11 @@ class Diagnosis(Result):
             Columns test, statistic, df, p_value and robust_p_value.
         """
         drivers = (test for name, (_, test) in self.drivers.items() if name != LOG_WEIGHT)
-        tests = [*self.tests.values(), *drivers]
+        tests: list[Any] = [*self.tests.values(), *self.dependence.values(), *drivers]
         columns = {
             "test": [test.method for test in tests],
             "statistic": [test.statistic for test in tests],
-            "df": [test.df for test in tests],
+            "df": [np.nan if test.df is None else test.df for test in tests],
             "p_value": [test.pvalue for test in tests],
             "robust_p_value": [test.robust_pvalue for test in tests],
         }
@@ -199,7 +215,16 @@ def _variance_tests(fit: LinearFit) -> tuple[_Tests, _Drivers]:
 
 
 @lists_keywords
-def diagnose(fit: LinearFit, *, rows: int = 5) -> Diagnosis:
+def diagnose(
+    fit: LinearFit,
+    *,
+    rows: int = 5,
+    time: PerRow = None,
+    by: Any = None,
+    lat: PerRow = None,
+    lon: PerRow = None,
+    km: float | None = None,
+) -> Diagnosis:
     """Test for unequal variances, find what drives them, and see how much they matter.
 
     Parameters
@@ -207,6 +232,11 @@ def diagnose(fit: LinearFit, *, rows: int = 5) -> Diagnosis:
     fit : LinearFit
     rows : int
         How many rows of highest leverage, and of highest influence, to list.
+    time, by : column name or array_like, optional
+        The periods and a panel's units, as in `cov.NeweyWest`, to test for correlation over time.
+    lat, lon, km : optional
+        Coordinates and a distance, as in `moran`, to test for correlation in space. Without `by`,
+        the places are the units.
 
     Returns
     -------
@@ -215,7 +245,8 @@ def diagnose(fit: LinearFit, *, rows: int = 5) -> Diagnosis:
     checked_fit(fit, "diagnose", about_variance=False)
     count, solution = positive_integer("rows", rows), fit.estimate.solution
     tests, drivers = _variance_tests(fit) if fit.weight_kind != "probability" else ({}, {})
-    cov = fit.cov if fit.sandwich.clusters or fit.cov == "design" else "HC3"
+    allows_for_correlation = fit.sandwich.clusters or fit.sandwich.detail or fit.cov == "design"
+    cov = fit.cov if allows_for_correlation else "HC3"
     robust = fit.se if fit.cov == cov else fit.scores.by_row(cov).errors(solution.bread)
     assumed = Exact() if fit.weight_kind == "known" else Classical()
     classical = assumed.estimate(fit.scores).errors(solution.bread)
@@ -232,4 +263,5 @@ def diagnose(fit: LinearFit, *, rows: int = 5) -> Diagnosis:
         frozen(extremes.highest("cooks_distance")),
         fit.weight_kind,
         fit.library,
+        *dependence_tests(fit, time, by, lat, lon, km),
     )

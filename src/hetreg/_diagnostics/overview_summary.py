@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from hetreg._base.report import Block, Grid, Report, degrees, number, pvalue
+from hetreg._diagnostics.dependence import DependenceTest
+from hetreg._diagnostics.overview_dependence import dependence_verdict
 from hetreg._diagnostics.variance_test import VarianceTest
 
 if TYPE_CHECKING:
@@ -38,6 +40,11 @@ def _size_verdict(test: VarianceTest) -> list[str]:
     ]
 
 
+def _keep(diagnosis: Diagnosis, aside: str = "") -> str:
+    """Advise the default errors, unless a correlation has ruled them out."""
+    return "" if diagnosis.correlated else f"keep robust errors{aside}, and "
+
+
 def _pattern_verdict(diagnosis: Diagnosis, subject: str, faults_weights: bool) -> list[str]:
     lines = [f"{subject} have unequal variances: do not rely on classical errors."]
     driver = next(iter(diagnosis.drivers))
@@ -50,7 +57,7 @@ def _pattern_verdict(diagnosis: Diagnosis, subject: str, faults_weights: bool) -
         driver = "the log of the weights"
     return [
         *lines,
-        "Next: keep robust errors, the default of ols and wls, and check the mean by curvature().",
+        f"Next: {_keep(diagnosis, ', the default of ols and wls')}check the mean by curvature().",
         f"For more precision and for predictions, try fgls(variance=), starting with {driver}.",
     ]
 
@@ -70,41 +77,51 @@ def _verdict(diagnosis: Diagnosis) -> list[str]:
         lines += _pattern_verdict(diagnosis, subject, "weights" in rejected)
     return lines or [
         f"{subject} show no clear sign of unequal variances.",
-        "Next: keep robust errors, and test any other suspect column with breusch_pagan(fit, z).",
+        f"Next: {_keep(diagnosis)}test any other suspect column with breusch_pagan(fit, z).",
     ]
+
+
+def _test_grid(title: str, tests: Iterable[VarianceTest | DependenceTest]) -> Grid:
+    rows = [
+        [
+            test.method,
+            number(test.statistic, 4),
+            "" if test.df is None else degrees(test.df),
+            *map(pvalue, (test.pvalue, test.robust_pvalue)),
+        ]
+        for test in tests
+    ]
+    return Grid([title, "Statistic", "df", "p", "Robust p"], rows)
+
+
+def _error_grid(diagnosis: Diagnosis) -> Grid:
+    columns = {
+        "Standard errors": list(diagnosis.names),
+        "Classical": list(map(number, diagnosis.classical_se)),
+        diagnosis.robust_cov: list(map(number, diagnosis.robust_se)),
+        "Ratio": [number(ratio, 3) for ratio in diagnosis.se_ratio],
+    }
+    if remedy := diagnosis.remedy:
+        columns.setdefault(remedy.name, list(map(number, remedy.se)))
+    shown = diagnosis.telling_errors(_SHOWN)
+    return Grid(list(columns), [[column[j] for column in columns.values()] for j in shown])
 
 
 def diagnosis_summary(diagnosis: Diagnosis) -> Report:
     """Give the verdict, and the tables behind it."""
     blocks: list[Block] = [_verdict(diagnosis)]
+    if diagnosis.dependence:
+        blocks.insert(0, dependence_verdict(diagnosis.dependence, diagnosis.remedy))
+        blocks.append(_test_grid("Test of independence", diagnosis.dependence.values()))
     if diagnosis.tests:
-        rows = [
-            [
-                t.method,
-                number(t.statistic, 4),
-                degrees(t.df),
-                *map(pvalue, (t.pvalue, t.robust_pvalue)),
-            ]
-            for t in diagnosis.tests.values()
-        ]
-        blocks.append(Grid(["Test of constant variance", "Statistic", "df", "p", "Robust p"], rows))
+        blocks.append(_test_grid("Test of constant variance", diagnosis.tests.values()))
     if diagnosis.drivers:
         rows = [
             [name, "rises" if r > 0 else "falls", f"{r:+.3f}", pvalue(test.robust_pvalue)]
             for name, (r, test) in list(diagnosis.drivers.items())[:_SHOWN]
         ]
         blocks.append(Grid(["Predictor", "Variance", "Correlation with e²", "Robust p"], rows, 2))
-    ratio = diagnosis.se_ratio
-    rows = [
-        [
-            diagnosis.names[j],
-            number(diagnosis.classical_se[j]),
-            number(diagnosis.robust_se[j]),
-            number(ratio[j], 3),
-        ]
-        for j in diagnosis.telling_errors(_SHOWN)
-    ]
-    blocks.append(Grid(["Standard errors", "Classical", diagnosis.robust_cov, "Ratio"], rows))
+    blocks.append(_error_grid(diagnosis))
     for title, table in (
         ("Highest leverage", diagnosis.high_leverage),
         ("Most influential", diagnosis.influential),

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetreg._base.errors import DataError
-from hetreg._base.types import Floats, PerRow, Positions
+from hetreg._base.types import Codes, Floats, PerRow, Positions
 from hetreg._data.labels import Labels
 from hetreg._data.table import describe
 from hetreg._engine.blocks import MOST_WORK
@@ -25,6 +25,8 @@ EARTH_KM = 6371.0088  # the mean radius
 _CURVE_BITS = 10  # of one coordinate, in half of a position along the curve
 _SPREAD = np.array([int(f"{cell:b}", 8) for cell in range(2**_CURVE_BITS)])  # bit i moves to 3i
 _PAIR_COST = 32  # beside that of its columns, at worst
+_GLOBES_APART = 8  # radii
+_SAMPLED_PLACES = 101
 
 
 def checked_km(km: Any) -> float:
@@ -64,6 +66,16 @@ def _radians(labels: Labels, label: str, least: int, most: int, hint: str) -> Fl
     return np.radians(degrees, dtype=np.float64)
 
 
+def typical_km(vectors: Floats, neighbours: int) -> float:
+    """Give the distance within which the median place has so many others, up to two digits."""
+    n, rank = vectors.shape[1], min(neighbours, vectors.shape[1] - 1)
+    sample = vectors.T[np.linspace(0, n - 1, min(n, _SAMPLED_PLACES)).astype(np.intp)]
+    squares = [np.partition(((vectors.T - at) ** 2).sum(axis=1), rank)[rank] for at in sample]
+    km = max(2 * EARTH_KM * math.asin(min(math.sqrt(np.median(squares)) / 2, 1)), 1e-3)
+    digit = 10.0 ** (math.floor(math.log10(km)) - 1)
+    return float(f"{(km // digit + 1) * digit:.2g}")
+
+
 def _curve_positions(vectors: Floats) -> NDArray[np.int64]:
     """Interleave the coordinates' bits (Morton's order), so that runs of places lie together."""
     offsets = vectors - vectors.min(axis=1, keepdims=True)
@@ -83,10 +95,13 @@ class Places:
     boxes: Floats
 
     @classmethod
-    def of(cls, vectors: Floats) -> Self:
-        """Index unit vectors. The last is repeated to fill its leaf."""
+    def of(cls, vectors: Floats, globes: Codes | None = None) -> Self:
+        """Index unit vectors. Places on different globes, such as periods, are never neighbours."""
         order = np.argsort(_curve_positions(vectors))
-        filled = np.pad(order, (0, -len(order) % LEAF), "edge")
+        if globes is not None:
+            order = order[np.argsort(globes[order], kind="stable")]
+            vectors = vectors + np.outer([_GLOBES_APART, 0, 0], globes)
+        filled = np.pad(order, (0, -len(order) % LEAF), "edge")  # the last place fills its leaf
         points = vectors.take(filled, axis=1).reshape(3, -1, LEAF).swapaxes(0, 1).copy()
         level = 1 << (len(points) - 1).bit_length()  # its first node, and its number of nodes
         low, high = np.full((2 * level, 3), np.inf), np.full((2 * level, 3), -np.inf)
