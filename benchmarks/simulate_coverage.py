@@ -137,6 +137,43 @@ def instrumented(rng):
     return hr.iv("y ~ [d ~ z]", rows)
 
 
+def persistent(rng, units, periods, memory=0.7):
+    """Draw an AR(1) series for each unit."""
+    values = rng.normal(size=(units, periods))
+    values[:, 0] /= np.sqrt(1 - memory**2)
+    for t in range(1, periods):
+        values[:, t] += memory * values[:, t - 1]
+    return values
+
+
+def over_time(units, periods, seen=1.0, absorb=None, common=False):
+    """Give x and the errors memory and, if `common`, shocks that the units share."""
+    unit, t = np.indices((units, periods)).reshape(2, -1)
+    cov = hr.cov.DriscollKraay("t") if common else hr.cov.NeweyWest("t", by="unit")
+
+    def case(rng):
+        x, y = (
+            (persistent(rng, units, periods) + common * persistent(rng, 1, periods)).ravel()
+            for _ in range(2)
+        )
+        rows, kept = {"x": x, "y": y, "unit": unit, "t": t}, rng.random(len(t)) < seen
+        return hr.ols("y ~ x", rows, subset=kept, absorb=absorb, cov=cov)
+
+    return case
+
+
+def in_space(rng):
+    """Give x and the errors a part that fades within 100 km, in a square of 2,000 km."""
+    lat, lon = rng.uniform(0, 18, (2, 2000))
+    waves = rng.normal(0, 2.5, (2, 2, 50))
+    x, y = (
+        np.cos(np.column_stack([lat, lon]) @ each + rng.uniform(0, 2 * np.pi, 50)).sum(axis=1) / 5
+        + rng.normal(size=2000)
+        for each in waves
+    )
+    return hr.ols(x, y, cov=hr.cov.Conley(lat, lon, km=300))
+
+
 def normal_errors(rng, x):
     return rng.normal(size=len(x))
 
@@ -176,6 +213,21 @@ CASES = [
     ("the median, skewed x", "nid", quantile(lambda rng: skewed(rng, 200), 0.5)),
     ("the quantile 0.975, normal x", "nid", quantile(lambda rng: rng.normal(size=200), 0.975)),
     ("`location_scale`'s mean, skewed x", "sandwich", location_scale),
+    ("`NeweyWest`, 200 periods, AR(0.7)", hr.cov.NeweyWest("t", 4), over_time(1, 200)),
+    ("`NeweyWest`, 50 periods, AR(0.7)", hr.cov.NeweyWest("t", 3), over_time(1, 50)),
+    ("`NeweyWest`, 400 periods, half missing", hr.cov.NeweyWest("t", 4), over_time(1, 400, 0.5)),
+    ("`NeweyWest`, 200 units of 10", hr.cov.NeweyWest("t", 2, "unit"), over_time(200, 10)),
+    (
+        "`NeweyWest`, 50 absorbed units of 6",
+        hr.cov.NeweyWest("t", 1, "unit"),
+        over_time(50, 6, absorb="unit"),
+    ),
+    (
+        "`DriscollKraay`, 20 units of 100",
+        hr.cov.DriscollKraay("t", 4),
+        over_time(20, 100, common=True),
+    ),
+    ("`Conley` at 300 km, 2,000 places", "HC3", in_space),
 ]
 
 
@@ -194,4 +246,5 @@ if __name__ == "__main__":
         low, high = np.array([intervals(case, textbook, rng) for _ in range(samples)]).T
         default, named = 100 * ((low <= 0) & (high >= 0)).mean(axis=1)
         width = np.nanmedian((high - low)[0] / (high - low)[1])
-        print(f"| {name} | {default:.1f} | `{textbook}` {named:.1f} | {width:.2f} |", flush=True)
+        label = f"`{textbook}`" if isinstance(textbook, str) else f"`lags={textbook.lags}`"
+        print(f"| {name} | {default:.1f} | {label} {named:.1f} | {width:.2f} |", flush=True)
