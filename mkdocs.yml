@@ -25,6 +25,7 @@ nav:
   - spread.md
   - clusters.md
   - panels.md
+  - dependence.md
   - instruments.md
   - paper.md
   - groups.md

@@ -73,6 +73,35 @@ def two_stages(d):
     return {"hetreg": ours, "fixest": d.r(call, "fixest::setFixest_nthreads(0)", d=treated)}
 
 
+@case(
+    "ols, Newey-West on 2 lags, a shuffled panel of 10 years", sweep=[*EVERY_SIZE, (1_000_000, 4)]
+)
+def newey_west(d):
+    panel = {"unit": d.order // 10, "year": d.order % 10}
+    frame, cov = d.frame.assign(**panel), hr.cov.NeweyWest("year", 2, "unit")
+    call = "fixest::feols(f, d, NW(2) ~ unit + year)"
+    return {
+        "hetreg": lambda: hr.ols(d.formula, frame, cov=cov).pvalue,
+        "fixest": d.r(call, "library(fixest); setFixest_nthreads(0)", **panel),
+    }
+
+
+@case("ols, Conley at 100 km, places round 300 towns", sweep=[(2_000, 5), (100_000, 5)])
+def conley(d):
+    rng, sizes = np.random.default_rng(4), np.arange(1, 301) ** -0.7
+    town = rng.choice(300, d.n, p=sizes / sizes.sum())
+    places = {
+        "lat": rng.uniform(30, 47, 300)[town] + rng.normal(0, 0.4, d.n),
+        "lon": rng.uniform(-120, -75, 300)[town] + rng.normal(0, 0.5, d.n),
+    }
+    frame, cov = d.frame.assign(**places), hr.cov.Conley("lat", "lon", 100, "uniform")
+    call = 'fixest::feols(f, d, conley(100, distance = "spherical") ~ lat + lon)'
+    return {
+        "hetreg": lambda: hr.ols(d.formula, frame, cov=cov).pvalue,
+        "fixest": d.r(call, "library(fixest); setFixest_nthreads(0)", **places),
+    }
+
+
 @case("wild_bootstrap and its fit, 50 clusters", sweep=[*EVERY_SIZE, (2_000, 5), TALL])
 def wild(d):
     labels = d.labels(50)

@@ -11,6 +11,7 @@ from scipy import stats
 from twins import close, errors, with_constant
 
 import hetreg as hr
+from hetreg._base.errors import quietly
 from hetreg.cov import DriscollKraay, NeweyWest
 
 FORMULA = "y ~ x"
@@ -237,6 +238,23 @@ def test_a_coefficient_without_support_is_nan(cov, alone, cause):
     with pytest.warns(hr.HetregWarning, match=f"{cause}: 'alone'"):
         fit = hr.ols("y ~ x + alone", rows, cov=cov)
     assert np.isnan(fit.se).tolist() == [False, False, True]
+
+
+def test_the_mean_of_a_batch():
+    rows = panel(20, 40).query("t != 7").assign(month=lambda rows: dates("ME")[rows.t])
+    batch = hr.batch.ols(FORMULA, rows, by="month")
+    slopes = batch.coef[:, 1] - batch.coef[:, 1].mean()
+    variance = slopes @ bartlett(np.unique(rows.t), 3) @ slopes / (39 * 38)
+    close(batch.mean(NeweyWest("month", 3)).se[1], variance**0.5)
+    assert (batch.mean(NeweyWest("month")).df < 10).all()
+
+
+def test_several_absorbed_factors_are_their_dummies():
+    rows = panel(12, 20)
+    for cov in (NeweyWest("t", 2, "unit"), DriscollKraay("t", 2), hr.cov.Conley("unit", "t", 200)):
+        with quietly():
+            dummies = hr.wls("y ~ x + C(unit) + C(t)", rows, weights="w", cov=cov)
+        close(hr.wls("y ~ x | unit + t", rows, weights="w", cov=cov).se, dummies["x"].se)
 
 
 def test_members_of_a_batch_and_pickles():

@@ -97,7 +97,8 @@ class Series:
         """Give ascending times in lags. Longer gaps, and those between units, become `apart`."""
         steps = np.full(len(self), float(apart))
         steps[1:][self.follows] = self.gaps
-        return np.minimum(steps, apart, out=steps).cumsum()
+        np.minimum(steps, apart, out=steps)
+        return steps.cumsum()
 
 
 def _sort(keys: NDArray[np.int64]) -> Positions:

@@ -25,8 +25,8 @@ from hetreg._engine.per_row import leverages, projected, values_of
 from hetreg._inference.distributions import f_pvalue, special
 from hetreg._models.linear.estimate import wls
 
-_DRAWN_VALUES = 4_000_000  # a longer fit takes fewer draws
-_FEWEST_DRAWS, _MOST_DRAWS = 30, 400
+_DRAWN_VALUES = 2_000_000  # a longer fit takes fewer draws
+_FEWEST_DRAWS, _MOST_DRAWS = 30, 200
 _NO_VARIANCE = 1e-20  # of a correlation, which is then fixed by the design
 
 
@@ -120,7 +120,7 @@ class Residuals:
         rng, errors = np.random.default_rng(0), np.copysign(np.sqrt(self.variances), self.e)
 
         def correlations(e: Floats) -> Floats:
-            return np.atleast_1d(forms(e)) / float(e @ e)
+            return np.array(forms(e) / (e @ e), dtype=np.float64, ndmin=1)
 
         def draw() -> Floats:
             signs = 2.0 * rng.integers(2, size=len(errors)) - 1

@@ -61,6 +61,11 @@ class PlacedResiduals:
         return cls(residuals.take(kept[order]), places[order], vectors, in_cells, index, threads)
 
     @property
+    def places_repeat(self) -> bool:
+        """Whether some place has several rows."""
+        return len(self.places) > len(self.vectors.T)
+
+    @property
     def sums_to_zero(self) -> bool:
         """Whether each cell has an effect of its own, which leaves nothing to test."""
         totals = self.cells.counts(self.residuals.e)
@@ -85,7 +90,7 @@ class PlacedResiduals:
             raise DataError("the residuals sum to zero at each place; give the periods as time=")
         ratio, wz = float(residuals.e @ near_e) / n, np.reshape(near_z, (-1, n)).T
         mean, variance = residuals.ratio_moments(wz, 0, pairs)
-        if residuals.levels or n > self.vectors.shape[1]:
+        if residuals.levels or self.places_repeat:
             scored = residuals.against_draws(
                 lambda e: e @ self._times_w(e[:, None], km), groups=self.places
             )

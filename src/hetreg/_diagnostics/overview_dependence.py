@@ -51,7 +51,9 @@ def dependence_tests(
     tests: dict[str, DependenceTest] = {}
     placed = None
     if lat is not None or lon is not None:
-        placed = PlacedResiduals.of(fit, lat, lon, time)
+        placed = PlacedResiduals.of(fit, lat, lon, None)
+        if time is not None and placed.places_repeat:
+            placed = PlacedResiduals.of(fit, lat, lon, time)
         tests["moran"] = placed.moran(km, "greater")
     elif km is not None:
         raise DataError("km= needs lat= and lon=")

@@ -10,6 +10,7 @@ import numpy as np
 
 from hetreg._base.errors import DataError, TooFewRows, quietly
 from hetreg._base.options import lists_keywords, positive_integer
+from hetreg._base.results import lazy
 from hetreg._base.types import Codes, Floats, PerRow, Positions
 from hetreg._data.keys import Key
 from hetreg._data.series import Series, unit_key
@@ -64,8 +65,9 @@ class TimedResiduals:
         sums[earlier] += values[later]
         return sums
 
-    def _scored(self) -> Scored:
-        """Give Wooldridge's (1991) robust score test, less the mean that the fit gives it."""
+    @lazy
+    def scored(self) -> Scored:
+        """Wooldridge's (1991) robust score test, less the mean that the fit gives it."""
         residuals, n = self.residuals, len(self.units)
         if residuals.levels:
             return residuals.against_draws(lambda e: e @ self._lagged(e))
@@ -76,9 +78,9 @@ class TimedResiduals:
 
     def durbin_watson(self, alternative: str) -> DependenceTest:
         """Test e'Ae / e'e, where e'Ae sums the squared changes."""
-        residuals, n, (later, earlier) = self.residuals, len(self.units), self.pairs[0]
+        residuals, n, (later, earlier) = self.residuals, len(self.units), *self.pairs
         statistic = float(((residuals.e[later] - residuals.e[earlier]) ** 2).sum() / n)
-        pvalue = robust = replace(self, pairs=self.pairs[:1])._scored().pvalue(alternative)
+        pvalue = robust = self.scored.pvalue(alternative)
         counts = self._neighbour_sums(np.ones(n), 1)
 
         def times_a(values: Floats) -> Floats:
@@ -89,7 +91,7 @@ class TimedResiduals:
             below = _chance_negative(np.linalg.eigvalsh(basis.T @ times_a(basis)) - statistic)
             pvalue = tail(below, 1 - below, alternative)
         elif not residuals.levels:
-            traces = counts.sum(), counts @ (counts + 1)
+            traces = float(counts.sum()), float(counts @ (counts + 1))
             mean, variance = residuals.ratio_moments(times_a(residuals.z), *traces)
             z = (statistic - mean) / math.sqrt(variance)
             pvalue = tail(special().ndtr(z), special().ndtr(-z), alternative)
@@ -100,7 +102,7 @@ class TimedResiduals:
         """Regress e on the predictors and its own lags, which are zero where they are unknown."""
         residuals, lags = self.residuals, len(self.pairs)
         statistic = _explained(residuals.left_by_fit(self._lagged(residuals.e)), residuals.e)
-        robust = self._scored().joint_pvalue()
+        robust = self.scored.joint_pvalue()
         pvalue = robust if residuals.levels else float(chi2_pvalue(statistic, lags))
         method = f"Breusch-Godfrey ({counted(lags, 'lag')})"
         return DependenceTest(statistic, pvalue, lags, method, robust_pvalue=robust)
@@ -115,7 +117,7 @@ class TimedResiduals:
         columns -= columns.mean(axis=0)
         statistic = _explained(columns[:, 1:], columns[:, 0])
         sizes = self._unexplained_sizes()
-        robust = replace(self, residuals=sizes)._scored().joint_pvalue() if sizes else math.nan
+        robust = replace(self, residuals=sizes).scored.joint_pvalue() if sizes else math.nan
         pvalue = robust if self.residuals.levels else float(chi2_pvalue(statistic, lags))
         method = f"ARCH ({counted(lags, 'lag')})"
         return DependenceTest(statistic, pvalue, lags, method, robust_pvalue=robust)
@@ -211,10 +213,8 @@ def arch_test(
 
     Parameters
     ----------
-    fit : LinearFit
-    time, by : column name or array_like, optional
-        The periods and a panel's units, as in `cov.NeweyWest`. By default the rows are in order.
-    lags : int
+    fit, time, lags, by
+        As in `breusch_godfrey`.
 
     Returns
     -------
