@@ -200,6 +200,11 @@ def test_other_refusals():
         hr.ols(FORMULA, [rows], cov=NeweyWest())
     with pytest.raises(hr.DataError, match="at least 3 periods"):
         hr.ols(FORMULA, rows, cov=DriscollKraay(rows.t % 2))
+    for cov in ("HAC", "newey_west", NeweyWest):
+        with pytest.raises(hr.DataError, match="takes arguments"):
+            hr.ols(FORMULA, rows, cov=cov)
+    with pytest.raises(hr.DataError, match="would ignore the correlation"):
+        hr.wild_bootstrap(hr.ols(FORMULA, rows, cov=NeweyWest("t")), "x")
     with pytest.raises(hr.DataError, match="mixes the rows"):
         hr.gls(FORMULA, rows, omega=np.eye(len(rows)), cov=NeweyWest("t"))
 

@@ -316,6 +316,7 @@ def thin_support(table: Estimates) -> list[str]:
     """Say, for a summary, which estimates have very few degrees of freedom."""
     if (
         not table.sandwich.correction
+        or table.sandwich.detail  # its degrees of freedom follow from its bandwidth
         or not (thin := (table.df < _A_HANDFUL) & ~np.isnan(table.se)).any()
     ):
         return []

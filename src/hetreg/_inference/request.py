@@ -17,6 +17,12 @@ from hetreg._inference.survey import LONELY, Survey
 
 CLUSTERED = ("CR0", "CR1", "CR2", "CR3", "jackknife", "design")
 _NAMES = ("auto", "none", "classical", *robust.NAMES, "exact", *CLUSTERED)
+_WITH_ARGUMENTS = {
+    "neweywest": "NeweyWest(time)",
+    "hac": "NeweyWest(time)",
+    "driscollkraay": "DriscollKraay(time)",
+    "conley": "Conley(lat, lon, km)",
+}
 _BY_WEIGHTS = {"known": "exact", "omega": "classical"}
 
 
@@ -56,6 +62,9 @@ class CovarianceRequest:
             return self.cov
         if isinstance(self.cov, Covariance):
             return None
+        written = self.cov if isinstance(self.cov, str) else getattr(self.cov, "__name__", "")
+        if call := _WITH_ARGUMENTS.get(written.lower().replace("-", "").replace("_", "")):
+            raise DataError(f"this covariance takes arguments: pass cov=hetreg.cov.{call}")
         choices = (*_NAMES, *own_names)
         by_lower_case = {name.lower(): name for name in choices}
         spelling = by_lower_case.get(self.cov.lower()) if isinstance(self.cov, str) else None

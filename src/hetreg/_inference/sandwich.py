@@ -35,7 +35,7 @@ class Sandwich:
     floors: tuple[Floats, ...] = ()  # meats whose variance a function takes if that is larger
     clusters: tuple[str, ...] = ()  # the name of each way of clustering
     on_levels: bool = False  # they are absorbed levels, and nobody asked for them
-    detail: str = ""  # its settings, for a summary
+    detail: str = ""  # for correlation in time or space: the lags, or the distance
     weakness: str = ""  # what its NaN errors rest on, if that is neither a row nor a cluster
     is_approximate: bool = False  # a jackknife that does not solve for several factors together
 
