@@ -20,10 +20,11 @@ from hetreg._base.report import Report, pvalue_relation
 from hetreg._base.results import TestResult, lazy
 from hetreg._base.types import Codes, Floats, Positions
 from hetreg._data.table import Table
-from hetreg._diagnostics.residuals import checked_fit, leverage_gaps, residuals_and_counts
+from hetreg._diagnostics.residuals import checked_fit
 from hetreg._engine.per_row import leverages, projected, values_of
 from hetreg._inference.distributions import f_pvalue, special
 from hetreg._models.linear.estimate import wls
+from hetreg._models.linear.residuals import leverage_gaps, residuals_and_counts
 
 _DRAWN_VALUES = 2_000_000  # a longer fit takes fewer draws
 _FEWEST_DRAWS, _MOST_DRAWS = 30, 200
