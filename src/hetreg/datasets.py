@@ -94,7 +94,7 @@ def simulated_panel(
     chosen = (own_level + rng.normal(0, 8, n) < 0).astype(float)
     new_place = np.outer(chosen, years >= 2016)
     swing = rng.normal(0, 3, (counties, len(years)))[county]
-    persistent = rng.normal(0, 1.2, new_place.shape).cumsum(axis=1)
+    persistent = np.cumsum(rng.normal(0, 1.2, new_place.shape), axis=1)
     sampling = rng.standard_normal(new_place.shape) * 50 / np.sqrt(voters[:, None])
     turnout = 55 + own_level[:, None] + swing + 2 * new_place + persistent + sampling
     fixed = {
@@ -105,5 +105,9 @@ def simulated_panel(
         "voters": voters,
         "chosen": chosen,
     }
-    varying = {"year": np.tile(years, n), "new_place": new_place.ravel(), "turnout": turnout.ravel()}
+    varying = {
+        "year": np.tile(years, n),
+        "new_place": new_place.ravel(),
+        "turnout": turnout.ravel(),
+    }
     return {name: values.repeat(len(years)) for name, values in fixed.items()} | varying

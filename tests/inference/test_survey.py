@@ -53,3 +53,8 @@ def test_one_stratum_of_clusters_is_cr1_for_any_model(data):
     for estimate, rtol in ((hr.quantile, 0.05), (hr.location_scale, 1e-6)):
         fit = survey(data, estimate, cluster="site", strata=np.zeros(150))
         close(fit.se, fit.with_cov("CR1").se, rtol=rtol)
+
+
+def test_strata_added_later_keep_the_sampling_units(data):
+    later = hr.ols("y ~ a", data, cluster="site").with_cov(strata="stratum")
+    close(later.se, hr.ols("y ~ a", data, cluster="site", strata="stratum").se)

@@ -36,8 +36,8 @@ class _Plan(NamedTuple):
     cluster_kind: int = 0
     row_code: int = 0
     short_level: float = 0
-    levels_per_row: float = robust._LEVELS_PER_ROW  # noqa: SLF001
-    most_dummy_work: float = leave_out._QUICK_DUMMY_WORK  # noqa: SLF001
+    levels_per_row: float = robust.LEVELS_PER_ROW
+    most_dummy_work: float = leave_out.QUICK_DUMMY_WORK
 
 
 def _plan(task: Task, grouping: Grouping) -> _Plan | None:
@@ -55,7 +55,7 @@ def _plan(task: Task, grouping: Grouping) -> _Plan | None:
     if not absorb or not isinstance(covariance, NoCovariance | Classical | robust.Robust):
         return None
     may_leave_out_levels = isinstance(covariance, robust.RowJackknife)
-    short_level = robust._SHORT_LEVEL if may_leave_out_levels else 0  # noqa: SLF001
+    short_level = robust.SHORT_LEVEL if may_leave_out_levels else 0
     code = COVARIANCE_CODES[covariance.name]
     return _Plan(None, levels, satterthwaite, row_code=code, short_level=short_level)
 

@@ -29,7 +29,7 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"hetreg: error: {message}\n")
 
 
-def _shared() -> argparse.ArgumentParser:
+def _shared() -> _Parser:
     shared = _Parser(add_help=False)
     add = shared.add_argument
     add("file", help="CSV, xlsx, dta, Parquet or Feather; a folder, a quoted glob, or - for stdin")
@@ -54,7 +54,7 @@ def _shared() -> argparse.ArgumentParser:
     return shared
 
 
-def _of_one_model() -> argparse.ArgumentParser:
+def _of_one_model() -> _Parser:
     options = _Parser(add_help=False, parents=[_shared()])
     add = options.add_argument
     add("--absorb", action="append", metavar="LABELS", help="an intercept a level; repeatable")
@@ -67,7 +67,7 @@ def _of_one_model() -> argparse.ArgumentParser:
     return options
 
 
-def _of_estimators() -> argparse.ArgumentParser:
+def _of_estimators() -> _Parser:
     options = _Parser(add_help=False, parents=[_of_one_model()])
     add = options.add_argument
     add("--cov", help="such as classical, HC1, CR1 or driscoll-kraay; the default suits the rest")

@@ -37,7 +37,7 @@ from hetreg._solve.least_squares import refined, solve_factor
 
 NAMES = ("CR2", "CR3", "jackknife")
 # Clusters times the cube of the coefficients, with a dummy for each absorbed level.
-_MAX_DUMMY_WORK, _QUICK_DUMMY_WORK = 3e10, 1e9
+_MAX_DUMMY_WORK, QUICK_DUMMY_WORK = 3e10, 1e9
 # Clusters times rows, to solve for several factors without each cluster in turn.
 _MAX_REFIT_WORK, _QUICK_REFIT_WORK, _REFIT_OVERHEAD = 3e8, 2e6, 30_000
 _MAX_GRAM_VALUES = 2**23  # beyond this, clusters that are known to be tiny do without matrices
@@ -221,7 +221,7 @@ class LeaveOut(Covariance):
         if self.satterthwaite:
             embed = np.eye(regression.size)
             crosses = clusters.cells is not None and not is_nested(clusters, regression.absorption)
-            if crosses and _dummy_work(regression, clusters) <= _QUICK_DUMMY_WORK:
+            if crosses and _dummy_work(regression, clusters) <= QUICK_DUMMY_WORK:
                 clusters, embed = _with_dummies(regression, clusters.key)
             sandwich.correction = ClusterDegrees.of_grams(
                 clusters.sums["grams"], embed, regression.solution.bread, root

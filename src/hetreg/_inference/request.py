@@ -73,6 +73,8 @@ class CovarianceRequest:
     def after(self, earlier: CovarianceRequest) -> CovarianceRequest:
         """Keep a fit's own labels, if there are no new ones and this covariance uses them."""
         name = str(self.cov).lower()
+        if self.strata and not self.cluster:  # the fit's clusters are the sampling units
+            return replace(self, cluster=earlier.cluster)
         if (
             self.has_labels
             or not isinstance(self.cov, str)

@@ -12,8 +12,8 @@ from hetreg._inference.scores import Scores
 from hetreg._solve.absorption import Absorption
 
 NAMES = ("HC0", "HC1", "HC2", "HC3", "HC4", "HC4m", "HC5")
-_SHORT_LEVEL = 10  # rows, on average; HC3 is √(T / (T - 1)) too large in levels of T rows
-_LEVELS_PER_ROW = 3  # so many levels for each row of a level make it safe to leave them out whole
+SHORT_LEVEL = 10  # rows, on average; HC3 is √(T / (T - 1)) too large in levels of T rows
+LEVELS_PER_ROW = 3  # so many levels for each row of a level make it safe to leave them out whole
 
 
 class Robust(Covariance):
@@ -58,7 +58,7 @@ class RowJackknife(Robust):
         largest = absorption.largest
         if not len(sizes := largest.counts[largest.counts > 1]):
             return self
-        are_short = sizes.mean() <= _SHORT_LEVEL and len(sizes) >= _LEVELS_PER_ROW * sizes.mean()
+        are_short = sizes.mean() <= SHORT_LEVEL and len(sizes) >= LEVELS_PER_ROW * sizes.mean()
         return LeaveOutLevels(largest.key, self.satterthwaite) if are_short else self
 
     def _of_several_factors(self, scores: LeastSquaresScores, absorption: Absorption) -> Sandwich:

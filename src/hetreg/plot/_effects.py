@@ -48,7 +48,9 @@ def _within_scale(ax: Axes, y: Floats, curve: predicted.Margins) -> Any:
     return shown
 
 
-def _draw_rows(ax: Axes, fit: Regression, typical: Typical, x: Floats, curve: predicted.Margins) -> None:
+def _draw_rows(
+    ax: Axes, fit: Regression, typical: Typical, x: Floats, curve: predicted.Margins
+) -> None:
     """Draw the kept rows, with error bars if their variances are known."""
     design, kept = fit.rows.whole("a plot"), typical.counts > 0
     columns = [design.weights or constant(1), fit.estimate.residual(design)]
@@ -91,8 +93,10 @@ def margins(
     typical, ax, handles = Typical(fit, variable), one_panel(ax), []
     if is_factor := typical.is_categorical(variable):
         labels, grid = typical.table.labels(variable), typical.levels(variable)[0]
-        x = np.cumsum(labels.counts(typical.counts) > 0)[labels.codes[typical.counts > 0]] - 1.0
-        x += np.random.default_rng(0).uniform(-0.25, 0.25, len(x))
+        position = (
+            np.cumsum(labels.counts(typical.counts) > 0)[labels.codes[typical.counts > 0]] - 1
+        )
+        x: Floats = position + np.random.default_rng(0).uniform(-0.25, 0.25, len(position))
         ax.set_xticks(range(len(grid)), list(map(literal, grid)), rotation=90 * (len(grid) > 6))
     else:
         x = typical.observed()
