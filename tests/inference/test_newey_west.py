@@ -203,7 +203,7 @@ def test_other_refusals():
     for cov in ("HAC", "newey_west", NeweyWest):
         with pytest.raises(hr.DataError, match="takes arguments"):
             hr.ols(FORMULA, rows, cov=cov)
-    with pytest.raises(hr.DataError, match="would ignore the correlation"):
+    with pytest.raises(hr.DataError, match="would ignore the Newey-West"):
         hr.wild_bootstrap(hr.ols(FORMULA, rows, cov=NeweyWest("t")), "x")
     with pytest.raises(hr.DataError, match="mixes the rows"):
         hr.gls(FORMULA, rows, omega=np.eye(len(rows)), cov=NeweyWest("t"))

@@ -164,8 +164,6 @@ def _cluster_key(fit: LinearFit) -> Key:
             "covariance; use fit.with_cov(cluster=...)"
         )
     cluster, absorption = fit.request.cluster, fit.estimate.absorption
-    if fit.sandwich.detail:
-        raise DataError(f"the wild bootstrap would ignore the correlation that {fit.cov} allows")
     if absorption and not cluster and fit.sandwich.clusters:  # the fit clustered on its levels
         cluster = absorption.largest.key
     source = fit.rows.open(labels=cluster)
