@@ -56,7 +56,7 @@ def feasible_by_formula(d):
 
 @case("fgls, a known variance plus an unknown one", sweep=[(200, 7), (1_000, 7), (1_000_000, 7)])
 def meta_regression(d):
-    known = d.y.var() * np.median(d.w) / d.w / 10
+    known = hr.wls(d.X, d.y, weights=d.w).sigma ** 2 / d.w / 2  # about half of the variance
     calls = {"hetreg": lambda: hr.fgls(d.X, d.y, known=known, cov="classical").se}
     if d.n <= 1_000:  # it builds matrices of n by n
         calls["metafor"] = d.r('metafor::rma(y, d$v, mods = X[, -1], test = "knha")', v=known)
