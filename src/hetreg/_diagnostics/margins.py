@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hetreg._base.errors import DataError
+from hetreg._base.errors import DataError, warn
 from hetreg._base.options import lists_keywords, probability
 from hetreg._base.report import Grid, Report, number, value_text
 from hetreg._base.results import Result, frozen
 from hetreg._base.types import Floats
 from hetreg._data.libraries import make_frame, with_keys
-from hetreg._diagnostics.typical import Typical, combinations
+from hetreg._diagnostics.typical import Typical
 from hetreg._fit.regression import Regression
 from hetreg._inference.distributions import critical_value
 
@@ -102,7 +102,7 @@ def margins(
     *,
     percentiles: Sequence[float] = PERCENTILES,
     at: Any = None,
-    by: str | Sequence[str] = (),
+    by: str | Sequence[str] | None = (),
     level: float = 0.95,
 ) -> Margins:
     """Predict the mean response along one predictor, with the rest at their means.
@@ -130,24 +130,31 @@ def margins(
     """
     typical, percent = Typical(fit, variable), None
     choices = dict(at) if isinstance(at, Mapping) else {} if at is None else {variable: at}
-    by = [by] if isinstance(by, str) else list(by)
+    if not isinstance(by, str | Sequence | None):
+        raise DataError("by must name variables of the model, not hold their values")
+    by = [by] if isinstance(by, str) else list(by or ())
     typical.check(*choices, *by)
     values = choices.pop(variable, None)
     if values is None and typical.is_categorical(variable):
         values = typical.levels(variable)[0]
     elif values is None:
         percent = np.ravel(percentiles)
-        if not all(0 <= p <= 100 for p in percent):
+        if not len(percent) or not all(0 <= p <= 100 for p in percent):
             raise DataError(f"percentiles must lie between 0 and 100, not {percentiles!r}")
         values = typical.percentiles(percent / 100)
     choices |= {
         name: _a_few_values(typical, name) for name in by if name not in (*choices, variable)
     }
-    settings, predictor = combinations(choices | {variable: values}), fit.predictor
+    settings, predictor = typical.scenarios(choices | {variable: values}), fit.predictor
     design = predictor.at_average(typical.design(settings), *settings)
     values = settings.pop(variable)
     shown = None if percent is None else tuple(np.resize(percent, len(values)).tolist())
     variance = predictor.variances(design)
+    if np.isnan(variance).any() and fit.cov != "none":
+        warn(
+            "some margins get NaN errors: the covariance cannot judge them, as when "
+            "a level has only one row or cluster"
+        )
     estimate, se = predictor.means(design), np.sqrt(variance)
     half = critical_value(probability("level", level), predictor.degrees(design, variance)) * se
     values, estimate, se, low, high = map(

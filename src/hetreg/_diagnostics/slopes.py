@@ -18,8 +18,8 @@ from hetreg._data.design import Design
 from hetreg._data.keys import Keys
 from hetreg._data.libraries import with_keys
 from hetreg._data.predictors import Predictors
-from hetreg._data.table import Table
-from hetreg._diagnostics.typical import Typical, combinations
+from hetreg._data.table import Table, label_columns
+from hetreg._diagnostics.typical import Typical
 from hetreg._engine.per_row import evaluate
 from hetreg._fit.coefficients import TIDY_NUMBERS, Contrasts
 from hetreg._fit.regression import Regression
@@ -144,6 +144,17 @@ def _groups(fit: Regression, typical: Typical, by: PerRow) -> tuple[Columns, Any
     return {name: v[used] for name, v in keys.columns.items()}, (np.cumsum(used) - 1)[codes[kept]]
 
 
+def _refuse_absorbed(fit: Regression, typical: Typical) -> None:
+    """Refuse a variable that also moves the absorbed effects, which X leaves out."""
+    absorption = fit.estimate.absorption
+    for factor in absorption.as_given if absorption else ():
+        if factor.name and typical.variable in label_columns(factor.name, typical.table.names):
+            raise DataError(
+                f"part of the effect of {typical.variable!r} is absorbed with {factor.name!r}; "
+                "put that factor in the formula, as C(...), instead"
+            )
+
+
 @lists_keywords
 def slopes(
     fit: Regression, variable: str, *, by: PerRow = None, at: Mapping[str, Any] | None = None
@@ -178,7 +189,8 @@ def slopes(
     typical, predictors = Typical(fit, variable), fit.model.predictors
     if not isinstance(at, Mapping | None):
         raise DataError("at must be a dict, from variables to their values")
-    typical.check(*(at or ()))
+    _refuse_absorbed(fit, typical)
+    scenarios = typical.scenarios(at or {})
     terms = (
         js
         for term, js in predictors.groups.items()
@@ -187,11 +199,9 @@ def slopes(
     moving = _Moving(predictors, variable, [j for js in terms for j in js])
     kept = slice(None) if typical.counts.all() else typical.counts > 0
     rows = {name: values[kept] for name, values in typical.columns().items()}
-    shares, (groups, codes), scenarios = (
-        typical.shares()[kept],
-        _groups(fit, typical, by),
-        combinations(at or {}),
-    )
+    shares, (groups, codes) = typical.shares()[kept], _groups(fit, typical, by)
+    if both := sorted(groups.keys() & scenarios.keys()):
+        raise DataError(f"{both[0]!r} is in both by and at; give it in one of them")
     means, labels = [], []
     for label, change in _changes(typical, moving):
         for i in range(len(next(iter(scenarios.values()), [None]))):
@@ -200,6 +210,11 @@ def slopes(
             labels.append(label)
     gradient = np.zeros((len(labels) * len(means[0]), len(fit.coef)))
     gradient[:, np.add(moving.positions, predictors.intercept)] = np.vstack(means)
+    if not gradient.any(axis=1).all():
+        raise DataError(
+            f"the model is flat in {variable!r} in all rows, or in those of a group or of at; "
+            "margins compares its predictions at chosen values"
+        )
     keys = {
         name: np.resize(v.repeat(len(means[0])), len(gradient)) for name, v in scenarios.items()
     }

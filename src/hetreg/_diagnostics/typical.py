@@ -76,6 +76,16 @@ class Typical:
             if not isinstance(name, str) or name not in self._variables:
                 raise DataError(f"{name!r} is not a predictor; they are {listed(self._variables)}")
 
+    def scenarios(self, choices: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
+        """Check the values chosen for some variables, and give every combination."""
+        self.check(*choices)
+        settings = combinations(choices)
+        for name in (name for name in settings if not self.is_categorical(name)):
+            column = Table(settings).numbers_if_any(name)
+            if not column or not np.isfinite(stored_values(column)).all():
+                raise DataError(f"at must give {name!r} finite numbers, not {choices[name]!r}")
+        return settings
+
     def columns(self) -> dict[str, NDArray[Any]]:
         """Give the variables' values in all rows."""
         table = self.table

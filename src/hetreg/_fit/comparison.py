@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, cast
 
+import numpy as np
+
 from hetreg._base.errors import DataError
 from hetreg._base.options import lists_keywords, one_of, positive_integer, probability
 from hetreg._base.report import Grid, Report, decimals_for, fixed
@@ -207,13 +209,15 @@ def compare_fits(
     <BLANKLINE>
     Standard errors in parentheses. * p < 0.1, ** p < 0.05, *** p < 0.01
     """
+    if not isinstance(labels, Mapping | None):
+        raise DataError("labels must be a dict, from names to the text to show")
     named, labels = columns_of(fits), labels or {}
     if decimals is not None and not (isinstance(decimals, Integral) and decimals >= 0):
         raise DataError(f"decimals must be a whole number, not {decimals!r}")
     thresholds = (
         _STARS
         if stars is True
-        else sorted((probability("stars", p) for p in stars or ()), reverse=True)
+        else sorted((probability("stars", p) for p in np.ravel(stars or ()).tolist()), reverse=True)
     )
     style = _Style(
         positive_integer("digits", digits),
@@ -231,5 +235,9 @@ def compare_fits(
     for name in (name for name in names if name not in dropped):
         estimates, under = style.rows([own.get(name) for own in by_name])
         rows += [[titles.get(name, name), *estimates], ["", *under]]
-    grid = Grid(["", *named], rows + _foot(columns, labels), rule=len(rows), caption=str(caption))
-    return FitTable(grid, [style.note(), *([notes] if isinstance(notes, str) else map(str, notes))])
+    grid = Grid(
+        ["", *named], rows + _foot(columns, labels), rule=len(rows), caption=str(caption or "")
+    )
+    return FitTable(
+        grid, [style.note(), *([notes] if isinstance(notes, str) else map(str, notes or ()))]
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 from hetreg._base.errors import DataError, listed
@@ -36,7 +36,8 @@ def chosen(patterns: Any, fits: Sequence[Named], argument: str) -> list[str]:
     """List the coefficients that names, or compiled regular expressions, pick in any fit."""
     picked: list[str] = []
     known = list(dict.fromkeys(name for fit in fits for name in fit.names))
-    for pattern in [patterns] if isinstance(patterns, str | re.Pattern) else patterns:
+    is_one = isinstance(patterns, str) or not isinstance(patterns, Iterable)
+    for pattern in [patterns] if is_one else patterns:
         if isinstance(pattern, re.Pattern):
             matches = list(filter(pattern.search, known))
         else:

@@ -1,0 +1,61 @@
+"""Effects and tables say why they cannot answer, and never give part of an answer."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hetreg as hr
+
+
+@pytest.fixture
+def rows():
+    x, z, y = np.random.default_rng(0).normal(size=(3, 60))
+    return pd.DataFrame({"x": x, "z": z, "y": y, "g": list("abc") * 20, "t": np.arange(60) // 12})
+
+
+@pytest.mark.parametrize("absorbed", ["g", "t + g", "g:t"])
+def test_the_effect_of_an_absorbed_variable_is_refused(rows, absorbed):
+    fit = hr.ols(f"y ~ x + x:g | {absorbed}", rows)
+    with pytest.raises(hr.DataError, match="effect of 'g' is absorbed"):
+        hr.slopes(fit, "g")
+    assert hr.slopes(fit, "x", at={"g": "a"}).coef == pytest.approx(fit["x"].coef)
+
+
+@pytest.mark.parametrize("effect", [hr.slopes, hr.margins])
+@pytest.mark.parametrize("name", ["x", "z"])
+@pytest.mark.parametrize("value", ["high", [None], np.nan, [1, np.inf]])
+def test_a_number_is_set_to_finite_numbers(rows, effect, name, value):
+    with pytest.raises(hr.DataError, match=f"at must give '{name}' finite numbers"):
+        effect(hr.ols("y ~ x + z", rows), "x", at={name: value})
+
+
+def test_slopes_that_would_mislead(rows):
+    with pytest.raises(hr.DataError, match="both by and at"):
+        hr.slopes(hr.ols("y ~ x * g", rows), "x", by="g", at={"g": "a"})
+    with pytest.raises(hr.DataError, match="flat in 'x'"):
+        hr.slopes(hr.ols("y ~ I(x > 0)", rows), "x")
+
+
+def test_margins_by_takes_names(rows):
+    fit = hr.ols("y ~ x * g", rows)
+    assert str(hr.margins(fit, "x", by=None)) == str(hr.margins(fit, "x"))
+    with pytest.raises(hr.DataError, match="by must name"):
+        hr.margins(fit, "x", by=rows.g)
+
+
+def test_margins_warn_of_unknown_errors(rows):
+    rows.loc[0, "g"] = "alone"
+    with pytest.warns(hr.HetregWarning, match="NaN"):
+        fit = hr.ols("y ~ x + g", rows, cov="HC1")
+    with pytest.warns(hr.HetregWarning, match="margins get NaN errors"):
+        assert np.isnan(hr.margins(fit, "g").se).sum() == 1
+
+
+def test_a_table_takes_none_and_single_values(rows):
+    fits = [hr.ols("y ~ x", rows)]
+    table = hr.compare_fits(fits, stars=0.05, caption=None, notes=None)
+    assert str(table) == str(hr.compare_fits(fits, stars=[0.05]))
+    with pytest.raises(hr.DataError, match="labels must be a dict"):
+        hr.compare_fits(fits, labels=["Dose"])
+    with pytest.raises(hr.DataError, match="no fit has 1"):
+        hr.compare_fits(fits, keep=1)
