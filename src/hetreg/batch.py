@@ -13,6 +13,7 @@ from hetreg._base.types import Data, PerRow, Seed
 from hetreg._batch.door import fit_members
 from hetreg._batch.feasible import feasible_family, feasible_task
 from hetreg._batch.layouts import Layout, read_layout, stacked_values
+from hetreg._batch.location_scale import scale_terms
 from hetreg._batch.outcomes import Family
 from hetreg._batch.result import BatchFit
 from hetreg._batch.rolling import rolling
@@ -127,7 +128,7 @@ def fgls(
     formula, data, by, responses
         As for `hetreg.batch.ols`.
     groups, variance, form, known, weights, iterate, **options
-        As for `hetreg.fgls`. A fit whose variances cannot be estimated has too few rows.
+        As for `hetreg.fgls`. A fit whose residuals cannot give the variances has too few rows.
 
     Returns
     -------
@@ -230,6 +231,9 @@ def location_scale(
     names = scale_names(task, own)
     shapes = {"scale_coef": (len(names),), "scale_se": (len(names),), "loglik": ()}
     family = Family(
-        functools.partial(fit_location_scale, scale=own), shapes, {"scale_names": names}
+        functools.partial(fit_location_scale, scale=own),
+        shapes,
+        {"scale_names": names},
+        variance_terms=functools.partial(scale_terms, own),
     )
     return fit_members(layout.members(task), family)

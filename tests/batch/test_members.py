@@ -83,6 +83,18 @@ def test_fgls_fails_one_member_alone(rows):
         hr.batch.fgls("y ~ x", rows, by="key", groups="arm", variance="x")
 
 
+@pytest.mark.parametrize("terms", ["~ log(v)", "~ scale(flat)", "~ center(log(v))"])
+@pytest.mark.parametrize(("name", "keyword"), [("fgls", "variance"), ("location_scale", "scale")])
+def test_an_undefined_variance_predictor_is_one_members_bad_value(rows, name, keyword, terms):
+    rows["v"], rows["flat"] = rows.w, rows.w.where(rows.key != 1, 1)
+    rows.loc[rows.index[rows.key == 1][4], "v"] = -1
+    fits = getattr(hr.batch, name)("y ~ x", rows, by="key", **{keyword: terms})
+    assert pickle.loads(pickle.dumps(fits)).status.tolist() == ["ok", "bad_value", "ok", "ok"]
+    assert np.isnan(fits.coef[1]).all()
+    single = getattr(hr, name)("y ~ x", rows[rows.key == 2], **{keyword: terms})
+    close(fits.coef[2], single.coef, 1e-6)
+
+
 def test_a_comparison_of_groups_shares_its_transforms(rows):
     centred = hr.compare_regressions("y ~ center(z)", rows, groups="key", terms="Intercept")
     rows["z"] -= rows.z.mean()

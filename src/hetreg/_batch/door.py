@@ -9,7 +9,7 @@ import numpy as np
 from hetreg._base.errors import quietly
 from hetreg._base.results import frozen
 from hetreg._base.types import Floats
-from hetreg._batch.estimate import _warn_of_failures, fit_batch, least_squares_family
+from hetreg._batch.estimate import fit_batch, least_squares_family, warn_of_failures
 from hetreg._batch.members import Members
 from hetreg._batch.outcomes import Family, Outcomes
 from hetreg._batch.result import BatchFit
@@ -50,7 +50,7 @@ def _fit_without_grouping(members: Members, family: Family | None) -> BatchFit:
     n_dropped, threads = stack["n_missing"].astype(np.int64), task.problem.source.sample().threads
     parts = (members, task.model(), family, stack, outcomes, cov, frozen(n_dropped))
     fits = BatchFit(*parts, members.count_unkeyed(), fit_members, threads)
-    _warn_of_failures(fits)
+    warn_of_failures(fits)
     return fits
 
 

@@ -85,7 +85,7 @@ def fit_batch(members: Members, family: Family | None = None) -> BatchFit:
         members.split.design.threads,
     )
     if outcomes or stack.status.any():
-        _warn_of_failures(fits)
+        warn_of_failures(fits)
     return fits
 
 
@@ -134,7 +134,7 @@ def _statuses(compiled: Compiled, screen: Stack) -> NDArray[np.str_]:
     return np.array(names)[codes]
 
 
-def _warn_of_failures(fits: BatchFit) -> None:
+def warn_of_failures(fits: BatchFit) -> None:
     if len(failed := np.flatnonzero(fits.status != "ok")):
         kinds = ", ".join(
             f"{n:,} {status}" for status, n in Counter(fits.status[failed].tolist()).items()

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hetreg._base.errors import DataError, TooFewClusters, TooFewRows
 from hetreg._base.types import Data
 from hetreg._batch.estimate import least_squares_family
 from hetreg._batch.outcomes import Family
+from hetreg._data.table import Table
 from hetreg._fit.task import Task
+from hetreg._kernels.column import Column
 from hetreg._models.feasible.additive import checked_extents
 from hetreg._models.feasible.arguments import VarianceArguments
 from hetreg._models.feasible.estimate import fit_feasible
@@ -29,7 +31,15 @@ def feasible_task(
 
 def feasible_family(task: Task, arguments: VarianceArguments) -> Family:
     """Describe it. Its statistics are those of least squares."""
-    return Family(functools.partial(_fit_member, arguments), least_squares_family(task).shapes)
+    return Family(
+        functools.partial(_fit_member, arguments),
+        least_squares_family(task).shapes,
+        variance_terms=functools.partial(_variance_terms, arguments),
+    )
+
+
+def _variance_terms(arguments: VarianceArguments, task: Task, table: Table) -> Sequence[Column]:
+    return arguments.terms(task, None)[0].columns(table, arguments.given(task), False)
 
 
 def _fit_member(arguments: VarianceArguments, task: Task) -> FeasibleFit:

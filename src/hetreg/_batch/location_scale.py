@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from hetreg._base.types import Codes
 from hetreg._batch.lanes import Estimates, Lanes, label_codes, plain_sandwich_kind
 from hetreg._batch.outcomes import Compiled
 from hetreg._batch.routes import Advance, Stack
+from hetreg._data.table import Table
 from hetreg._engine.grouping import Grouping
 from hetreg._fit.task import Task
 from hetreg._formula.auxiliary import auxiliary_columns
 from hetreg._inference.classical import Classical, NoCovariance
 from hetreg._inference.covariance import Covariance
 from hetreg._kernels.batch_scale import fit_scale_lanes
+from hetreg._kernels.column import Column
 from hetreg._models.location_scale.covariances import Named
 from hetreg._models.location_scale.estimate import ScaleArguments
 
@@ -43,13 +46,18 @@ def _kind(covariance: Covariance) -> str | None:
     return "jackknife" if plain and covariance.adjusted else plain
 
 
+def scale_terms(scale: ScaleArguments, task: Task, table: Table) -> Sequence[Column]:
+    """Build the scale's own predictors, if it has any."""
+    own = scale.predictors
+    return () if own is None else auxiliary_columns(own, table, scale.given)
+
+
 def fit_scale_members(
     task: Task, grouping: Grouping, screen: Stack, advance: Advance, scale: ScaleArguments
 ) -> Compiled | None:
     """Fit the members that the job takes."""
     design, covariance, kind = grouping.design, task.covariance, _kind(task.covariance)
-    own = scale.predictors
-    z = () if own is None else auxiliary_columns(own, design.table, scale.given)
+    own, z = scale.predictors, scale_terms(scale, task, design.table)
     lanes = Lanes.of(grouping, screen, design.intercept, z, passes=2)
     if not kind or not lanes:
         return None

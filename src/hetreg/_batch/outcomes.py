@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from hetreg._base.types import Floats
 from hetreg._batch.effects import LevelEffects
 from hetreg._batch.routes import STATUS_CODES, Stack
+from hetreg._data.table import Table
 from hetreg._fit.task import Task
+from hetreg._kernels.column import Column
 from hetreg._kernels.solution import STATUS_NAMES
 
 FAILURES = ("too_few_rows", "bad_value", "out_of_range")  # of least squares, and so of any family
@@ -24,9 +26,12 @@ class Family(NamedTuple):
     shapes: Mapping[str, tuple[int, ...]]  # of its own results, which a batch stacks
     constants: Mapping[str, Any] = {}  # what all members share, such as `q`
     is_least_squares: bool = False
+    # Builds the predictors of a member's variance, whose values the screen does not see.
+    variance_terms: Callable[[Task, Table], Sequence[Column]] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Family, (None, *self[1:])  # the estimator's arguments may hold rows
+        # The estimator's arguments may hold rows.
+        return Family, (None, self.shapes, self.constants, self.is_least_squares)
 
 
 class Outcomes(NamedTuple):

@@ -13,6 +13,7 @@ from hetreg._base.types import Floats, Positions
 from hetreg._batch.members import Members
 from hetreg._batch.outcomes import FAILURES, Family
 from hetreg._batch.routes import Advance, Stack
+from hetreg._engine.states import Factor
 from hetreg._engine.threads import run_in_order
 from hetreg._fit.task import Task
 from hetreg._inference.classical import NoCovariance
@@ -33,8 +34,12 @@ def fit_member(task: Task, family: Family, status: str) -> tuple[Any, str]:
         without_errors = replace(task, covariance=NoCovariance(Inputs()))
         fit, status = fit_member(without_errors, family, status)
         return fit, "too_few_clusters" if fit else status
-    except TooFewRows:
-        return None, "too_few_rows"
+    except DataError as error:
+        if _has_bad_variance_term(task, family):
+            return None, "bad_value"
+        if isinstance(error, TooFewRows):
+            return None, "too_few_rows"
+        raise
     except ConvergenceError:
         return None, "not_converged"
     if status == "ok" and np.isnan(fit.coef).any():
@@ -42,6 +47,17 @@ def fit_member(task: Task, family: Family, status: str) -> tuple[Any, str]:
     if status == "ok" and fit.cov != "none" and np.isnan(fit.se).any():
         return fit, "errors_unknown"
     return fit, status
+
+
+def _has_bad_variance_term(task: Task, family: Family) -> bool:
+    """Tell whether a predictor of the variance is infinite or undefined in the member's rows."""
+    if (terms := family.variance_terms) is None:
+        return False
+    try:
+        task.problem.source.reduce(lambda rows: Factor.of(rows.changed(x=terms(task, rows.table))))
+    except DataError:
+        return True
+    return False
 
 
 def fit_one_by_one(
