@@ -16,6 +16,8 @@ plugins:
             show_source: false
 nav:
   - index.md
+  - first-steps.md
+  - choosing.md
   - fitting.md
   - errors.md
   - formulas.md
@@ -26,6 +28,7 @@ nav:
   - clusters.md
   - panels.md
   - dependence.md
+  - panel-study.md
   - instruments.md
   - paper.md
   - groups.md

@@ -70,7 +70,7 @@ def simulated_engagement(
 
 @lists_keywords
 def simulated_panel(
-    precincts: int = 600, *, counties: int = 30, seed: int | np.random.Generator = 0
+    precincts: int = 2000, *, counties: int = 40, seed: int | np.random.Generator = 0
 ) -> dict[str, NDArray[Any]]:
     """Simulate precincts over six elections, half of which get a new polling place in 2016.
 
@@ -94,7 +94,7 @@ def simulated_panel(
     chosen = (own_level + rng.normal(0, 8, n) < 0).astype(float)
     new_place = np.outer(chosen, years >= 2016)
     swing = rng.normal(0, 3, (counties, len(years)))[county]
-    persistent = np.cumsum(rng.normal(0, 1.2, new_place.shape), axis=1)
+    persistent = np.cumsum(rng.normal(0, 3, new_place.shape), axis=1)
     sampling = rng.standard_normal(new_place.shape) * 50 / np.sqrt(voters[:, None])
     turnout = 55 + own_level[:, None] + swing + 2 * new_place + persistent + sampling
     fixed = {

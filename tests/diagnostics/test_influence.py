@@ -123,3 +123,9 @@ def test_messages_point_the_right_way(data):
     data["later"] = data.site
     with pytest.raises(hr.DataError, match="added later: pass its values"):
         fit.with_cov(cluster="later")
+
+
+def test_diagnose_names_rows_by_their_index(data):
+    fit = hr.ols(FORMULA, data.set_axis([f"P{i}" for i in data.index[::-1]]))
+    most_influential = hr.diagnose(fit).summary().partition("Most influential")[2].splitlines()[1]
+    assert most_influential.startswith(f"row {fit.influence().cooks_distance.idxmax()} ")

@@ -21,6 +21,7 @@ from hetreg._diagnostics.overview_summary import LOG_WEIGHT, diagnosis_summary, 
 from hetreg._diagnostics.residuals import ResidualView, checked_fit, used_columns
 from hetreg._diagnostics.score_tests import fitted_and_square, white_size, white_terms
 from hetreg._diagnostics.variance_test import VarianceTest, tail_factor
+from hetreg._engine.source import Memory
 from hetreg._inference.classical import Classical, Exact
 from hetreg._inference.distributions import special
 from hetreg._kernels.column import Column
@@ -50,6 +51,8 @@ class Diagnosis(Result):
         `robust_cov`. With known variances, the classical errors are the exact ones.
     high_leverage, influential : structured ndarray
         Fields row (its position from 0), leverage, studentized and cooks_distance.
+    row_labels : dict
+        Those rows' labels by position: from the data's pandas index, if there is one.
     dependence : dict of DependenceTest
         Given times, `durbin_watson`, `breusch_godfrey` and `arch`; given coordinates, `moran`.
     remedy : object or None
@@ -68,6 +71,7 @@ class Diagnosis(Result):
     library: str | None
     dependence: dict[str, DependenceTest]
     remedy: Remedy | None
+    row_labels: dict[int, Any]
 
     def summary(self) -> Report:
         """Give the verdict, and the tables behind it."""
@@ -214,6 +218,12 @@ def _variance_tests(fit: LinearFit) -> tuple[_Tests, _Drivers]:
     return tests, dict(sorted(drivers.items(), key=lambda item: -abs(item[1][0])))
 
 
+def _row_labels(fit: LinearFit, rows: list[int]) -> dict[int, Any]:
+    source = fit.rows.open()
+    index = source.sample().table.index if isinstance(source, Memory) else None
+    return dict(zip(rows, rows if index is None else index[rows].tolist(), strict=True))
+
+
 @lists_keywords
 def diagnose(
     fit: LinearFit,
@@ -264,4 +274,5 @@ def diagnose(
         fit.weight_kind,
         fit.library,
         *dependence_tests(fit, time, by, lat, lon, km),
+        _row_labels(fit, extremes.candidates["row"].tolist()),
     )

@@ -126,7 +126,10 @@ def diagnosis_summary(diagnosis: Diagnosis) -> Report:
         ("Highest leverage", diagnosis.high_leverage),
         ("Most influential", diagnosis.influential),
     ):
-        rows = [[f"row {row}", *(number(v, 3) for v in values)] for row, *values in table.tolist()]
+        rows = [
+            [f"row {diagnosis.row_labels[row]}", *(number(v, 3) for v in values)]
+            for row, *values in table.tolist()
+        ]
         blocks.append(Grid([title, "Leverage", "Studentized", "Cook's distance"], rows))
     if len(diagnosis.names) > _SHOWN:
         blocks.append([f"Predictors are cut to the {_SHOWN} that stand out most."])
