@@ -59,3 +59,16 @@ def test_a_table_takes_none_and_single_values(rows):
         hr.compare_fits(fits, labels=["Dose"])
     with pytest.raises(hr.DataError, match="no fit has 1"):
         hr.compare_fits(fits, keep=1)
+
+
+def test_a_table_tells_bandwidths_apart(rows):
+    fits = [hr.ols("y ~ x", rows, cov=hr.cov.NeweyWest(lags=lags)) for lags in (2, 5)]
+    cells = hr.compare_fits(fits).frame().set_index("term").loc["Bandwidth"]
+    assert list(cells) == ["2 lags", "5 lags"]
+
+
+def test_inverse_prediction_asks_for_variances_that_it_cannot_compute(rows):
+    fit = hr.fgls("y ~ x", rows.assign(y=rows.y + 5 * rows.x), groups="g")
+    with pytest.raises(hr.DataError, match="pass variances="):
+        hr.inverse_predict(fit, 1)
+    assert np.isfinite(hr.inverse_predict(fit, 1, variances=1).to_numpy()).all()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hetreg._base.errors import DataError
-from hetreg._base.options import lists_keywords
+from hetreg._base.options import lists_keywords, probability
 from hetreg._base.types import Floats, PerRow
 from hetreg._data.libraries import make_frame
 from hetreg._data.numbers import stored_values
@@ -47,7 +47,7 @@ def inverse_predict(
     fit : LinearFit
         Of the form ``"y ~ x"``.
     y : float or array_like
-        The measurements.
+        The measurements, on the scale of the fit's response: logs after ``"log(y) ~ x"``.
     level : float
         The coverage.
     weights, variances : float or array_like, optional
@@ -70,7 +70,7 @@ def inverse_predict(
         or not abs(fit.coef[-1]) > 0
     ):
         raise DataError("inverse prediction needs a straight line with a slope, such as 'y ~ x'")
-    table = Table({"y": y})
+    level, table = probability("level", level), Table({"y": y})
     measured = stored_values(table.numbers("y"))
     if not np.isfinite(measured).all():
         raise DataError("each measurement must be a finite number")
@@ -89,7 +89,14 @@ def inverse_predict(
         return (low <= measured) & (measured <= high)
 
     estimate = (measured - (fit.coef[0] if predictors.intercept else 0)) / fit.coef[-1]
-    step = np.ptp(intervals(estimate), axis=0) / abs(fit.coef[-1])
+    try:
+        step = np.ptp(intervals(estimate), axis=0) / abs(fit.coef[-1])
+    except DataError as error:
+        if fit.weight_kind != "estimated" or weights is not None or variances is not None:
+            raise
+        raise DataError(
+            "the fit's model of the variance cannot give the measurements': pass variances="
+        ) from error
     if np.isnan(step).any():
         raise DataError("a measurement's variance, or the line's, is unknown")
     lower, upper = (_edge(is_covered, estimate, sign * step) for sign in (-1, 1))

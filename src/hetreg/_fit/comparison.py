@@ -119,6 +119,8 @@ def _facts(fit: Estimates, labels: Mapping[str, str]) -> Iterator[tuple[str, str
             origin = fit.model.weighting.origin
             yield "Weights", shown(origin) if origin and kind != "estimated" else kind
     yield "Covariance", fit.cov
+    if sandwich.detail:
+        yield "Bandwidth", sandwich.detail
     if sandwich.clusters:
         yield "Clusters", " and ".join(map(shown, sandwich.clusters))
         if not fit.cov.endswith("design"):
