@@ -66,7 +66,8 @@ def ols(
         Columns to fit one by one, on a formula with no left side such as ``"~ x + C(g)"``.
     **options
         As for `hetreg.ols`. With stacked arrays, labels and `subset` have the shape of y, or of
-        one fit's.
+        one fit's. In a list of several factors, one at least has the shape of y. The arrays of
+        a covariance such as `hetreg.cov.Conley` are flat, as ``y.ravel()`` is.
 
     Returns
     -------

@@ -95,6 +95,23 @@ def test_an_undefined_variance_predictor_is_one_members_bad_value(rows, name, ke
     close(fits.coef[2], single.coef, 1e-6)
 
 
+@pytest.mark.parametrize("keyword", ["absorb", "cluster"])
+def test_stacks_take_several_factors(rng, keyword):
+    X, y = rng.normal(size=(2, 60, 2)), rng.normal(size=(2, 60))
+    own, shared = rng.integers(8, size=(2, 60)), rng.choice(list("abcdefg"), 60)
+    fits = hr.batch.ols(X, y, **{keyword: [own, shared]})
+    for i in range(2):
+        single = hr.ols(X[i], y[i], **{keyword: [own[i], shared]})
+        close(fits.coef[i], single.coef, 1e-7)
+        close(fits.se[i], single.se, 1e-7)
+
+
+def test_a_failed_member_is_named_by_its_plain_key(rows):
+    rows.loc[rows.key == 1, "x"] = np.inf
+    with pytest.raises(hr.DataError, match="no fit for '1': its status is bad_value"):
+        hr.batch.ols("y ~ x", rows, by="key", cluster="site")[1]
+
+
 def test_a_comparison_of_groups_shares_its_transforms(rows):
     centred = hr.compare_regressions("y ~ center(z)", rows, groups="key", terms="Intercept")
     rows["z"] -= rows.z.mean()

@@ -107,11 +107,18 @@ def stacked_values(values: Any, shape: tuple[int, ...], argument: str) -> Any:
     if values is None:
         return None
     is_labels = argument in (*_LABEL_OPTIONS, "groups")
+    if argument in _LABEL_OPTIONS and _lists_factors(values):
+        return [stacked_values(factor, shape, argument) for factor in values]
     array = np.asarray(values) if is_labels else real_array(values, argument)
     if array is None or array.shape not in (shape, shape[1:]):
         kind = "an" if is_labels else "a real"
         raise DataError(f"{argument} must be {kind} array of shape {shape} or {shape[1:]}")
     return np.broadcast_to(array, shape).reshape(-1)
+
+
+def _lists_factors(labels: Any) -> bool:
+    """Tell several factors, one of them stacked, from a list that has a vector for each fit."""
+    return isinstance(labels, list | tuple) and any(np.ndim(each) == 2 for each in labels)
 
 
 def _responses(

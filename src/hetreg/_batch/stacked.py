@@ -9,7 +9,7 @@ from typing import Any, Self, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from hetreg._base.errors import DataError, quietly
+from hetreg._base.errors import DataError, listed, quietly
 from hetreg._base.results import frozen, lazy, pickled
 from hetreg._base.types import Floats, Positions
 from hetreg._batch.collinear import Collinear
@@ -50,9 +50,8 @@ class StackedFits(MemberTable):
     def member(self, index: int) -> Any:
         """Give the fit at a position, with the batch's columns."""
         if self.outcomes and np.isnan(self.lines[index]).all():
-            raise DataError(
-                f"there is no fit for {self.keys[index]!r}: its status is {self.status[index]}"
-            )
+            key = listed(self.keys[[index]])
+            raise DataError(f"there is no fit for {key}: its status is {self.status[index]}")
         if self.outcomes and self.outcomes.fits:
             return self.outcomes.fits[index]
         fit = self.family.fit(self.members.task_of(index))
