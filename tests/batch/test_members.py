@@ -104,6 +104,22 @@ def test_stacks_take_several_factors(rng, keyword):
         single = hr.ols(X[i], y[i], **{keyword: [own[i], shared]})
         close(fits.coef[i], single.coef, 1e-7)
         close(fits.se[i], single.se, 1e-7)
+        if keyword == "absorb":
+            close(fits.predict((X, [own, shared]))[i], single.fitted, 1e-6)
+    with pytest.raises(hr.DataError, match=keyword):
+        hr.batch.ols(X, y, **{keyword: [own[0], own[1, :5]]})
+
+
+@pytest.mark.parametrize("keyword", ["absorb", "cluster"])
+def test_a_masked_label_of_a_stack_is_missing(rng, keyword):
+    X, y = rng.normal(size=(2, 60, 2)), rng.normal(size=(2, 60))
+    labels = np.ma.masked_equal(rng.integers(8, size=(2, 60)), 0)
+    single = hr.ols(X[1], y[1], **{keyword: labels[1]})
+    assert single.nobs == labels[1].count()
+    for given in (labels, labels[1]):
+        fits = hr.batch.ols(X, y, **{keyword: given})
+        assert fits.nobs[1] == single.nobs
+        close(fits.se[1], single.se, 1e-7)
 
 
 def test_a_failed_member_is_named_by_its_plain_key(rows):

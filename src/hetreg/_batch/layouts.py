@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hetreg._base.errors import DataError
 from hetreg._base.types import Data, Floats, PerRow
@@ -17,7 +18,7 @@ from hetreg._batch.responses import Responses
 from hetreg._batch.streamed import StreamedGroups
 from hetreg._data.encoding import object_array
 from hetreg._data.keys import Key, Keys, split_key
-from hetreg._data.libraries import library_of
+from hetreg._data.libraries import library_of, translated_errors
 from hetreg._data.numbers import real_array
 from hetreg._data.table import Table, as_table
 from hetreg._engine.problem import Rowset
@@ -109,11 +110,18 @@ def stacked_values(values: Any, shape: tuple[int, ...], argument: str) -> Any:
     is_labels = argument in (*_LABEL_OPTIONS, "groups")
     if argument in _LABEL_OPTIONS and _lists_factors(values):
         return [stacked_values(factor, shape, argument) for factor in values]
-    array = np.asarray(values) if is_labels else real_array(values, argument)
+    array = _label_array(values, argument) if is_labels else real_array(values, argument)
     if array is None or array.shape not in (shape, shape[1:]):
         kind = "an" if is_labels else "a real"
         raise DataError(f"{argument} must be {kind} array of shape {shape} or {shape[1:]}")
     return np.broadcast_to(array, shape).reshape(-1)
+
+
+def _label_array(labels: Any, argument: str) -> NDArray[Any]:
+    if np.ma.is_masked(labels):
+        return np.where(labels.mask, np.array(None), labels.data)
+    with translated_errors(f"{argument} cannot be read as an array of labels"):
+        return np.asarray(labels)
 
 
 def _lists_factors(labels: Any) -> bool:

@@ -11,6 +11,7 @@ from hetreg._base.errors import DataError, listed, quietly
 from hetreg._base.options import one_of
 from hetreg._base.types import Data, Floats, PerRow
 from hetreg._batch.collinear import Collinear
+from hetreg._batch.layouts import stacked_values
 from hetreg._batch.lines import all_lines, member_lines
 from hetreg._batch.members import NewRows
 from hetreg._batch.response_table import ResponseNames, ResponseTable
@@ -51,16 +52,15 @@ def predicted(
         table = rows.table
     assert rows.codes is not None
 
-    def flat(values: Any) -> Any:
-        is_stacked = len(shape) == 2 and not isinstance(table, ResponseTable)
-        return np.broadcast_to(values, shape).ravel() if is_stacked else values
-
+    is_stacked = len(shape) == 2 and not isinstance(table, ResponseTable)
     if levels is not None:
-        levels = list(split_key(flat(levels), table, "absorb"))
+        levels = stacked_values(levels, shape, "absorb") if is_stacked else levels
+        levels = list(split_key(levels, table, "absorb"))
         for part in levels:
             table.labels(part, "absorb")  # so that any of the rows find their own
     if weights is not None:
-        weights = stored_values(table.numbers(flat(weights), "weights"))
+        weights = np.broadcast_to(weights, shape).ravel() if is_stacked else weights
+        weights = stored_values(table.numbers(weights, "weights"))
     if not len(fits):
         values = np.full((table.n_rows, *extra), np.nan)
     elif rows.codes.min(initial=0) >= 0:
