@@ -73,4 +73,4 @@ def reset(fit: LinearFit, degree: int = 3) -> TestResult:
         covariance, LeastSquaresScores(FitRows(source, solution), absorption)
     )
     test = orthonormal_test(np.eye(solution.k)[added], solution.effects[added], sandwich)
-    return replace(test, method=f"RESET, with powers up to {degree} ({sandwich.name} covariance)")
+    return replace(test, method=f"RESET, with powers up to {degree:g} ({sandwich.name} covariance)")

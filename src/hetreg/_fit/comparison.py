@@ -16,7 +16,7 @@ from hetreg._base.report import Grid, Report, decimals_for, fixed
 from hetreg._data.libraries import make_frame
 from hetreg._fit.coefficients import Coefficient, CoefficientTable, Estimates, named_fits
 from hetreg._fit.regression import Regression
-from hetreg._fit.selection import chosen, coefficient_labels
+from hetreg._fit.selection import chosen, coefficient_labels, common_spellings
 
 _STARS = (0.1, 0.05, 0.01)
 _SHOWN = {
@@ -232,9 +232,11 @@ def compare_fits(
     every = (name for fit in columns for name in fit.names)
     names = dict.fromkeys(every) if keep is None else chosen(keep, columns, "keep")
     dropped, titles = set(chosen(drop or (), columns, "drop")), coefficient_labels(labels, columns)
-    by_name = [fit.coefficients() for fit in columns]
+    spelling = common_spellings(columns)
+    by_name = [{spelling[n]: term for n, term in fit.coefficients().items()} for fit in columns]
+    dropped = {spelling[name] for name in dropped}
     rows = []
-    for name in (name for name in names if name not in dropped):
+    for name in dict.fromkeys(spelling[n] for n in names if spelling[n] not in dropped):
         estimates, under = style.rows([own.get(name) for own in by_name])
         rows += [[titles.get(name, name), *estimates], ["", *under]]
     grid = Grid(

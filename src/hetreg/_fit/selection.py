@@ -58,10 +58,56 @@ def level_of(name: str) -> str:
     return level[1] if level and "]:" not in name else name
 
 
+def _parts(name: str) -> list[str]:
+    """Split an interaction's name at the colons outside brackets."""
+    parts, depth = [""], 0
+    for character in name:
+        depth += (character in "([") - (character in ")]")
+        if character == ":" and not depth:
+            parts.append("")
+        else:
+            parts[-1] += character
+    return parts
+
+
+def common_spellings(fits: Sequence[Named]) -> dict[str, str]:
+    """Spell "b:a" as "a:b" if an earlier fit does, unless some fit has both."""
+    first: dict[tuple[str, ...], str] = {}
+    spellings = {
+        name: first.setdefault(tuple(sorted(_parts(name))), name)
+        for fit in fits
+        for name in fit.names
+    }
+    if any(len({spellings[name] for name in fit.names}) < len(fit.names) for fit in fits):
+        return {name: name for name in spellings}
+    return spellings
+
+
+def _part_label(part: str, labels: Mapping[str, str]) -> str:
+    """Label one side of an interaction, which is a variable or a factor's level."""
+    level = level_of(part)
+    term = part if level == part else part[: part.rindex("[")]
+    for key, label in labels.items():
+        if positions_of(str(key), [part], {}):
+            return str(label)
+    for key, label in labels.items():
+        if positions_of(str(key), [], {term: [0]}):
+            return f"{label}: {level}"
+    return part
+
+
 def coefficient_labels(labels: Mapping[str, str], fits: Sequence[Named]) -> dict[str, str]:
-    """Give coefficients their labels. Those of a labelled factor become "Label: level"."""
-    by_factor, by_name = {}, {}
+    """Give coefficients their labels. Those of a labelled factor become "Label: level".
+
+    An interaction with no label of its own joins those of its sides.
+    """
+    by_sides, by_factor, by_name = {}, {}, {}
     for fit in fits:
+        for name in fit.names if labels else ():
+            if len(parts := _parts(name)) > 1:
+                sides = [_part_label(part, labels) for part in parts]
+                if sides != parts:
+                    by_sides[name] = " \N{MULTIPLICATION SIGN} ".join(sides)
         for key, label in labels.items():
             positions = positions_of(str(key), fit.names, fit.term_positions())
             for name in (fit.names[j] for j in positions):
@@ -71,4 +117,4 @@ def coefficient_labels(labels: Mapping[str, str], fits: Sequence[Named]) -> dict
                     by_factor[name] = f"{label}: {level_of(name)}"
                 else:
                     by_name[name] = str(label)
-    return by_factor | by_name
+    return by_sides | by_factor | by_name

@@ -1,4 +1,4 @@
-"""Effects and tables say why they cannot answer, and never give part of an answer."""
+"""Effects and tables give the whole answer, or say why they cannot."""
 
 import numpy as np
 import pandas as pd
@@ -72,3 +72,20 @@ def test_inverse_prediction_asks_for_variances_that_it_cannot_compute(rows):
     with pytest.raises(hr.DataError, match="pass variances="):
         hr.inverse_predict(fit, 1)
     assert np.isfinite(hr.inverse_predict(fit, 1, variances=1).to_numpy()).all()
+
+
+def test_an_interaction_has_one_row_in_either_order(rows):
+    fits = [hr.ols(formula, rows) for formula in ("y ~ x * z", "y ~ z * x")]
+    table = hr.compare_fits(fits, keep="z:x").frame()
+    assert table.iloc[0, 1] == table.iloc[0, 2] != ""
+    assert table.term[2] == "Covariance"
+    assert ":" not in str(hr.compare_fits(fits, drop="z:x"))
+
+
+@pytest.mark.parametrize("factor", ["g", "C(g)"])
+def test_an_interaction_joins_the_labels_of_its_sides(rows, factor):
+    fit, labels = hr.ols(f"y ~ x * {factor} + x:z", rows), {"x": "Dose", "g": "Arm"}
+    table, times = hr.compare_fits([fit], labels=labels), "\N{MULTIPLICATION SIGN}"
+    assert {f"Dose {times} Arm: b", f"Dose {times} z"} <= set(table.frame().term)
+    assert r"\times" in table.latex()
+    assert "Both" in str(hr.compare_fits([fit], labels=labels | {"x:z": "Both"}))
