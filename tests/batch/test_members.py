@@ -116,10 +116,23 @@ def test_a_masked_label_of_a_stack_is_missing(rng, keyword):
     labels = np.ma.masked_equal(rng.integers(8, size=(2, 60)), 0)
     single = hr.ols(X[1], y[1], **{keyword: labels[1]})
     assert single.nobs == labels[1].count()
-    for given in (labels, labels[1]):
+    texts = [[np.nan if label is None else f"c{label}" for label in row] for row in labels.tolist()]
+    for given in (labels, labels[1], list(labels), texts, texts[1], labels.tolist()):
         fits = hr.batch.ols(X, y, **{keyword: given})
         assert fits.nobs[1] == single.nobs
         close(fits.se[1], single.se, 1e-7)
+
+
+@pytest.mark.parametrize("size", [3e4, 6e4, 1e5])
+def test_cell_weights_keep_their_digits_beside_a_dominant_predictor(rng, size):
+    X, W = rng.lognormal(0, 0.6, (50, 4)) * [1, 30, 1e3, size], rng.lognormal(size=(50, 64))
+    Y = X[:, 3:] + rng.normal(size=W.shape) / np.sqrt(W)
+    fits = hr.batch.wls(X, Y, weights=W)
+    for i in range(64):
+        single = hr.wls(X, Y[:, i], weights=W[:, i])
+        assert (
+            abs(fits.coef[i] - single.coef) < 1e-11 * np.fmax(abs(single.coef), single.se)
+        ).all()
 
 
 def test_a_failed_member_is_named_by_its_plain_key(rows):

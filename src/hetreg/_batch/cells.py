@@ -24,7 +24,7 @@ _STACKED_CELLS = 2**19  # of responses that are laid end to end, as groups
 _CELLS_PER_SHARE = 2**18
 _LANES = 8  # the most that a vector has
 _MOST_PRODUCTS = 2**22  # rows times pairs of columns
-_TOLERANCE = 1e-10  # on a coefficient, relative to the larger of itself and its error
+_TOLERANCE = 1e-11  # on a coefficient, relative to the larger of itself and its error
 
 
 def as_groups(responses: Responses, which: Positions) -> Iterator[Grouping]:

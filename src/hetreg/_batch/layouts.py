@@ -118,10 +118,15 @@ def stacked_values(values: Any, shape: tuple[int, ...], argument: str) -> Any:
 
 
 def _label_array(labels: Any, argument: str) -> NDArray[Any]:
+    """Keep gaps as gaps, where NumPy would drop a mask or turn NaN into text."""
     if np.ma.is_masked(labels):
         return np.where(labels.mask, np.array(None), labels.data)
     with translated_errors(f"{argument} cannot be read as an array of labels"):
-        return np.asarray(labels)
+        if not isinstance(labels, list | tuple):
+            return np.asarray(labels)
+        if labels and np.ndim(labels[0]):
+            return np.stack([_label_array(row, argument) for row in labels])
+        return object_array(labels)
 
 
 def _lists_factors(labels: Any) -> bool:
