@@ -89,3 +89,8 @@ def test_an_interaction_joins_the_labels_of_its_sides(rows, factor):
     assert {f"Dose {times} Arm: b", f"Dose {times} z"} <= set(table.frame().term)
     assert r"\times" in table.latex()
     assert "Both" in str(hr.compare_fits([fit], labels=labels | {"x:z": "Both"}))
+
+
+def test_instruments_in_another_estimator_point_to_iv(rows):
+    with pytest.raises(hr.DataError, match="Only iv takes"):
+        hr.ols("y ~ [x ~ z]", rows)

@@ -40,7 +40,7 @@ _ADVICE = {
     "<>": "write !=",
     "!": "write not",
     "%in%": "write in [...]",
-    "[": "a formula cannot pick rows; compute a column first",
+    "[": "a formula cannot pick rows; compute a column first. Only iv takes [d ~ z]",
     "is": "to find missing values, write np.isnan(x)",
     **dict.fromkeys(["&&", "AND"], "write and"),
     **dict.fromkeys(["||", "OR"], "write or"),

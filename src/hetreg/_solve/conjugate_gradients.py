@@ -34,10 +34,12 @@ def conjugate_gradients(
     right: Floats,
     floors: Floats,
     gives_up: Callable[[int, float], bool],
+    least_curvature: float,
 ) -> Run | None:
     """Iterate until each column's r'Pr is at its floor.
 
-    `gives_up` is told the steps taken, and the largest share of r'Pr that is left.
+    `gives_up` is told the steps taken, and the largest share of r'Pr that is left. The run
+    also ends, with None, at a direction whose curvature is not above `least_curvature` times r'Pr.
     """
     solution, residual, direction = np.zeros_like(right), right.copy(), precondition(right)
     initial = size = column_products(residual, direction)
@@ -48,7 +50,7 @@ def conjugate_gradients(
             return None
         image = multiply(direction)
         curvature = column_products(direction, image)
-        if not (curvature[is_active] > 0).all():
+        if not (curvature > least_curvature * size)[is_active].all():
             return None
         lengths.append(np.divide(size, curvature, out=np.zeros_like(size), where=is_active))
         solution += lengths[-1] * direction

@@ -32,6 +32,7 @@ _MAX_ERROR = 1e-9  # share of a column's norm; beyond it, there is no fit
 _SETTLED = 64  # times the floor; a true residual is rounded more than the iterated one
 _MAX_ROUNDS, _MAX_STEPS = 12, 50_000
 _PACE, _FREE_STEPS = 0.4, 2  # r'Pr must shrink so much in each later step, or a factor is sought
+_FLAT = 1e-6  # with no level fixed, a flatter direction may be rounding error in the null space
 _UNEQUAL_WEIGHTS = 1e6  # from this ratio on, a diagonal can hide the error of the light cells
 _MAX_PAIR_WORK = 4e9  # to build the matrix, or every row's leverage
 _FREE_ENTRIES, _ENTRIES_PER_CELL = 1e7, 30
@@ -145,7 +146,14 @@ class ReducedSystem:
             return steps > _MAX_STEPS if self._is_slow else left > _PACE ** (steps - _FREE_STEPS)
 
         while not (
-            run := conjugate_gradients(multiply, self._preconditioner, totals, floors, gives_up)
+            run := conjugate_gradients(
+                multiply,
+                self._preconditioner,
+                totals,
+                floors,
+                gives_up,
+                0 if self._is_slow else _FLAT,
+            )
         ):
             if self._is_slow:
                 raise self._failure()

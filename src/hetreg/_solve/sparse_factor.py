@@ -62,6 +62,9 @@ def independent_levels(matrix: csr_array, levels: NDArray[np.intp]) -> NDArray[n
         factor = _factored(matrix, levels, shift)[0]
         return np.asarray(factor.U.diagonal()[factor.perm_c], dtype=np.float64)
 
+    levels = levels[matrix.diagonal()[levels] > 0]  # the largest factor spans the others
+    if not len(levels):
+        return levels
     slightly = pivots(_SHIFTS[0])
     if slightly.min() > _SUSPECT_PIVOT:
         return levels
