@@ -37,10 +37,17 @@ kernels = declare_dependency(
 
 # Each job is jobs/NAME.c here, and _kernels/NAME.pyx in the package.
 jobs = {}
-foreach job : ['rolling', 'scan', 'cell_weights', 'batch_clusters', 'batch_within', 'batch_quantile', 'batch_scale', 'keyed_states', 'within', 'pair_meats']
-  if not import('fs').exists('jobs' / job + '.c')
-    continue
-  endif
+foreach job : [
+  'rolling',
+  'scan',
+  'cell_weights',
+  'batch_clusters',
+  'batch_quantile',
+  'batch_scale',
+  'keyed_states',
+  'within',
+  'pair_meats',
+]
   builds = []
   foreach name, flags : targets
     builds += static_library(
