@@ -58,7 +58,34 @@ def absorbed(d, count):
     }
 
 
-@case("iv, HC1, with the first-stage F", sweep=[*EVERY_SIZE, (1_000_000, 7)])
+@case(
+    "ols, CR1, absorbing workers, years and {}",
+    "random firms",
+    "nearby firms",
+    main=[(1_000_000, 4)],
+)
+def three_factors(d, firms):
+    """Moves to nearby firms, by a tenth of the workers each year, connect the design badly."""
+    rng, count = np.random.default_rng(6), d.n // 230
+    moves = rng.integers(-5, 6, (d.n // 10, 10)) * (rng.random((d.n // 10, 10)) < 0.1)
+    path = rng.integers(count, size=(d.n // 10, 1)) + moves.cumsum(axis=1)
+    firm = path.ravel()[d.order] % count if "nearby" in firms else rng.integers(count, size=d.n)
+    panel = {"worker": d.order // 10, "year": d.order % 10, "firm": firm}
+    frame, formula = d.frame.assign(**panel), f"{d.formula} | worker + year + firm"
+
+    def by_pyfixest():
+        from pyfixest import LsmrDemeaner, feols
+
+        return feols(formula, frame, vcov={"CRV1": "worker"}, demeaner=LsmrDemeaner()).pvalue()
+
+    call = f"fixest::feols({formula}, d, ~worker)"
+    peers = {"fixest": d.r(call, "fixest::setFixest_nthreads(0)", **panel)}
+    return {"hetreg": lambda: hr.ols(formula, frame, cov="CR1", cluster="worker").pvalue} | (
+        {"pyfixest's LSMR": by_pyfixest} | peers if "nearby" in firms else peers
+    )
+
+
+@case("iv, HC1, with the first-stage F", main=[(1_000_000, 7)], sweep=EVERY_SIZE)
 def two_stages(d):
     *exogenous, first, second = d.names
     shock = np.random.default_rng(5).normal(size=d.n)
@@ -74,7 +101,9 @@ def two_stages(d):
 
 
 @case(
-    "ols, Newey-West on 2 lags, a shuffled panel of 10 years", sweep=[*EVERY_SIZE, (1_000_000, 4)]
+    "ols, Newey-West on 2 lags, a shuffled panel of 10 years",
+    main=[(1_000_000, 4)],
+    sweep=EVERY_SIZE,
 )
 def newey_west(d):
     panel = {"unit": d.order // 10, "year": d.order % 10}
@@ -86,7 +115,7 @@ def newey_west(d):
     }
 
 
-@case("ols, Conley at 100 km, places round 300 towns", sweep=[(2_000, 5), (100_000, 5)])
+@case("ols, Conley at 100 km, places round 300 towns", main=[(100_000, 5)], sweep=[(2_000, 5)])
 def conley(d):
     rng, sizes = np.random.default_rng(4), np.arange(1, 301) ** -0.7
     town = rng.choice(300, d.n, p=sizes / sizes.sum())
