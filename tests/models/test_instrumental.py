@@ -198,3 +198,9 @@ def test_changed_instruments_are_noticed():
     columns["z2"][3] += 1
     with pytest.raises(hr.DataError, match="changed"):
         fit.anderson_rubin()
+
+
+def test_a_large_f_from_few_clusters_counts_as_weak():
+    fit = hr.iv("y ~ x + [d ~ z1]", simulate(), cluster=np.arange(120) % 3)
+    assert fit.first_stage["d"].statistic > 25
+    assert "Anderson-Rubin" in fit.summary()

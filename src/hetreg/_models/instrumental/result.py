@@ -25,7 +25,9 @@ from hetreg._models.instrumental.instrument_tests import (
 )
 from hetreg._models.instrumental.reduced_form import Instruments, ReducedForm, ReducedForms
 
-_WEAK = 25  # a first-stage F under this makes the usual interval doubtful
+# A first-stage F under this makes the usual interval doubtful. So does a p-value over this, which
+# a large F can have if a few rows or clusters decide it.
+_WEAK_F, _WEAK_PVALUE = 25, 1e-3
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -172,8 +174,8 @@ class InstrumentalFit(Regression):
         lines = [f"First-stage F for {name}: {test.outcome()}" for name, test in tests.items()]
         if self.overidentification:
             lines.append(f"Overidentification: {self.overidentification.outcome()}")
-        if any(test.statistic < _WEAK for test in tests.values()):
-            lines.append(f"The instruments are weak (F under {_WEAK}), so do not trust the table.")
+        if any(t.statistic < _WEAK_F or t.pvalue > _WEAK_PVALUE for t in tests.values()):
+            lines.append("The instruments are weak, so the table's intervals may be too short.")
             if len(tests) == 1:
                 parts = [" to ".join(map(number, ends)) for ends in self.anderson_rubin()]
                 shown = ", and ".join(parts) or "empty, since the instruments disagree"
