@@ -52,6 +52,7 @@ def peers_cell(case, kind, ours, options):
     kinds = {kind, "normal"} & set(case.kinds)
     calls, cells = [case.calls(each) for each in sorted(kinds)], []
     peers = [name for name in calls[0] if name != "hetreg"]
+    peers.sort(key=lambda name: name.startswith("hetreg"))  # other libraries first
     for name in peers if options.table == "sweep" and not options.quick else peers[:1]:
         looks = calls if not name.startswith("hetreg") else [case.calls(kind)]  # like for like
         try:

@@ -194,7 +194,8 @@ static inline size_t hr_extras_width(size_t k, hr_group_kind kind) {
 /* The first columns of the heavy rows. The k columns of z follow. */
 enum { HR_HEAVY_LEVERAGE, HR_HEAVY_COUNTS, HR_HEAVY_ABSORBED, HR_HEAVY_LEVELS, HR_HEAVY_FIELDS };
 
-/* Rows of more leverage than `threshold` are heavy, and are copied. The rest are summed. */
+/* Rows of more leverage than `threshold`, within any absorbed levels, are heavy, and are copied.
+ * The rest are summed. */
 typedef struct {
     double threshold;
     double *light; /* [k], each coefficient's sum of influence^4 / (1 - h) */

@@ -4,6 +4,8 @@
 
 #include "solve.h"
 
+#define NARROW_GAP 0.25 /* below this, 1 / (1 - h) magnifies a row too much for it to be light */
+
 /* Each coefficient's loadings on z, scaled to unit length; zeros for a collinear one. */
 static void unit_loadings(const double *bread, ptrdiff_t k, double *units) {
     for (const double *row = bread; row < bread + k * k; row += k, units += k) {
@@ -47,15 +49,21 @@ INLINE void add_fourth_powers(int count, const tile_shape *shape, const double *
     add_sums(sums, total, count);
 }
 
+/* What absorbed effects add to the leverage of one observation, in a vector of rows. */
+INLINE vec absorbed_leverage(const tile *t, int row) {
+    if (!t->source->leverage) return splat(0);
+    const vec share = t->source->frequency ? 1 / load(t->root + row) : splat(1);
+    return load(t->values[t->source->leverage] + row) * share * share;
+}
+
 /* Appends the `chosen` lanes of a vector of rows, each as one observation. */
 INLINE void keep_heavy_rows(const tile *t, int row, unsigned chosen, const double *z, int k, vec h,
                             hr_profile *profile) {
     const hr_rows *source = t->source;
     const ptrdiff_t stride = profile->stride, z_stride = t->shape.stride;
     double *out = profile->heavy + profile->count;
-    vec counts = splat(1), share = splat(1), absorbed = {0};
+    vec counts = splat(1), share = splat(1), absorbed = absorbed_leverage(t, row);
     if (source->frequency) counts = weights_at(t, row), share = 1 / load(t->root + row);
-    if (source->leverage) absorbed = load(t->values[source->leverage] + row) * share * share;
     const vec fields[HR_HEAVY_FIELDS] = {
         h, counts, absorbed, source->groups ? load(t->values[source->groups] + row) : splat(-1)};
     FOR_UNROLLED (int j = 0; j < HR_HEAVY_FIELDS; j++)
@@ -75,7 +83,11 @@ static void add_to_profile(const tile *t, const double *z, int k, double *levera
     mask any_light = {0};
     for (int row = 0; row < t->shape.rows; row += LANES) {
         vec h = load(leverage + row), gap = 1 - h;
-        mask heavy = (mask)(h > threshold), light = (mask)(h > 0) & ~heavy;
+        mask heavy = (mask)(h > threshold);
+        /* Only its leverage within the levels bounds a row's influence on the slopes. */
+        if (t->source->leverage && threshold > 0)
+            heavy &= (mask)(h - absorbed_leverage(t, row) > threshold) | (mask)(gap < NARROW_GAP);
+        const mask light = (mask)(h > 0) & ~heavy;
         if (any(heavy) && profile->count + LANES <= profile->stride)
             keep_heavy_rows(t, row, lane_bits(heavy), z, k, h, profile);
         if (t->source->frequency) gap *= weights_at(t, row);

@@ -248,3 +248,12 @@ def test_cr1_counts_nested_levels_as_one():
 def test_quantiles_of_many_degrees_of_freedom(share, least):
     df = np.geomspace(least, 1e7, 500)
     close(t_quantiles(np.array([share]), df)[:, 0], stats.t.ppf(share, df), rtol=1e-10)
+
+
+def test_absorbed_levels_make_no_row_heavy(rng):
+    """Each row's leverage is over 1 / 500, but few have that much within their level."""
+    x, y, level = rng.lognormal(size=20_000), rng.normal(size=20_000), np.arange(20_000) % 40
+    fit = hr.ols(x, y, absorb=level)
+    assert len(fit.sandwich.correction.profile.leverage) < 1250
+    dummies = hr.ols("y ~ x + C(level)", {"x": x, "y": y, "level": level})
+    close(fit.conf_int()[0] - fit.coef, dummies.conf_int()[1] - fit.coef, rtol=1e-4)

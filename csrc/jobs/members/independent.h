@@ -9,13 +9,14 @@
 /* For each row: the leverage h of one observation, 1 / (1 - h), and 1 / its observations. */
 typedef struct {
     vec *h, *per_gap, *per_count;
+    const vec *share;   /* the absorption's */
     vec top, threshold; /* the largest leverage, and that above which a row is heavy */
 } leverages;
 
 /* `width` is the number of columns that the single fit gives hr_heavy_threshold. */
 static leverages find_leverages(const regression *r, const absorption *a, int frequency, vec width,
                                 scratch *s) {
-    leverages l = {.h = TAKE(s, vec, 3 * r->stride)};
+    leverages l = {.h = TAKE(s, vec, 3 * r->stride), .share = a->share};
     l.per_gap = l.h + r->stride;
     l.per_count = l.per_gap + r->stride;
     squared_row_norms(r->z, r->stride, r->k, r->rows, l.h);
@@ -34,13 +35,19 @@ INLINE mask has_no_lone_row(const leverages *l) {
     return (mask)(l->top < 1 - HR_SMALL_LEVERAGE_GAP);
 }
 
+/* The lanes in which a row is heavy, by the rule of profile.h. */
+INLINE mask is_heavy(const leverages *l, ptrdiff_t i) {
+    const vec h = l->h[i], within = h - l->share[i] * l->share[i] * l->per_count[i];
+    const mask counts_whole = (mask)(l->threshold == 0) | (mask)(1 - h < NARROW_GAP);
+    return (mask)(choose(counts_whole, h, within) > l->threshold);
+}
+
 /* The light rows' part of 1 / df, for a function with this influence on each row. */
 static vec light_part(const leverages *l, const vec *influence, ptrdiff_t n) {
     vec sum = {0};
     for (ptrdiff_t i = 0; any((mask)(l->threshold > 0)) && i < n; i++) {
         const vec square = influence[i] * influence[i];
-        sum += keep((mask)(l->h[i] <= l->threshold),
-                    square * square * l->per_gap[i] * l->per_count[i]);
+        sum += keep(~is_heavy(l, i), square * square * l->per_gap[i] * l->per_count[i]);
     }
     return sum;
 }
@@ -73,7 +80,7 @@ static void row_degrees(const regression *r, const absorption *a, const leverage
         combine(column_of(r, j), r->stride, k - j, r->units + j * k + j, n, influence);
         for (ptrdiff_t i = 0; i < n; i++) { /* `all` sums over a row's observations */
             const vec square = influence[i] * influence[i], all = square * l->per_gap[i];
-            const vec h = l->h[i], heavy = keep((mask)(h > threshold), square * l->per_count[i]);
+            const vec h = l->h[i], heavy = keep(is_heavy(l, i), square * l->per_count[i]);
             const vec t = heavy * l->per_gap[i], share = a->share[i];
             const vec p = share * share * l->per_count[i], own = h - p;
             const mask has_pairs = (mask)(all > least);

@@ -25,7 +25,7 @@ _INFLUENCES_AT_ONCE = 2**22  # rows times loadings
 class LeverageProfile:
     """A copy of the m heavy rows, and sums over the light ones."""
 
-    threshold: float  # a row is heavy if its leverage is above this
+    threshold: float  # a row is heavy if its leverage, within any absorbed levels, is above this
     light: Floats  # (k,): each coefficient's sum of a⁴ / (1 - h) over the light rows
     leverage: Floats  # (m,): of one observation, with the absorbed effects' part
     counts: Floats  # (m,): the observations that each row stands for
