@@ -279,7 +279,11 @@ def test_frames_keep_the_type_of_their_keys(rows, key):
     keys = hr.batch.ols("y ~ x", table, by="key").wide()["key"]
     assert keys.type == table["key"].type
     assert set(keys.to_pylist()) == set(pa.chunked_array(table["key"]).drop_null().to_pylist())
-    for frame in (table.to_pandas(), table.to_pandas().convert_dtypes()):
+    try:
+        converted = table.to_pandas()
+    except pa.ArrowTypeError:
+        pytest.skip("this pyarrow cannot give pandas unsigned codes")
+    for frame in (converted, converted.convert_dtypes()):
         wide = hr.batch.ols("y ~ x", frame, by="key").wide()
         assert (
             wide.key.dtype == frame.key.dtype

@@ -181,6 +181,8 @@ def test_categories_keep_their_zone_and_precision(convert):
     frame = pd.DataFrame({"z": times, "short": np.float32([0.1, 0.2])}).astype("category")
     table = Table(convert(frame))
     assert answers(table, "short == 0.1") == "10"
+    if convert is pa.table and convert(frame)["z"].type.value_type.tz is None:
+        pytest.skip("this pyarrow drops the zone of pandas' categories")
     with pytest.raises(hr.DataError, match=r"time zone|holds"):
         condition(table, "z >= '2020-01-03'")
 

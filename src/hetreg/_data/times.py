@@ -161,7 +161,7 @@ def _working_days(times: Labels, follows: NDArray[np.bool_]) -> Spacing | None:
     first = times.levels[0]
     days = first.astype("M8[D]") + np.rint((times.levels - first) / _DAY).astype(np.int64) * _DAY
     week = np.bincount((days - np.datetime64("2001-01-01")) // _DAY % 7, minlength=7) > 0  # Monday
-    gaps = np.diff(np.busday_count(days[0], days, weekmask=week)[times.codes])[follows]
+    gaps = np.diff(np.busday_count(days[0], days, weekmask=week.tolist())[times.codes])[follows]
     if gaps.min() < 1 or np.array_equal(np.diff(days[times.codes])[follows] // _DAY, gaps):
         return None
     return Spacing(gaps.astype(np.float64), "1 business day")
