@@ -9,13 +9,12 @@ import numpy as np
 from hetreg._base.errors import quietly
 from hetreg._base.results import frozen
 from hetreg._base.types import Floats
-from hetreg._batch.estimate import fit_batch, least_squares_family, warn_of_failures
+from hetreg._batch.estimate import fit_batch, is_plain, least_squares_family, warn_of_failures
 from hetreg._batch.members import Members
 from hetreg._batch.outcomes import Family, Outcomes
 from hetreg._batch.result import BatchFit
 from hetreg._batch.routes import Stack
 from hetreg._batch.streamed import StreamedGroups
-from hetreg._inference.classical import Classical, NoCovariance
 from hetreg._inference.robust import Robust
 
 
@@ -34,13 +33,11 @@ def _fit_without_grouping(members: Members, family: Family | None) -> BatchFit:
     """Fit a stream's groups, or none at all."""
     task = members.whole_task()
     family, covariance = family or least_squares_family(task), task.covariance
-    is_plain = family.is_least_squares and not task.absorb
-    is_plain &= isinstance(covariance, NoCovariance | Classical | Robust)
     outcomes, cov = None, covariance.name
     if not len(members):
         stack = Stack(0, len(task.problem.predictors.names) + task.problem.predictors.intercept)
-        outcomes = None if is_plain else Outcomes(np.array([], dtype=str), {}, ())
-    elif is_plain:
+        outcomes = None if is_plain(task, family) else Outcomes(np.array([], dtype=str), {}, ())
+    elif is_plain(task, family):
         with_degrees = isinstance(covariance, Robust) and covariance.satterthwaite
         stack = members.fit_compiled(covariance.name, lambda _: None, with_degrees=with_degrees)
     else:

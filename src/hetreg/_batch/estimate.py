@@ -53,11 +53,25 @@ def fit_layout(layout: Layout, weighting: Weighting) -> BatchFit:
     return fit_batch(layout.members(task))
 
 
+def is_plain(task: Task, family: Family | None) -> bool:
+    """Tell whether `Members.fit_compiled` gives the whole fit, its errors included."""
+    is_least_squares = family is None or family.is_least_squares
+    return is_least_squares and not task.absorb and isinstance(task.covariance, _COMPILED)
+
+
 def fit_batch(members: Members, family: Family | None = None) -> BatchFit:
     """Fit every member, and warn once of those that fail. The default family is least squares."""
+    fits = fit_without_warning(members, family)
+    if fits.outcomes or fits.stack.status.any():
+        warn_of_failures(fits)
+    return fits
+
+
+def fit_without_warning(members: Members, family: Family | None) -> BatchFit:
+    """Fit every member, and leave it to the caller to report those that fail."""
     task = members.whole_task()
     family, covariance = family or least_squares_family(task), task.covariance
-    is_compiled = family.is_least_squares and not task.absorb and isinstance(covariance, _COMPILED)
+    is_compiled = is_plain(task, family)
     with_degrees = is_compiled and isinstance(covariance, Robust) and covariance.satterthwaite
     with progress_bar(task.progress and is_compiled, len(members), "fits") as advance:
         stack = members.fit_compiled(
@@ -73,7 +87,7 @@ def fit_batch(members: Members, family: Family | None = None) -> BatchFit:
         outcomes, cov = _fit_beyond_screen(members, family, stack)
     n_unkeyed = members.whole_design().table.n_rows - members.split.design.table.n_rows
     counts = frozen(n_dropped.astype(np.int64)), n_unkeyed
-    fits = BatchFit(
+    return BatchFit(
         members,
         task.model(),
         family,
@@ -84,9 +98,6 @@ def fit_batch(members: Members, family: Family | None = None) -> BatchFit:
         fit_batch,
         members.split.design.threads,
     )
-    if outcomes or stack.status.any():
-        warn_of_failures(fits)
-    return fits
 
 
 def _route(family: Family) -> Route | None:

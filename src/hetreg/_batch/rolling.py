@@ -10,12 +10,10 @@ from typing import Any, Unpack
 import numpy as np
 
 from hetreg._base.errors import DataError, listed, quietly, warn
-from hetreg._base.extras import progress_bar
 from hetreg._base.options import LeastSquaresOptions, lists_keywords
-from hetreg._base.results import frozen
 from hetreg._base.types import Data, PerRow
 from hetreg._batch.door import fit_members
-from hetreg._batch.estimate import least_squares_family
+from hetreg._batch.estimate import fit_without_warning, is_plain
 from hetreg._batch.members import Members
 from hetreg._batch.outcomes import Family
 from hetreg._batch.result import BatchFit
@@ -23,8 +21,7 @@ from hetreg._batch.rolling_members import RollingWindows
 from hetreg._batch.rolling_windows import WindowRule, Windows, order_series
 from hetreg._fit.task import open_task
 from hetreg._fit.weighting import optional_weighting
-from hetreg._inference.classical import Classical, NoCovariance
-from hetreg._inference.robust import Robust
+from hetreg._inference.classical import Classical
 from hetreg._kernels.solution import STATUS_NAMES
 
 
@@ -116,32 +113,16 @@ def _fit_windows(members: Members, family: Family | None = None) -> BatchFit:
             "halflife= has no classical covariance, since old rows are no noisier than new ones; "
             "use a robust one"
         )
-    if task.absorb or not isinstance(covariance, NoCovariance | Classical | Robust):
+    if not is_plain(task, family):
         with quietly():
             fits = replace(fit_members(members, family), refit=_fit_windows)
         _warn_of_failures(fits, np.arange(len(fits)), fits.status)
         return fits
 
-    with_degrees = isinstance(covariance, Robust) and covariance.satterthwaite
-    with progress_bar(task.progress, len(members), "fits") as advance:
-        stack = members.fit_compiled(covariance.name, advance, with_degrees=with_degrees)
-    if design.refuse_missing:
+    fits = fit_without_warning(members, family)
+    fits, stack = replace(fits, n_unkeyed=members.count_unkeyed(), refit=_fit_windows), fits.stack
+    if design.refuse_missing:  # also in a row that no window holds
         members.refuse_missing(stack)
-    n_dropped = stack["n_missing"]
-    if design.subset is not None:
-        n_dropped = n_dropped - members.excluded_counts()
-    fits = BatchFit(
-        members=members,
-        model=task.model(),
-        family=least_squares_family(task),
-        stack=stack,
-        outcomes=None,
-        cov=covariance.name,
-        n_dropped=frozen(n_dropped.astype(np.int64)),
-        n_unkeyed=members.count_unkeyed(),
-        refit=_fit_windows,
-        threads=design.threads,
-    )
     fits.coef  # noqa: B018  (finding a lost reference level reads the rows, which may change)
     failed = np.flatnonzero(stack.status)
     _warn_of_failures(fits, failed, np.array(list(STATUS_NAMES.values()))[stack.status[failed]])

@@ -52,15 +52,20 @@ def _request(options: Options) -> Request:
     return Request(tuple(mentions), labels, options["subset"], threads, options["progress"])
 
 
+def _given_of_dependence(options: Options) -> list[str]:
+    return [name for name in _OF_DEPENDENCE if options.get(name) is not None]
+
+
 def _dependence(options: Options) -> Options:
     """Give the options of time and space, by the library's names."""
-    given = (name for name in _OF_DEPENDENCE if options.get(name) is not None)
-    return {"by" if name == "unit" else name: options[name] for name in given}
+    return {
+        "by" if name == "unit" else name: options[name] for name in _given_of_dependence(options)
+    }
 
 
 def _covariance(options: Options) -> Any:
     """Give --cov as it is, or the value that the options of time and space describe."""
-    given = [name for name in _OF_DEPENDENCE if options.get(name) is not None]
+    given = _given_of_dependence(options)
     implied = "conley" if {"lat", "lon", "km"} & set(given) else "newey-west" if given else "auto"
     name = (options["cov"] or implied).lower()
     needed, optional = _DEPENDENT_ERRORS.get(name, ((), ()))

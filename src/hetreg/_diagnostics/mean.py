@@ -47,14 +47,23 @@ def covariance_for_larger_model(fit: LinearFit) -> Covariance:
     return fit.covariance
 
 
-def _with_squares(fit: LinearFit, source: Source[Design]) -> Source[Design]:
-    """Give the residual on X, the predictors' squares, and the square of the fitted values."""
-    estimate, given, positions = fit.estimate, fit.given_factor, predictor_positions(fit)
-    # Centring a square changes nothing if the model has a constant.
+def centres_and_sizes(fit: LinearFit) -> tuple[Floats, Floats]:
+    """Give those of [X, y], for powers that keep their digits.
+
+    Centring changes nothing that the powers span, provided that the model has a constant.
+    """
+    estimate, given = fit.estimate, fit.given_factor
     has_constant = estimate.solution.has_constant or estimate.absorption is not None
     centres = given.means if has_constant else np.zeros_like(given.means)
     sizes = np.hypot(given.deviations, given.means - centres)
     sizes[sizes == 0] = 1
+    return centres, sizes
+
+
+def _with_squares(fit: LinearFit, source: Source[Design]) -> Source[Design]:
+    """Give the residual on X, the predictors' squares, and the square of the fitted values."""
+    estimate, positions = fit.estimate, predictor_positions(fit)
+    centres, sizes = centres_and_sizes(fit)
 
     def build(design: Design) -> Design:
         design, residual = checksummed(design, estimate.solution)

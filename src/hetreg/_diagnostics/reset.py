@@ -12,7 +12,7 @@ from hetreg._base.errors import DataError
 from hetreg._base.options import lists_keywords
 from hetreg._base.results import TestResult
 from hetreg._data.design import Design
-from hetreg._diagnostics.mean import covariance_for_larger_model
+from hetreg._diagnostics.mean import centres_and_sizes, covariance_for_larger_model
 from hetreg._diagnostics.residuals import checked_fit, scaled_fit
 from hetreg._inference.covariance import estimate_sandwich
 from hetreg._inference.least_squares_scores import LeastSquaresScores
@@ -43,17 +43,11 @@ def reset(fit: LinearFit, degree: int = 3) -> TestResult:
     estimate = checked_fit(fit, "RESET", about_variance=False).estimate
     if degree not in _DEGREES:
         raise DataError(f"degree must be a whole number from 2 to 6, not {degree!r}")
-    absorption, given, covariance = (
-        estimate.absorption,
-        fit.given_factor,
-        covariance_for_larger_model(fit),
-    )
-    # With a constant, powers of the centred values span the same columns, and keep their digits.
-    centres = given.means * (estimate.solution.has_constant or absorption is not None)
-    unit = float(np.hypot(given.deviations, given.means - centres)[-1])
+    absorption, covariance = estimate.absorption, covariance_for_larger_model(fit)
+    centres, sizes = centres_and_sizes(fit)
 
     def with_powers(design: Design) -> Design:
-        fitted = scaled_fit(estimate, design, centres, unit)
+        fitted = scaled_fit(estimate, design, centres, sizes[-1])
         powers = [functools.reduce(operator.mul, [fitted] * p) for p in range(2, int(degree) + 1)]
         return design.given().changed(
             x=[*design.given().x, *powers], y=estimate.line.residual(design)

@@ -14,6 +14,7 @@ from hetreg._data.design import Design
 from hetreg._data.predictors import Predictors
 from hetreg._engine.per_row import evaluate
 from hetreg._engine.states import Factor
+from hetreg._fit import goodness
 from hetreg._fit.weighting import Weighting
 from hetreg._inference.request import Chooser
 from hetreg._kernels.column import Column, constant
@@ -62,6 +63,16 @@ class Estimate(Record):
     def line(self) -> LinearPredictor:
         """The linear predictor, within any absorbed levels."""
         return self.own_line or LinearPredictor.of(self.solution)
+
+    def sigma(self, weight_kind: str | None) -> float:
+        """Give the error standard deviation of a row of weight 1."""
+        rss, rank = self.solution.rss, self.solution.rank
+        return float(goodness.sigma(rss, self.nobs, rank, self.factor.sum_weights, weight_kind))
+
+    @property
+    def total_squares(self) -> float:
+        """The response's weighted sum of squares, with the part that absorbed effects explain."""
+        return self.solution.tss + (self.absorption.explained_squares() if self.absorption else 0)
 
     def fitted(self, design: Design) -> Column:
         """Build the fitted values of the fit's own rows."""

@@ -13,7 +13,6 @@ from hetreg._base.options import lists_keywords, probability
 from hetreg._base.report import Report, number
 from hetreg._base.results import TestResult, frozen, lazy, pickled
 from hetreg._base.types import Floats
-from hetreg._fit import goodness
 from hetreg._fit.coefficients import coefficient_grid, thin_support
 from hetreg._fit.parts import Estimate
 from hetreg._fit.regression import Regression
@@ -70,14 +69,12 @@ class InstrumentalFit(Regression):
     @property
     def sigma(self) -> float:
         """The error standard deviation of a row of weight 1."""
-        rss, sum_weights = self.estimate.solution.rss, self.estimate.factor.sum_weights
-        return float(goodness.sigma(rss, self.nobs, self.rank, sum_weights, self.weight_kind))
+        return self.estimate.sigma(self.weight_kind)
 
     @property
     def r2(self) -> float:
         """One less the ratio of the residuals' weighted sum of squares to y's."""
-        of_y = self.response_estimate
-        total = of_y.solution.tss + (of_y.absorption.explained_squares() if of_y.absorption else 0)
+        total = self.response_estimate.total_squares
         return 1 - self.estimate.solution.rss / total if total else np.nan
 
     @property

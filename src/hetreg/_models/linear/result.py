@@ -86,8 +86,7 @@ class LinearFit(Regression):
         """The error standard deviation of a row of weight 1; exactly 1 for known variances."""
         if self.weight_kind == "known":
             return 1.0
-        rss, sum_weights = self.estimate.solution.rss, self.estimate.factor.sum_weights
-        return float(goodness.sigma(rss, self.nobs, self.rank, sum_weights, self.weight_kind))
+        return self.estimate.sigma(self.weight_kind)
 
     @property
     def _constant(self) -> Floats | None:
@@ -99,11 +98,8 @@ class LinearFit(Regression):
     @property
     def r2(self) -> float:
         """The weighted share of variation explained, about the mean if the model has one."""
-        solution, absorption = self.estimate.solution, self.estimate.absorption
-        total = self.whitening.total if self.whitening else solution.tss
-        return float(
-            goodness.r2(solution.rss, total + (absorption.explained_squares() if absorption else 0))
-        )
+        total = self.whitening.total if self.whitening else self.estimate.total_squares
+        return float(goodness.r2(self.estimate.solution.rss, total))
 
     @property
     def r2_within(self) -> float:
